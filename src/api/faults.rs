@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::{Device, OpenOptions};
-use crate::driver::{self, Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Staging};
+use crate::driver::{self, Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging};
 use crate::kernel::Kernel;
 use crate::{Dialect, Error, Limits, Program, Result, Schedule};
 
@@ -54,8 +54,8 @@ impl Driver for Faulty {
         self.transfer()?.zero(memory)
     }
 
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        self.transfer()?.read(from, offset, data)
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        self.transfer()?.read(reads)
     }
 
     fn wait(&self) -> Result<()> {

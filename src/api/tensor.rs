@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Device, Element, HostArray};
+use crate::driver::Read;
 use crate::dsl::{Expr, Spec};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -164,7 +165,12 @@ impl Tensor {
             return Ok(());
         }
         let packed = self.packed()?;
-        self.device().runtime().driver.read(&packed.0.block, packed.byte_offset(), data)
+        self.device().runtime().driver.read(&mut [packed.reading(data)])
+    }
+
+    /// The copy of a packed tensor to `data`.
+    pub(super) fn reading<'a>(&'a self, data: &'a mut [u8]) -> Read<'a> {
+        Read { from: &self.0.block, offset: self.byte_offset(), data }
     }
 
     pub(super) fn check_type<T: Element>(&self) -> Result<()> {

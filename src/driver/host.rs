@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use memmap2::MmapMut;
 
-use super::{DeviceInfo, DeviceKind, Driver, Gpu, Memory, copy_in_parallel, inside, unique};
+use super::{DeviceInfo, DeviceKind, Driver, Gpu, Memory, Read, copy_in_parallel, inside, unique};
 use crate::error::{Error, Result};
 
 /// Bytes that someone else made, such as a memory map.
@@ -117,8 +117,10 @@ impl Driver for Host {
         Ok(())
     }
 
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        copy_in_parallel(data, &Host::reading(from).get()[offset as usize..][..data.len()]);
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        for Read { from, offset, data } in reads {
+            copy_in_parallel(data, &Host::reading(from).get()[*offset as usize..][..data.len()]);
+        }
         Ok(())
     }
 

@@ -42,11 +42,18 @@ pub trait Driver: Any + Send + Sync {
     /// Enqueues setting all of `memory` to zero.
     fn zero(&self, memory: &Memory) -> Result<()>;
 
-    /// Waits for the queue, and copies from byte `offset` of `from`.
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()>;
+    /// Waits for the queue, and makes the copies. Each wait costs far more than a small copy, so they share one.
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()>;
 
     /// Waits for all that has been enqueued.
     fn wait(&self) -> Result<()>;
+}
+
+/// A copy to the host.
+pub struct Read<'a> {
+    pub from: &'a Memory,
+    pub offset: u64,
+    pub data: &'a mut [u8],
 }
 
 /// A device that runs kernels.

@@ -82,7 +82,8 @@ impl Shard<'_> {
         if merged.len() >= whole.split.passes() {
             return Err(Error::Data(format!("the program has only {} passes: `finish` it", whole.split.passes())));
         }
-        whole.partial(merged.len(), self.rows.clone(), &whole.start(&piece, merged.len(), &whole.results(merged)?)?)
+        let started = whole.start(&piece, merged.len(), &whole.results(merged)?)?;
+        Ok(whole.partials(merged.len(), &[(self.rows.clone(), started)])?.remove(0))
     }
 
     /// Merges partial results of one pass, from any shards of the same program. They may be merged ones themselves.

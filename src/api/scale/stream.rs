@@ -61,9 +61,7 @@ impl Call<'_> {
             let fold = |(device, rows)| {
                 let mut partials = Vec::new();
                 stream.chunks(device, rows, pass, &results, |started| {
-                    for (rows, outputs) in started {
-                        partials.push(whole.partial(pass, rows, &outputs)?);
-                    }
+                    partials.extend(whole.partials(pass, &started)?);
                     partials = vec![whole.merge(&partials)?];
                     Ok(())
                 })?;
@@ -79,9 +77,9 @@ impl Call<'_> {
         let finish = |(device, rows)| {
             let mut parts = Vec::new();
             stream.chunks(device, rows, whole.split.passes(), &results, |started| {
-                started
-                    .into_iter()
-                    .try_for_each(|(_, outputs)| download(&outputs).map(|bytes| parts.push((outputs.described, bytes))))
+                let bytes = download(started.iter().map(|run| &run.1))?;
+                parts.extend(started.into_iter().map(|run| run.1.described).zip(bytes));
+                Ok(())
             })?;
             Ok(parts)
         };

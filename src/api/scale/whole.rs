@@ -87,10 +87,13 @@ impl Whole {
         self.run(device, &request.key, self.split.local(&part, pass), &request.given, results)
     }
 
-    /// The partial result of a pass that was started over `rows`.
-    pub fn partial(&self, pass: usize, rows: Range<u64>, started: &Outputs) -> Result<Partial> {
-        let rows = (!rows.is_empty()).then_some(rows).into_iter().collect();
-        Ok(Partial { program: self.program, pass: pass as u64, rows, state: download(started)?.concat() })
+    /// The partial result of each run of a pass, which one device has started over some rows.
+    pub fn partials(&self, pass: usize, started: &[(Range<u64>, Outputs)]) -> Result<Vec<Partial>> {
+        let partial = |((rows, _), state): (&(Range<u64>, _), Vec<Vec<u8>>)| {
+            let rows = (!rows.is_empty()).then(|| rows.clone()).into_iter().collect();
+            Partial { program: self.program, pass: pass as u64, rows, state: state.concat() }
+        };
+        Ok(started.iter().zip(download(started.iter().map(|run| &run.1))?).map(partial).collect())
     }
 
     pub fn merge(&self, partials: &[Partial]) -> Result<Partial> {
@@ -144,7 +147,7 @@ impl Whole {
         };
         let arrays: Vec<Padded> = sizes.into_iter().map(stacked).collect();
         let merging = self.split.merging(pass as usize, partials.len() as u64, finish);
-        download(&self.run(&Device::cpu(), &self.key, merging, &[], &arrays)?)
+        self.run(&Device::cpu(), &self.key, merging, &[], &arrays)?.tensors.iter().map(Tensor::to_bytes).collect()
     }
 
     /// Runs a graph whose buffers are `given` and then `more`.
@@ -176,6 +179,13 @@ fn padded(bytes: &[u8]) -> Padded {
     array
 }
 
-pub fn download(outputs: &Outputs) -> Result<Vec<Vec<u8>>> {
-    outputs.tensors.iter().map(Tensor::to_bytes).collect()
+/// The bytes of each output of some runs on one device.
+pub fn download<'a>(runs: impl IntoIterator<Item = &'a Outputs> + Clone) -> Result<Vec<Vec<Vec<u8>>>> {
+    let room = |outputs: &Outputs| outputs.tensors.iter().map(Tensor::room).collect();
+    let mut bytes: Vec<Vec<Vec<u8>>> = runs.clone().into_iter().map(room).collect::<Result<_>>()?;
+    let tensors: Vec<&Tensor> = runs.into_iter().flat_map(|outputs| &outputs.tensors).collect();
+    let wanted = tensors.iter().zip(bytes.iter_mut().flatten()).filter(|(_, data)| !data.is_empty());
+    let mut reads: Vec<_> = wanted.map(|(tensor, data)| tensor.reading(data)).collect();
+    tensors.first().map_or(Ok(()), |first| first.device().runtime().driver.read(&mut reads))?;
+    Ok(bytes)
 }

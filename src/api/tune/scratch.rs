@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Instant;
 
 use crate::api::{Device, Tensor};
+use crate::driver::Read;
 use crate::dsl::Program;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -79,7 +80,8 @@ impl<'a> Scratch<'a> {
                     Given::Block(block) if written(at) => {
                         let mut bytes = vec![0; block.bytes as usize];
                         let own = block.own.start as usize..block.own.end.min(block.bytes) as usize;
-                        runtime.driver.read(block, block.own.start, &mut bytes[own])?;
+                        let (offset, data) = (block.own.start, &mut bytes[own]);
+                        runtime.driver.read(&mut [Read { from: block, offset, data }])?;
                         runtime.upload(&bytes)?
                     }
                     _ => return Ok(None),

@@ -11,19 +11,31 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaStream, DriverError, result};
 
-use super::{Function, Module};
+use super::{Function, Module, address};
+use crate::driver::Read;
 
-/// The mailbox is a ticket, and then a message.
+/// The mailbox is a ticket, and then room for each message. Each subgroup posts one.
 pub const SOURCE: &str = r#"
-extern "C" __global__ void post(volatile unsigned* box, unsigned ticket, const unsigned char* from, unsigned len) {
-    if (threadIdx.x < len) ((volatile unsigned char*)(box + 1))[threadIdx.x] = from[threadIdx.x];
+struct Messages { const unsigned char* from[32]; unsigned len[32]; };
+extern "C" __global__ void post(volatile unsigned* box, unsigned ticket, const Messages messages) {
+    const unsigned message = threadIdx.x / 32;
+    for (unsigned at = threadIdx.x % 32; at < messages.len[message]; at += 32)
+        ((volatile unsigned char*)(box + 1))[256 * message + at] = messages.from[message][at];
     __threadfence_system();
     __syncthreads();
     if (threadIdx.x == 0) *box = ticket;
 }"#;
 
-/// The longest message: one thread posts each byte.
+/// The longest message, and the most at a time, as in [`SOURCE`].
 pub const MESSAGE_BYTES: usize = 256;
+pub const MESSAGES: usize = 32;
+
+#[repr(C)]
+#[derive(Default)]
+struct Messages {
+    from: [u64; MESSAGES],
+    len: [u32; MESSAGES],
+}
 
 /// How often a wait asks the driver as well, which reports a fault and submits work that it was holding back.
 const ASK_EVERY: Duration = Duration::from_micros(50);
@@ -46,11 +58,11 @@ unsafe impl Send for Mailbox {}
 impl Mailbox {
     /// `cubin` is compiled from [`SOURCE`].
     pub fn new(stream: &Arc<CudaStream>, cubin: &[u8]) -> Result<Mailbox, DriverError> {
-        let post = Module::load(stream, cubin)?.function(c"post".into(), MESSAGE_BYTES as u32)?;
+        let post = Module::load(stream, cubin)?.function(c"post".into(), 32)?;
         // SAFETY: the new memory is initialised at once, and the driver writes one address.
         unsafe {
-            let host = result::malloc_host(4 + MESSAGE_BYTES, sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
-            host.cast::<u8>().write_bytes(0, 4 + MESSAGE_BYTES);
+            let host = result::malloc_host(4 + MESSAGES * MESSAGE_BYTES, sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
+            host.cast::<u8>().write_bytes(0, 4 + MESSAGES * MESSAGE_BYTES);
             let mut mailbox = Mailbox { host: host.cast(), device: 0, ticket: 0, post, stream: stream.clone() };
             sys::cuMemHostGetDevicePointer_v2(&mut mailbox.device, host, 0).result()?;
             Ok(mailbox)
@@ -68,22 +80,25 @@ impl Mailbox {
         }
     }
 
-    /// Waits for all that is on the stream, and fills `message` from device address `from`, which has that many bytes.
-    pub fn fetch(&mut self, from: u64, message: &mut [u8]) -> Result<(), DriverError> {
-        assert!(message.len() <= MESSAGE_BYTES);
+    /// Waits for all that is on the stream, and makes the copies.
+    pub fn fetch(&mut self, reads: &mut [Read<'_>]) -> Result<(), DriverError> {
+        let mut messages = Messages::default();
+        for (at, read) in reads.iter().enumerate() {
+            assert!(read.data.len() <= MESSAGE_BYTES);
+            (messages.from[at], messages.len[at]) = (address(read.from) + read.offset, read.data.len() as u32);
+        }
         self.ticket = self.ticket.wrapping_add(1);
-        let len = message.len() as u32;
-        let arguments: [*const c_void; 4] = [
-            (&raw const self.device).cast(),
-            (&raw const self.ticket).cast(),
-            (&raw const from).cast(),
-            (&raw const len).cast(),
-        ];
-        // SAFETY: these are the arguments of `post`. Once its ticket has come, the device has finished with the message.
+        self.post.local_size = 32 * reads.len() as u32;
+        let arguments: [*const c_void; 3] =
+            [(&raw const self.device).cast(), (&raw const self.ticket).cast(), (&raw const messages).cast()];
+        // SAFETY: these are the arguments of `post`. Once its ticket has come, the device has finished with the messages.
         unsafe {
             self.post.launch(1, self.stream.cu_stream(), &mut arguments.map(<*const _>::cast_mut))?;
             self.poll()?;
-            message.copy_from_slice(std::slice::from_raw_parts(self.host.add(1).cast(), message.len()));
+            for (at, Read { data, .. }) in reads.iter_mut().enumerate() {
+                let message = self.host.add(1).cast::<u8>().add(at * MESSAGE_BYTES);
+                data.copy_from_slice(std::slice::from_raw_parts(message, data.len()));
+            }
         }
         Ok(())
     }

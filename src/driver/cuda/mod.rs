@@ -15,7 +15,7 @@ use self::mailbox::Mailbox;
 pub use self::memory::address;
 use self::nvrtc::Nvrtc;
 use super::select::Choice;
-use super::{Binaries, DeviceInfo, DeviceKind, Dispatch, Driver, Gpu, Handle, Memory, Staging, inside};
+use super::{Binaries, DeviceInfo, DeviceKind, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
@@ -224,17 +224,17 @@ impl Driver for Cuda {
         unsafe { result::memset_d8_async(address(memory), 0, memory.bytes as usize, self.enter()?) }.map_err(failed)
     }
 
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        let (stream, from) = (self.enter()?, address(from) + offset);
-        if data.len() <= mailbox::MESSAGE_BYTES
-            && let Ok(Some(mailbox)) = self.mailbox.try_lock().as_deref_mut()
-        {
-            return mailbox.fetch(from, data).map_err(failed);
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        let stream = self.enter()?;
+        let (mut mailbox, small) = (self.mailbox.try_lock(), |read: &Read| read.data.len() <= mailbox::MESSAGE_BYTES);
+        if let (Ok(Some(mailbox)), true) = (mailbox.as_deref_mut(), reads.iter().all(small)) {
+            return reads.chunks_mut(mailbox::MESSAGES).try_for_each(|reads| mailbox.fetch(reads)).map_err(failed);
         }
-        // SAFETY: the range is inside the buffer, and we wait for the copy.
-        unsafe { result::memcpy_dtoh_async(data, from, stream) }
-            .and_then(|()| self.stream.synchronize())
-            .map_err(failed)
+        drop(mailbox);
+        // SAFETY: each range is inside its buffer, and we wait for the copies, even if one fails.
+        let copy =
+            |read: &mut Read| unsafe { result::memcpy_dtoh_async(read.data, address(read.from) + read.offset, stream) };
+        reads.iter_mut().try_for_each(copy).and(self.stream.synchronize()).map_err(failed)
     }
 
     fn wait(&self) -> Result<()> {

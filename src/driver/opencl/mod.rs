@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 pub use self::memory::buffer;
 use super::select::Choice;
-use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Staging, inside};
+use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
@@ -156,10 +156,24 @@ impl Driver for OpenCl {
         core::enqueue_fill_buffer(&self.queue, buffer(memory), 0u32, 0, words, NO_EVENT, NO_EVENT, None).map_err(failed)
     }
 
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        // SAFETY: the call blocks until the data is there.
-        unsafe { core::enqueue_read_buffer(&self.queue, buffer(from), true, offset as usize, data, NO_EVENT, NO_EVENT) }
-            .map_err(failed)
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        let mut left = reads.len();
+        let copied = reads.iter_mut().try_for_each(|Read { from, offset, data }| {
+            left -= 1;
+            // SAFETY: the queue is in order, and we wait for the last copy, or else for the queue.
+            unsafe {
+                core::enqueue_read_buffer(
+                    &self.queue,
+                    buffer(from),
+                    left == 0,
+                    *offset as usize,
+                    data,
+                    NO_EVENT,
+                    NO_EVENT,
+                )
+            }
+        });
+        copied.map_err(failed).or_else(|error| self.wait().and(Err(error)))
     }
 
     fn wait(&self) -> Result<()> {

@@ -14,7 +14,7 @@ use wgpu::{BufferUsages, CommandEncoder};
 use self::link::Link;
 use self::pipeline::BindGroups;
 use super::select::Choice;
-use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Staging, inside, unique};
+use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside, unique};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
@@ -143,8 +143,8 @@ impl Driver for Wgpu {
         self.link.submit(|encoder| encoder.clear_buffer(buffer(memory), 0, None)).map(drop)
     }
 
-    fn read(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        self.download(from, offset, data)
+    fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        self.download(reads)
     }
 
     fn wait(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use wgpu::{Buffer, BufferAsyncError, BufferUsages, MapMode};
 
 use super::link::Link;
 use super::{Wgpu, buffer};
-use crate::driver::{COPY_BYTES, Memory, Staging, copy_in_parallel};
+use crate::driver::{COPY_BYTES, Memory, Read, Staging, copy_in_parallel};
 use crate::error::{Error, Result};
 use crate::threads;
 
@@ -41,30 +41,40 @@ impl Mapping {
     }
 }
 
-/// Bytes on their way to the host.
+/// Bytes on their way to the host, one read's after another's.
 struct Download {
     through: Buffer,
-    /// Where the wanted bytes start in it: copies are of whole words.
-    lead: usize,
+}
+
+/// The bytes that a read takes up on the way: copies are of whole words.
+fn size(read: &Read<'_>) -> u64 {
+    (read.offset % 4 + read.data.len() as u64).next_multiple_of(4)
 }
 
 impl Download {
-    fn size(offset: u64, len: usize) -> u64 {
-        (offset % 4 + len as u64).next_multiple_of(4)
-    }
-
-    fn start(link: &Link, from: &Memory, offset: u64, len: usize, through: Buffer) -> Result<Download> {
-        if !buffer(from).usage().contains(BufferUsages::COPY_SRC) {
+    fn start(link: &Link, reads: &[Read<'_>], through: Buffer) -> Result<Download> {
+        if !reads.iter().all(|read| buffer(read.from).usage().contains(BufferUsages::COPY_SRC)) {
             return Err(Error::Data("the wgpu buffer cannot be read back, as its usage lacks COPY_SRC".into()));
         }
-        let (lead, size) = (offset % 4, Download::size(offset, len));
-        link.submit(|encoder| encoder.copy_buffer_to_buffer(buffer(from), offset - lead, &through, 0, size))?;
-        Ok(Download { through, lead: lead as usize })
+        link.submit(|encoder| {
+            let mut at = 0;
+            for read in reads {
+                encoder.copy_buffer_to_buffer(buffer(read.from), read.offset / 4 * 4, &through, at, size(read));
+                at += size(read);
+            }
+        })?;
+        Ok(Download { through })
     }
 
     /// Takes the bytes once they are mapped, and gives the buffer back.
-    fn finish(self, link: &Link, data: &mut [u8]) -> Result<Buffer> {
-        copy_in_parallel(data, &self.through.get_mapped_range(..).map_err(unmappable)?[self.lead..][..data.len()]);
+    fn finish(self, link: &Link, reads: &mut [Read<'_>]) -> Result<Buffer> {
+        let (mapped, mut at) = (self.through.get_mapped_range(..).map_err(unmappable)?, 0);
+        for read in reads {
+            let bytes = &mapped[(at + read.offset % 4) as usize..][..read.data.len()];
+            copy_in_parallel(read.data, bytes);
+            at += size(read);
+        }
+        drop(mapped);
         link.checked(0, || self.through.unmap())?;
         Ok(self.through)
     }
@@ -73,15 +83,24 @@ impl Download {
 const READABLE: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
 
 impl Wgpu {
-    pub(super) fn download(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
+    pub(super) fn download(&self, reads: &mut [Read<'_>]) -> Result<()> {
         let spare = || self.readback.lock().unwrap_or_else(PoisonError::into_inner);
-        for (data, offset) in data.chunks_mut(Staging::BYTES).zip((offset..).step_by(Staging::BYTES)) {
-            let size = Download::size(offset, data.len());
-            let kept = spare().take().filter(|kept| kept.size() >= size);
-            let through = kept.map_or_else(|| self.link.buffer(size, READABLE, false), Ok)?;
-            let download = Download::start(&self.link, from, offset, data.len(), through)?;
+        let pieces = reads.iter_mut().flat_map(|Read { from, offset, data }| {
+            let pieces = data.chunks_mut(Staging::BYTES).zip((*offset..).step_by(Staging::BYTES));
+            pieces.map(|(data, offset)| Read { from, offset, data })
+        });
+        let mut pieces = pieces.peekable();
+        while let Some(first) = pieces.next() {
+            let (mut bytes, mut batch) = (size(&first), vec![first]);
+            while let Some(piece) = pieces.next_if(|piece| bytes + size(piece) <= Staging::BYTES as u64) {
+                bytes += size(&piece);
+                batch.push(piece);
+            }
+            let kept = spare().take().filter(|kept| kept.size() >= bytes);
+            let through = kept.map_or_else(|| self.link.buffer(bytes, READABLE, false), Ok)?;
+            let download = Download::start(&self.link, &batch, through)?;
             Mapping::request(&self.link, &download.through, MapMode::Read, || ())?.wait(&self.link)?;
-            let through = download.finish(&self.link, data)?;
+            let through = download.finish(&self.link, &mut batch)?;
             *spare() = Some(through);
         }
         Ok(())
@@ -89,8 +108,8 @@ impl Wgpu {
 
     /// As `Driver::read`, but it yields instead of blocking. Nothing else need poll the device.
     pub async fn read_async(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        let through = self.link.buffer(Download::size(offset, data.len()).max(4), READABLE, false)?;
-        let download = Download::start(&self.link, from, offset, data.len(), through)?;
+        let mut reads = [Read { from, offset, data }];
+        let download = Download::start(&self.link, &reads, self.link.buffer(size(&reads[0]).max(4), READABLE, false)?)?;
         let waker = std::sync::Arc::new(Mutex::new(Waker::noop().clone()));
         let shared = waker.clone();
         let wake = move || shared.lock().unwrap_or_else(PoisonError::into_inner).wake_by_ref();
@@ -107,7 +126,7 @@ impl Wgpu {
             }
         });
         granted.await.map_err(unmappable)?.map_err(unmappable)?;
-        download.finish(&self.link, data).map(drop)
+        download.finish(&self.link, &mut reads).map(drop)
     }
 }
 

@@ -8,6 +8,7 @@ mod statements;
 use std::io::Write;
 
 use super::{Dialect, source};
+use crate::driver::Read;
 use crate::driver::{self, Binaries, Dispatch, Driver};
 use crate::dtype::DType;
 use crate::error::Error;
@@ -64,7 +65,10 @@ impl Rig {
         let parameters = &vec![0; kernel.parameter_layout().1];
         let dispatch = Dispatch { id: driver::unique(), kernel: &compiled[0], groups, bindings: &bindings, parameters };
         gpu.launch(&[dispatch], &memory.iter().collect::<Vec<_>>()).unwrap();
-        memory.iter().zip(buffers).for_each(|(from, bytes)| self.driver.read(from, 0, bytes).unwrap());
+        memory
+            .iter()
+            .zip(buffers)
+            .for_each(|(from, data)| self.driver.read(&mut [Read { from, offset: 0, data }]).unwrap());
     }
 }
 
