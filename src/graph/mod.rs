@@ -4,6 +4,8 @@
 //! reductions, copies) through strides, so a view only changes leaves, and broadcasting changes nothing: strides are
 //! aligned to the last axis, as shapes are. It knows nothing of text or devices.
 
+use std::hash::{Hash, Hasher};
+
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -85,7 +87,7 @@ pub struct InputBuffer {
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Output {
     pub name: String,
     pub dtype: DType,
@@ -93,7 +95,7 @@ pub struct Output {
     pub value: OutputValue,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OutputValue {
     /// A new row-major array. The value has type `Ty::of(dtype)`, and is rounded or wrapped as it is stored.
     New(Val),
@@ -124,6 +126,14 @@ impl PartialEq for Graph {
             && (self.leaves.as_slice(), self.sources.as_slice()) == (other.leaves.as_slice(), other.sources.as_slice())
             && (&self.buffers, &self.outputs, &self.writes) == (&other.buffers, &other.outputs, &other.writes)
             && (&self.numbers, self.reproducible) == (&other.numbers, other.reproducible)
+    }
+}
+
+impl Eq for Graph {}
+
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.leaves.as_slice(), self.sources.as_slice(), &self.outputs).hash(hasher);
     }
 }
 

@@ -50,8 +50,17 @@ impl Runtime {
         Ok(self.executables.insert(key.clone(), Arc::new(executable)))
     }
 
-    /// Plans and builds `graph`, with the settings of `key`.
-    pub fn compile(&self, graph: Graph, key: &Key) -> Result<Executable> {
+    /// The same for `graph`, with the settings of `key`.
+    pub fn executable_of(&self, graph: Graph, key: &Key) -> Result<Arc<Executable>> {
+        let part = (graph, key.pins, key.limits.clone());
+        if let Some(known) = self.parts.get(&part) {
+            return Ok(known);
+        }
+        let executable = self.compile(part.0.clone(), key)?;
+        Ok(self.parts.insert(part, Arc::new(executable)))
+    }
+
+    fn compile(&self, graph: Graph, key: &Key) -> Result<Executable> {
         self.plans.fetch_add(1, Ordering::Relaxed);
         let planned = self.plan_graph(graph, key)?;
         let (tuned, plain) = (self.schedules(&planned.plan, key), vec![key.pins; planned.plan.stages.len()]);

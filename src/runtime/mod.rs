@@ -23,6 +23,9 @@ pub use self::request::{Given, Key, Request};
 pub use self::run::Recorder;
 use crate::driver::{DeviceInfo, Driver, Handle, Staging};
 use crate::error::Result;
+use crate::graph::Graph;
+use crate::limits::Limits;
+use crate::schedule::Schedule;
 use crate::tune::Store;
 
 const MOST_EXECUTABLES: usize = 1024;
@@ -33,6 +36,8 @@ type Module = Arc<[Handle]>;
 
 pub struct Runtime {
     executables: Cache<Key, Arc<Executable>>,
+    /// Those of the graphs that no tree stands for: the parts of split programs.
+    parts: Cache<(Graph, Schedule, Option<Arc<Limits>>), Arc<Executable>>,
     /// By source. A slot is locked while it is compiled, so that threads which need the same module compile it once.
     modules: Cache<String, Arc<Mutex<Option<Module>>>>,
     disk: Disk,
@@ -76,6 +81,7 @@ impl Runtime {
         let DeviceInfo { name, description, .. } = driver.info();
         Runtime {
             executables: Cache::new(MOST_EXECUTABLES),
+            parts: Cache::new(MOST_EXECUTABLES / 4),
             modules: Cache::new(MOST_MODULES),
             profile: Store::new(folder.as_deref(), name.split(':').next().unwrap_or(name), description),
             disk: Disk::new(folder),
@@ -106,6 +112,7 @@ impl Runtime {
 
     pub fn forget_plans(&self) {
         self.executables.clear();
+        self.parts.clear();
     }
 
     /// Frees idle memory, and has every call planned again.

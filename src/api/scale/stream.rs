@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::mpsc;
 
 use super::in_parallel;
 use super::whole::{Padded, Piece, Whole, arrays, download};
@@ -10,7 +11,7 @@ use crate::api::{Call, Device, HostArray, Outputs};
 use crate::bind::{Input, View};
 use crate::dsl::Spec;
 use crate::error::{Error, Result};
-use crate::runtime::{Given, Request};
+use crate::runtime::{Block, Given, Request};
 
 /// A chunk takes at most this part of a device's memory, which leaves room for the next one and for scratch.
 const SHARE_OF_MEMORY: u64 = 4;
@@ -132,7 +133,7 @@ impl<'a, 'b> Stream<'a, 'b> {
     }
 
     /// Starts `pass` on each chunk of `rows`, at least one, and gives `collect` a batch of chunks at a time. Nothing
-    /// waits within a batch, so the host copies one chunk out while the device takes in and computes the one before.
+    /// waits within a batch. A thread of its own copies the next chunk out, while this one starts the chunk before.
     fn chunks(
         &self,
         device: &Device,
@@ -142,7 +143,13 @@ impl<'a, 'b> Stream<'a, 'b> {
         mut collect: impl FnMut(Vec<(Range<u64>, Outputs)>) -> Result<()>,
     ) -> Result<()> {
         let request = self.call.request(device)?;
-        let room = device.memory_bytes().map_or(LARGEST_CHUNK, |bytes| (bytes / SHARE_OF_MEMORY).min(LARGEST_CHUNK));
+        let is_split = |buffer| arrays(&request).any(|(at, view)| view.buffer == buffer && self.axes[at].is_some());
+        let unsplit = upload(&request, device, |buffer| !is_split(buffer))?;
+        let mut request = self.call.request(device)?;
+        place(&mut request, &unsplit);
+        let free =
+            device.memory_bytes().map(|all| all - unsplit.iter().flatten().map(|block| block.bytes).sum::<u64>());
+        let room = free.map_or(LARGEST_CHUNK, |bytes| (bytes / SHARE_OF_MEMORY).min(LARGEST_CHUNK));
         let pitch = |(at, view): (usize, &View)| {
             Some(view.layout.strides[self.axes[at]?].unsigned_abs() * view.dtype.size() as u64)
         };
@@ -150,22 +157,31 @@ impl<'a, 'b> Stream<'a, 'b> {
         let fitting = (room / per_row.max(1)).saturating_sub(2 * self.whole.split.halo);
         // A power of two keeps every chunk of a one-dimensional array as well aligned as the first.
         let step = 1 << fitting.max(1).ilog2();
-        let (mut waiting, mut held) = (Vec::new(), 0);
-        for start in (rows.start..rows.end.max(rows.start + 1)).step_by(step as usize) {
-            let piece = self.piece(device, &request, start..rows.end.min(start + step));
-            let outputs = self.whole.start(&piece, pass, results)?;
-            held += outputs.tensors.iter().map(|tensor| tensor.0.block.bytes).sum::<u64>();
-            waiting.push((piece.rows, outputs));
-            if start + step >= rows.end || waiting.len() == MOST_WAITING || held > room / 16 {
-                collect(std::mem::take(&mut waiting))?;
-                held = 0;
+        let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step as usize);
+        let piece = |start: u64| start..rows.end.min(start + step);
+        let copies = |start| upload(&self.piece(device, &request, piece(start)).request, device, |_| true);
+        std::thread::scope(|scope| {
+            let ((sender, receiver), ahead) = (mpsc::sync_channel(0), starts.clone());
+            scope.spawn(move || ahead.map(copies).try_for_each(|blocks| sender.send(blocks)).is_ok());
+            let (mut waiting, mut held) = (Vec::new(), 0);
+            for (start, blocks) in starts.zip(receiver) {
+                let blocks = blocks?;
+                let mut piece = self.piece(device, &request, piece(start));
+                place(&mut piece.request, &blocks);
+                let outputs = self.whole.start(&piece, pass, results)?;
+                held += outputs.tensors.iter().map(|tensor| tensor.0.block.bytes).sum::<u64>();
+                waiting.push((piece.rows, outputs));
+                if start + step >= rows.end || waiting.len() == MOST_WAITING || held > room / 16 {
+                    collect(std::mem::take(&mut waiting))?;
+                    held = 0;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The call `whole`, with only what `rows` need of its split arrays.
-    fn piece<'c>(&self, device: &'c Device, whole: &Request<'c>, rows: Range<u64>) -> Piece<'c> {
+    fn piece<'c>(&self, device: &'c Device, whole: &'c Request<'_>, rows: Range<u64>) -> Piece<'c> {
         let (key, halo) = (&whole.key, if rows.is_empty() { 0 } else { self.whole.split.halo });
         let held = rows.start.saturating_sub(halo)..self.total.min(rows.end + halo);
         let mut request = Request::new(
@@ -193,5 +209,21 @@ impl<'a, 'b> Stream<'a, 'b> {
         }
         request.numbers.clone_from(&whole.numbers);
         Piece { device, request, rows, first_held: held.start }
+    }
+}
+
+/// For each buffer of `request`, a copy on the device if it is wanted and a GPU needs one.
+fn upload(request: &Request<'_>, device: &Device, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<Block>>> {
+    let copy = |(buffer, given): (usize, &Given<'_>)| match given {
+        Given::Host(bytes) if device.limits().is_some() && wanted(buffer) => device.runtime().upload(bytes).map(Some),
+        _ => Ok(None),
+    };
+    request.given.iter().enumerate().map(copy).collect()
+}
+
+/// Makes `request` use the copies that [`upload`] made.
+fn place<'a>(request: &mut Request<'a>, copies: &'a [Option<Block>]) {
+    for (given, copy) in request.given.iter_mut().zip(copies) {
+        *given = copy.as_ref().map_or(*given, Given::Block);
     }
 }

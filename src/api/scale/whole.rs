@@ -1,21 +1,16 @@
 //! A program bound to the whole of some split arrays: what every shard of it agrees on.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
 
 use super::partial::{Partial, rows_of};
 use crate::api::{Device, Outputs, Tensor};
 use crate::bind::{self, Input, Signature, View};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, InputBuffer};
+use crate::graph::InputBuffer;
 use crate::layout::{Layout, check_shape};
 use crate::plan::{Local, Part, Split};
-use crate::runtime::{Executable, Given, Key, Request, lock};
-
-/// Enough for the passes and merges of a call, and for the few shapes that chunks have.
-const MOST_EXECUTABLES: usize = 64;
+use crate::runtime::{Given, Key, Request};
 
 /// An array on the host, aligned and padded as a device's buffer is.
 pub type Padded = Vec<[u64; 2]>;
@@ -26,7 +21,6 @@ pub struct Whole {
     total: u64,
     /// Its key, for the graphs that merge.
     key: Key,
-    executables: Mutex<VecDeque<(Device, Graph, Arc<Executable>)>>,
 }
 
 /// Some of the rows, and the device that works on them.
@@ -71,7 +65,7 @@ impl Whole {
         let modes = (own.options.float32, own.options.reproducible);
         let identity = (env!("CARGO_PKG_VERSION"), tree, modes, described, axes, total, numbers);
         let program = rustc_hash::FxBuildHasher.hash_one(identity);
-        Ok(Whole { split, program, total, key: request.key.clone(), executables: Mutex::default() })
+        Ok(Whole { split, program, total, key: request.key.clone() })
     }
 
     /// Starts a piece's part of `pass`, given the `results` of those before. See [`Split::local`].
@@ -153,17 +147,7 @@ impl Whole {
     /// Runs a graph whose buffers are `given` and then `more`.
     fn run(&self, device: &Device, key: &Key, local: Local, given: &[Given<'_>], more: &[Padded]) -> Result<Outputs> {
         let (runtime, Local { graph, numbers }) = (device.runtime(), local);
-        let known = lock(&self.executables).iter().find(|it| it.0 == *device && it.1 == graph).map(|it| it.2.clone());
-        let executable = match known {
-            Some(known) => known,
-            None => {
-                let executable = Arc::new(runtime.compile(graph.clone(), key)?);
-                let mut executables = lock(&self.executables);
-                executables.truncate(MOST_EXECUTABLES - 1);
-                executables.push_front((device.clone(), graph, executable.clone()));
-                executable
-            }
-        };
+        let executable = runtime.executable_of(graph, key)?;
         let given: Vec<Given<'_>> =
             given.iter().copied().chain(more.iter().map(|array| Given::Host(bytemuck::cast_slice(array)))).collect();
         let blocks = runtime.run(&executable, &given, &numbers, None)?;
