@@ -1,5 +1,7 @@
 //! Finds wgpu's adapters, and reads what a device can do.
 
+use std::sync::LazyLock;
+
 use wgpu::{Adapter, AdapterInfo, Backend, Backends, DeviceType, Features, InstanceDescriptor, InstanceFlags};
 
 use crate::driver::{DeviceInfo, DeviceKind};
@@ -10,12 +12,16 @@ const NVIDIA: u32 = 0x10de;
 
 /// The adapters, in the order of their numbers. wgpu's own variables, such as `WGPU_BACKEND`, apply.
 pub fn all() -> Vec<(DeviceInfo, Adapter)> {
-    let ours = InstanceDescriptor {
-        backends: Backends::PRIMARY,
-        flags: InstanceFlags::empty(),
-        ..InstanceDescriptor::new_without_display_handle()
-    };
-    let adapters = pollster::block_on(wgpu::Instance::new(ours.with_env()).enumerate_adapters(Backends::all()));
+    // Dropping an instance unloads the driver's libraries, under any thread that compiles with them through OpenCL.
+    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+        let ours = InstanceDescriptor {
+            backends: Backends::PRIMARY,
+            flags: InstanceFlags::empty(),
+            ..InstanceDescriptor::new_without_display_handle()
+        };
+        wgpu::Instance::new(ours.with_env())
+    });
+    let adapters = pollster::block_on(INSTANCE.enumerate_adapters(Backends::all()));
     let named = |(adapter, number): (Adapter, u32)| (describe(&adapter.get_info(), format!("wgpu:{number}")), adapter);
     adapters.into_iter().zip(0..).map(named).collect()
 }
