@@ -2,15 +2,18 @@
 //!
 //! `cargo run --release --features opencl --example interop_opencl`
 
-use fusefold::ocl::{Buffer, ProQue};
+use fusefold::ocl::{self, Buffer, DeviceType, Platform, ProQue};
 use fusefold::{Device, Program, Spec};
 
 const SOURCE: &str = "kernel void fill(global float* field) { field[get_global_id(0)] = get_global_id(0) % 17; }";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    // The program's own queue, buffers and kernel.
+    // The program's own queue, buffers and kernel, on a GPU if there is one.
     let (rows, columns) = (300, 1000);
-    let own = ProQue::builder().src(SOURCE).dims(rows * columns).build()?;
+    let has_gpu =
+        |platform: &Platform| ocl::Device::list(platform, Some(DeviceType::GPU)).is_ok_and(|all| !all.is_empty());
+    let platform = Platform::list().into_iter().find(has_gpu).unwrap_or_default();
+    let own = ProQue::builder().platform(platform).src(SOURCE).dims(rows * columns).build()?;
     let field = own.create_buffer::<f32>()?;
     let totals = Buffer::<f32>::builder().queue(own.queue().clone()).len(rows - 2).build()?;
     // SAFETY: each work item writes one element of the buffer.
