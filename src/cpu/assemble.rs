@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::block::Block;
 use super::code::{Class, Code, Instruction, Site};
 use super::kernel::{Kernel, Reg};
+use super::rows::RowKernel;
 use super::rules::{Pattern, copying, narrowing, rules_for, widening};
 use crate::ir::{Ir, Op, Ty, Val};
 
@@ -36,6 +37,14 @@ pub struct Goals {
     pub keep: Vec<(Val, Reg)>,
     /// For each slot, the values to store. All of a slot's loads come first.
     pub stores: Vec<Vec<(Val, Site)>>,
+    pub folds: Vec<RowFold>,
+}
+
+/// The reduction of each row of some values into a register, which later ones may name as a leaf.
+pub struct RowFold {
+    pub kernel: RowKernel,
+    pub operands: Vec<Val>,
+    pub out: Reg,
 }
 
 #[derive(Default)]
@@ -58,6 +67,7 @@ type Operands = SmallVec<[Val; 8]>;
 enum Step<'a> {
     Compute(Val, Option<Kernel>, Operands),
     Store(Val, &'a Site, usize),
+    Fold(&'a RowFold, Operands),
 }
 
 /// The values that one piece of code computes, and how many others use each. A goal counts as two.
@@ -90,7 +100,7 @@ impl Assembler {
     /// The code of `level`. All code of later levels must be assembled first.
     pub fn hoisted_to(&mut self, level: Level) -> Code {
         let keep = self.owed.remove(&level).unwrap_or_default();
-        self.assemble_at(level, &Goals { keep, stores: Vec::new() })
+        self.assemble_at(level, &Goals { keep, ..Goals::default() })
     }
 
     pub fn assemble(&mut self, goals: &Goals) -> Code {
@@ -98,14 +108,19 @@ impl Assembler {
     }
 
     fn assemble_at(&mut self, level: Level, goals: &Goals) -> Code {
-        let roots: Vec<Val> =
-            goals.keep.iter().map(|goal| goal.0).chain(goals.stores.iter().flatten().map(|goal| goal.0)).collect();
+        let mut roots: Vec<Val> = goals.keep.iter().map(|goal| goal.0).collect();
+        roots.extend(goals.stores.iter().flatten().map(|goal| goal.0));
+        roots.extend(goals.folds.iter().flat_map(|fold| &fold.operands));
         let users = self.survey(level, &roots);
         let (mut steps, mut choices) = (Vec::new(), Choices::default());
         for value in self.ir.reachable(&roots).into_iter().filter(|value| users.contains_key(value)) {
             choices.insert(value, self.cheapest(value, &users, &choices));
         }
         goals.keep.iter().for_each(|goal| self.select(goal.0, &mut choices, &mut steps));
+        for fold in &goals.folds {
+            fold.operands.iter().for_each(|&operand| self.select(operand, &mut choices, &mut steps));
+            steps.push(Step::Fold(fold, fold.operands.iter().map(|&operand| self.same_bits(operand)).collect()));
+        }
         for (slot, stores) in goals.stores.iter().enumerate() {
             stores.iter().for_each(|goal| self.select(goal.0, &mut choices, &mut steps));
             steps.extend(stores.iter().map(|(value, site)| Step::Store(self.same_bits(*value), site, slot)));
@@ -277,6 +292,7 @@ impl Assembler {
                     self.compute(value, out, kernel, args, &mut code);
                     local.insert(value, out);
                 }
+                Step::Fold(fold, _) => self.fold(fold, args, &mut code),
                 Step::Store(value, site, slot) => {
                     let unshared = local.contains_key(&value) && last_use[&value] == at;
                     self.store(args[0], unshared, site, slot, &mut code);
@@ -328,6 +344,22 @@ impl Assembler {
         code.push(instruction);
     }
 
+    fn fold(&mut self, &RowFold { kernel, out, .. }: &RowFold, mut args: SmallVec<[Reg; 4]>, code: &mut Code) {
+        // A uniform register may be shorter than a row.
+        let mut spread = Vec::new();
+        for arg in args.iter_mut() {
+            let class = self.registers[*arg];
+            if class.uniform {
+                let whole = self.take(Class { uniform: false, ..class });
+                code.push(Instruction::Kernel { out: whole, kernel: copying(class.size), args: [*arg][..].into() });
+                spread.push(whole);
+                *arg = whole;
+            }
+        }
+        code.push(Instruction::Fold { out, kernel, args });
+        spread.into_iter().for_each(|register| self.release(register));
+    }
+
     /// `unshared` says that nothing later reads `from`.
     fn store(&mut self, mut from: Reg, mut unshared: bool, site: &Site, slot: usize, code: &mut Code) {
         let (dtype, class) = (site.access.dtype, self.registers[from]);
@@ -352,7 +384,7 @@ impl Assembler {
 impl Step<'_> {
     fn operands(&self) -> &[Val] {
         match self {
-            Step::Compute(_, _, operands) => operands,
+            Step::Compute(_, _, operands) | Step::Fold(_, operands) => operands,
             Step::Store(value, ..) => std::slice::from_ref(value),
         }
     }

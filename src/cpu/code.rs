@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::block::Block;
 use super::kernel::{Kernel, Reg};
+use super::rows::RowKernel;
 use crate::ir::{Op, Ty};
 use crate::plan::{Access, Axis};
 
@@ -62,6 +63,12 @@ pub enum Instruction {
         site: Box<Site>,
         slot: usize,
     },
+    /// Reduces each row of the block in slot 0.
+    Fold {
+        out: Reg,
+        kernel: RowKernel,
+        args: SmallVec<[Reg; 4]>,
+    },
     Swap(Reg, Reg),
 }
 
@@ -87,8 +94,8 @@ pub struct Class {
 pub struct Pass {
     pub axes: Vec<Axis>,
     pub block: Block,
-    /// A rough count of the cycles for each point.
-    pub cycles: f64,
+    /// The most points that are not shared among threads.
+    pub piece: f64,
     pub registers: Vec<Class>,
     /// Computes what is the same for every block.
     pub setup: Code,
@@ -121,6 +128,16 @@ pub struct Phase {
 pub enum Sweep {
     /// The row is one tile.
     Whole(Code),
+    /// Each block is reduced to its results at once, so there is a state for each result and no more.
+    Rows {
+        /// With `settle`, it is empty where a row is one block.
+        start: Code,
+        /// Runs on a block, and leaves one element for each result.
+        reduce: Code,
+        /// Runs on the results, and folds those elements.
+        fold: Code,
+        settle: Code,
+    },
     Tiles {
         start: Code,
         /// Entry `k` folds `2^k` blocks that lie inside the space.

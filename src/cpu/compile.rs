@@ -2,35 +2,29 @@
 
 use rustc_hash::FxHashMap;
 
-use super::assemble::{Assembler, Goals, Leaf, Level};
-use super::block::{Block, Work};
+use super::assemble::{Assembler, Goals, Leaf, Level, RowFold};
+use super::block::Block;
 use super::code::{Class, Code, Field, Pass, Phase, Site, Sweep};
 use super::kernel::Reg;
+use super::price::{Choice, choose};
 use super::region::{Corner, Region};
+use super::rows::{self, Reduction};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::plan::{Access, Fold, Operand, Stage, Store};
 use crate::reducer::{Element, State, Tile, constants};
 
-/// The blocks that are folded at once. A reducer's costly work is done once for them all.
-const TILE: usize = 8;
-/// A merge of more operations than this repays a tile of twice the size.
-const COSTLY_MERGE: usize = 12;
-/// A formula with more operations than this gains nothing from a tile, and would be copied for each of its blocks.
-const LONG_FORMULA: usize = 256;
 /// An array of up to this many bytes is likely to be in the second-level cache.
 const CACHED_BYTES: u64 = 1 << 19;
 
 pub fn compile(stage: &Stage) -> Pass {
-    let work = measure(stage);
-    let (block, cycles) = work.choose();
-    let along = block.count(&stage.axes, true);
-    let whole = along <= 2 * work.tile as u64;
-    let slots = if whole { along as usize } else { work.tile };
+    let Choice { block, by_rows, slots, whole, prefetches, piece } = choose(stage);
     let mut compiler = Compiler {
         stage,
         block,
         slots,
         whole,
+        by_rows,
+        prefetches,
         assembler: Assembler::default(),
         results: Vec::new(),
         spread: FxHashMap::default(),
@@ -55,7 +49,7 @@ pub fn compile(stage: &Stage) -> Pass {
     Pass {
         axes: stage.axes.clone(),
         block,
-        cycles: cycles / stage.axes.iter().map(|axis| axis.extent as f64).product::<f64>(),
+        piece,
         registers: assembler.registers,
         setup,
         phases,
@@ -66,37 +60,15 @@ pub fn compile(stage: &Stage) -> Pass {
     }
 }
 
-fn measure(stage: &Stage) -> Work<'_> {
-    let args = stage.folds.iter().flat_map(|fold| fold.args.iter().copied());
-    let stores = stage.stores.iter().filter(|store| store.everywhere || stage.folds.is_empty());
-    let roots: Vec<Val> = args.chain(stores.map(|store| store.value)).collect();
-    let nodes: Vec<_> = stage.ir.reachable(&roots).into_iter().map(|value| stage.ir.node(value)).collect();
-    let price = |op: Op| if matches!(op, Op::Math(_) | Op::Pow) { 8 } else { op.arity().min(1) };
-    let (mut fields, mut per_merge) = (0, 0);
-    for fold in &stage.folds {
-        let (mut ir, identity) = (Ir::default(), fold.reducer.identity());
-        let both: Vec<Val> =
-            identity.iter().chain(&identity).enumerate().map(|(at, field)| ir.input(at, field.ty)).collect();
-        fold.reducer.merge(&mut ir, &both[..identity.len()], &both[identity.len()..]);
-        fields += identity.len();
-        per_merge += ir.len() / 2 + 1;
-    }
-    Work {
-        axes: &stage.axes,
-        accesses: stage.loads().chain(stage.targets()).collect(),
-        per_point: nodes.iter().map(|node| price(node.op)).sum::<usize>().div_ceil(2) + fields.div_ceil(3),
-        per_merge,
-        tile: if nodes.len() > LONG_FORMULA { 1 } else { TILE << usize::from(per_merge > COSTLY_MERGE) },
-        lane_bytes: nodes.iter().map(|node| node.ty.bytes()).max().unwrap_or(4),
-    }
-}
-
 struct Compiler<'a> {
     stage: &'a Stage,
     block: Block,
     slots: usize,
     /// Whether a row is one tile.
     whole: bool,
+    /// Whether row kernels fold the blocks.
+    by_rows: bool,
+    prefetches: bool,
     assembler: Assembler,
     /// For each fold, the registers of its results.
     results: Vec<Vec<Reg>>,
@@ -155,7 +127,7 @@ impl<'a> Compiler<'a> {
         for folding in foldings {
             keep.extend(folding.targets(next(&mut self.assembler.ir, folding), settled));
         }
-        self.assembler.assemble(&Goals { keep, stores: Vec::new() })
+        self.assembler.assemble(&Goals { keep, ..Goals::default() })
     }
 
     fn phase(&mut self, phase: usize, stores: &[&Store]) -> Phase {
@@ -171,12 +143,15 @@ impl<'a> Compiler<'a> {
                 keep.push((result, register));
             }
         }
-        let finish = self.assembler.assemble(&Goals { keep, stores: Vec::new() });
+        let finish = self.assembler.assemble(&Goals { keep, ..Goals::default() });
         let fields = foldings.iter().flat_map(|folding| folding.fields.iter().flatten().copied()).collect();
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
     }
 
     fn sweep(&mut self, foldings: &[Folding], stores: &[&Store]) -> Sweep {
+        if self.by_rows {
+            return self.rows(foldings, stores);
+        }
         let always = self.assembler.ir.bool(true);
         if self.whole {
             let (region, mut valid) = (Region::whole(&self.stage.axes, self.block), Vec::new());
@@ -194,6 +169,42 @@ impl<'a> Compiler<'a> {
             edge: self.tile(foldings, stores, &[edge]),
             settle: self.update(foldings, true, |ir, it| it.fold.reducer.settle(ir, &it.running())),
         }
+    }
+
+    fn rows(&mut self, foldings: &[Folding], stores: &[&Store]) -> Sweep {
+        let (mut goals, mut keep) = (Goals::default(), Vec::new());
+        for folding in foldings {
+            let args = self.shortcut(folding.fold, &mut goals.folds);
+            let (tile, running) =
+                (Tile::single(&mut self.assembler.ir, &args), (!self.whole).then(|| folding.running()));
+            let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
+            keep.extend(folding.targets(state, self.whole));
+        }
+        goals.stores = vec![self.stored(stores, Some(0))];
+        let long = if self.whole { &[] } else { foldings };
+        Sweep::Rows {
+            start: self.update(long, false, |ir, it| constants(ir, &it.fold.reducer.identity())),
+            reduce: self.assembler.assemble(&goals),
+            fold: self.assembler.assemble(&Goals { keep, ..Goals::default() }),
+            settle: self.update(long, true, |ir, it| it.fold.reducer.settle(ir, &it.running())),
+        }
+    }
+
+    /// The arguments of the one element that stands for each row of a block, once `folds` have run.
+    fn shortcut(&mut self, fold: &Fold, folds: &mut Vec<RowFold>) -> Vec<Val> {
+        let Reduction { kernel, operands, index } = Reduction::of(self.stage, fold).expect("row kernels were chosen");
+        let (mut operands, ty) = (self.values(&operands, Some(0)), self.stage.ir.ty(fold.args[0]));
+        let (result, out) = self.variable(ty);
+        folds.push(RowFold { kernel, operands: operands.clone(), out });
+        let Some((number, strides)) = index else { return vec![result] };
+        let (column, out) = self.variable(Ty::U32);
+        operands.push(result);
+        folds.push(RowFold { kernel: rows::position(ty), operands, out });
+        let ty = self.stage.ir.ty(fold.args[1]);
+        let (first, ir) = (self.operand(number, ty, None), &mut self.assembler.ir);
+        let column = ir.cast(column, ty);
+        let further = ir.with(Op::Mul, column, self.block.columns.stride(strides));
+        vec![result, ir.add(first, further)]
     }
 
     /// Which lanes lie inside the reduced axes, for the block at a known corner or else for that in slot 0.
@@ -251,7 +262,7 @@ impl<'a> Compiler<'a> {
 
     fn storing(&mut self, stores: &[&Store], slot: Option<usize>) -> Code {
         let stores = vec![self.stored(stores, slot)];
-        self.assembler.assemble(&Goals { keep: Vec::new(), stores })
+        self.assembler.assemble(&Goals { stores, ..Goals::default() })
     }
 
     fn stored(&mut self, stores: &[&Store], slot: Option<usize>) -> Vec<(Val, Site)> {
@@ -280,7 +291,7 @@ impl<'a> Compiler<'a> {
         let next = (0..axes.len()).rev().find(|&at| axes[at].reduced == along_row && axes[at].extent > block.step(at));
         let blocks = if along_row { self.slots } else { 2 } as i64;
         let elements = next.map_or(0, |axis| access.strides[axis].wrapping_mul(blocks * block.step(axis) as i64));
-        if self.stage.footprint(access) > CACHED_BYTES {
+        if (self.prefetches || !block.is_dense(&access.strides)) && self.stage.footprint(access) > CACHED_BYTES {
             elements.wrapping_mul(access.dtype.size() as i64) as isize
         } else {
             0

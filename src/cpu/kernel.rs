@@ -6,10 +6,19 @@ use pulp::{Arch, Simd, WithSimd};
 /// Lanes are computed in groups of this many. Those past the end of the data hold anything at all.
 pub const GROUP: usize = 64;
 
+/// A register whose lanes are all equal has up to this many, which stand for all.
+pub const UNIFORM: usize = 4 * GROUP;
+
+/// The lanes in one turn of the loop of a kernel with this many operands. The compiler vectorises a long turn more surely,
+/// but the processor fetches many operands ahead better if it is asked for one cache line of each in turn.
+pub const fn step(operands: usize) -> usize {
+    if operands < 4 { GROUP } else { 16 }
+}
+
 /// A place among a machine's registers.
 pub type Reg = usize;
 
-/// One value for each lane of a block. A value that is the same in every lane has one group, which stands for all.
+/// One value for each lane of a block.
 pub struct Register<'a> {
     pub own: &'a mut [u8],
     /// Memory that is read in place of `own`.
@@ -25,8 +34,8 @@ impl Register<'_> {
     }
 
     #[inline(always)]
-    pub fn groups<T: Pod>(&self) -> &[[T; GROUP]] {
-        bytemuck::cast_slice(self.bytes())
+    pub fn steps<T: Pod, const STEP: usize>(&self) -> &[[T; STEP]] {
+        bytemuck::cast_slice(self.bytes()).as_chunks().0
     }
 }
 
@@ -64,20 +73,29 @@ macro_rules! kernel {
                 arch,
                 #[inline(always)]
                 move || {
-                    use $crate::cpu::kernel::GROUP;
+                    const STEP: usize = $crate::cpu::kernel::step([$(stringify!($arg)),+].len());
                     let [$($arg),+] = *call.args else { unreachable!("a kernel has its own number of operands") };
-                    $(let $arg = call.registers[$arg].groups::<$lane>();)+
-                    for (at, out) in bytemuck::cast_slice_mut::<u8, [$out; GROUP]>(call.out).iter_mut().enumerate() {
-                        $(let $arg = &$arg[at.min($arg.len() - 1)];)+
-                        // A local cannot overlap the operands, so the compiler vectorises without checking. And a
-                        // `while` is several times faster than an iterator in an unoptimised build.
-                        let (mut group, mut lane) = ([<$out as bytemuck::Zeroable>::zeroed(); GROUP], 0);
-                        while lane < GROUP {
-                            $(let $arg = $arg[lane];)+
-                            group[lane] = $body;
-                            lane += 1;
+                    $(let $arg = call.registers[$arg].steps::<$lane, STEP>();)+
+                    let out = bytemuck::cast_slice_mut::<u8, [$out; STEP]>(call.out);
+                    // Within a run every operand advances alike, so the loop has one counter and no checks.
+                    let (run, mut start) = (out.len()$(.min($arg.len()))+.max(1), 0);
+                    for out in out.chunks_mut(run) {
+                        $(let $arg = &$arg.get(start..start + out.len()).unwrap_or($arg)[..out.len()];)+
+                        for at in 0..out.len() {
+                            $(let $arg = &$arg[at];)+
+                            // A local cannot overlap the operands, so the compiler vectorises without checking. And a
+                            // `while` is several times faster than an iterator in an unoptimised build.
+                            let (mut step, mut lane) = ([<$out as bytemuck::Zeroable>::zeroed(); STEP], 0);
+                            while lane < STEP {
+                                $(let $arg = $arg[lane];)+
+                                step[lane] = $body;
+                                lane += 1;
+                            }
+                            out[at] = step;
+                            // Or else the compiler may vectorise across steps, with gathers.
+                            std::hint::black_box(());
                         }
-                        *out = group;
+                        start += run;
                     }
                 },
             )

@@ -127,6 +127,31 @@ impl Flag {
     }
 }
 
+/// The whole part of `value` within these bounds, and 0 for NaN. Rust's own casts to integers do not vectorise.
+#[inline(always)]
+pub fn truncated(value: f64, least: f64, most: f64) -> f64 {
+    let value = if value.is_nan() { 0.0 } else { value };
+    let value = if value < most { value } else { most };
+    if value > least { value } else { least }.trunc()
+}
+
+/// The low 32 bits of a whole number under 2^51 in magnitude.
+#[inline(always)]
+pub fn low_word(whole: f64) -> u32 {
+    (whole + (3u64 << 51) as f64).to_bits() as u32
+}
+
+/// The bits of a saturating cast to the 64-bit integers from `least` to `most`.
+#[inline(always)]
+pub fn to_64_bits(value: f64, least: i128, most: i128) -> u64 {
+    const WORD: f64 = (1u64 << 32) as f64;
+    // As a float, `most` rounds up.
+    let whole = truncated(value, least as f64, most as f64);
+    let high = (whole / WORD).floor();
+    let bits = u64::from(low_word(high)) << 32 | u64::from(low_word(whole - high * WORD));
+    if whole < most as f64 { bits } else { most as u64 }
+}
+
 /// A `float16` as a `float32`, with no arithmetic on subnormals, which is slow on some processors.
 #[inline(always)]
 pub fn from_f16(bits: u16) -> f32 {

@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 
 use super::Memory;
 use super::code::{Class, Instruction, Pass, Site};
-use super::kernel::{Call, GROUP, Kernel, Reg, Register, sized};
+use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
 use super::region::place;
+use super::rows::Rows;
 use super::transfer::{Patch, fill, gather, scatter};
 use crate::ir::{Scalar, eval};
 
@@ -23,6 +24,10 @@ pub struct Window<'a> {
 }
 
 impl Window<'_> {
+    pub fn borrow(&mut self) -> Window<'_> {
+        Window { memory: self.memory.borrow(), skipped: self.skipped }
+    }
+
     fn writable(&mut self) -> &mut [u8] {
         let Memory::Write(bytes) = &mut self.memory else { unreachable!("a stage stores only where it may write") };
         bytes
@@ -41,7 +46,7 @@ pub struct Machine<'a> {
 }
 
 /// A thread keeps its registers' memory for the next call, up to this many bytes.
-const KEPT_BYTES: usize = 1 << 20;
+const KEPT_BYTES: usize = 8 << 20;
 
 thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -57,9 +62,13 @@ impl Machine<'_> {
         work: impl FnOnce(&mut Machine<'_>) -> T,
     ) -> T {
         let lanes = pass.block.lanes().next_multiple_of(GROUP);
-        let bytes = |class: &Class| class.size * if class.uniform { GROUP } else { lanes };
+        let bytes = |class: &Class| class.size * if class.uniform { lanes.min(UNIFORM) } else { lanes };
         let mut scratch = SCRATCH.take();
-        scratch.resize(scratch.len().max(CACHE_LINE + pass.registers.iter().map(bytes).sum::<usize>()), 0);
+        let needed = CACHE_LINE + pass.registers.iter().map(bytes).sum::<usize>();
+        if scratch.len() < needed {
+            // Unlike growing the old memory, this touches no page. Registers of results use only their first lanes.
+            scratch = vec![0; needed];
+        }
         let misalignment = scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let mut rest = &mut scratch[misalignment..];
         let register = |class: &Class| {
@@ -72,7 +81,7 @@ impl Machine<'_> {
             arch: Arch::new(),
             registers: pass.registers.iter().map(register).collect(),
             corners: corner.repeat(pass.slots),
-            windows: windows.iter_mut().map(|window| Window { memory: window.memory.borrow(), ..*window }).collect(),
+            windows: windows.iter_mut().map(Window::borrow).collect(),
             numbers,
             prefetcher: Prefetcher::default(),
         };
@@ -132,7 +141,15 @@ impl<'a> Machine<'a> {
                         self.store(spare, site, patch);
                     }
                 }
-                Instruction::Swap(a, b) => self.registers.swap(a, b),
+                Instruction::Fold { out, kernel, ref args } => {
+                    let (Pass { axes, block, .. }, corner) = (self.pass, self.corner(0));
+                    let [count, columns] = [block.rows, block.columns].map(|side| side.inside(axes, corner));
+                    self.write(out, count, |machine, _, out| {
+                        let rows = Rows { count, columns, pitch: block.columns.lanes };
+                        kernel(machine.arch, &mut Call { out, registers: &machine.registers, args }, rows);
+                    });
+                }
+                Instruction::Swap(a, b) => self.swap(a, b),
                 Instruction::Constant { out, bits } => self.fill(out, bits),
                 Instruction::Number { out, number } => self.fill(out, self.numbers[number].bits),
                 Instruction::Corner { out, offset, ref strides, slot } => {
@@ -170,6 +187,15 @@ impl<'a> Machine<'a> {
         });
     }
 
+    /// Field by field, as they were just written: a processor stalls on a wider load of them.
+    #[inline(always)]
+    pub fn swap(&mut self, a: Reg, b: Reg) {
+        if let Ok([a, b]) = self.registers.get_disjoint_mut([a, b]) {
+            std::mem::swap(&mut a.own, &mut b.own);
+            (a.view, b.view) = (b.view, a.view);
+        }
+    }
+
     fn store(&mut self, from: Reg, site: &Site, patch: Patch) {
         let memory = self.windows[site.access.buffer].writable();
         scatter(site.access.dtype.size(), self.registers[from].bytes(), patch, memory);
@@ -186,7 +212,7 @@ impl<'a> Machine<'a> {
     }
 
     fn fill(&mut self, out: Reg, bits: u64) {
-        self.write(out, 1, |machine, size, out| fill(machine.arch, size, bits, out));
+        self.write(out, UNIFORM, |machine, size, out| fill(machine.arch, size, bits, out));
     }
 
     /// The element of the window where the block in `slot` starts.
@@ -230,21 +256,25 @@ impl<'a> Machine<'a> {
     fn copy_in(&mut self, out: Reg, site: &Site, slot: usize) {
         let mut patch = self.patch(site, slot);
         let (size, flat) = (site.access.dtype.size(), patch.flattened());
-        if site.ahead != 0 && flat.column_stride == 1 && flat.columns * size >= CACHE_LINE {
+        // The processor follows short rows that lie close together by itself.
+        let apart = flat.rows == 1 || flat.row_stride.unsigned_abs() * size >= 16 * CACHE_LINE;
+        if site.ahead != 0 && flat.column_stride == 1 && flat.columns * size >= CACHE_LINE && apart {
             let next = self.windows[site.access.buffer].memory.bytes().as_ptr().addr().wrapping_add_signed(site.ahead);
             for row in 0..flat.rows {
                 self.prefetcher.queue(next.wrapping_add(flat.row_start(row) as usize * size), flat.columns * size);
             }
         }
         // A load may be hoisted, to serve blocks with more lanes inside the space than this one.
+        let mut lanes = site.block.lanes();
         if site.block.is_uniform(&site.access.strides) {
-            (patch.rows, patch.columns) = (1, GROUP);
+            lanes = self.registers[out].own.len() / size;
+            (patch.rows, patch.columns) = (1, lanes);
         } else if patch.row_stride == 0 {
             patch.rows = site.block.rows.lanes;
         } else if patch.column_stride == 0 {
             patch.columns = site.block.columns.lanes;
         }
-        self.write(out, site.block.lanes(), |machine, size, out| {
+        self.write(out, lanes, |machine, size, out| {
             gather(machine.arch, size, machine.windows[site.access.buffer].memory.bytes(), patch, out);
         });
     }

@@ -1,8 +1,9 @@
 //! The built-in device: it runs a plan's stages on the host, as a block interpreter.
 //!
 //! A register holds one value for each of a few hundred points, a *block*, and an instruction is a vectorised loop over
-//! them, so that dispatch costs little. Each lane folds its own state, and lanes are merged when a row ends. Threads
-//! share out pieces that depend on the shapes alone, so the bits of a result do not depend on their number.
+//! them, so that dispatch costs little. Each lane folds its own state, and lanes are merged when a row ends; or for
+//! plain reducers, one kernel reduces each row of a block. Threads share out pieces that depend on the shapes alone, so
+//! the bits of a result do not depend on their number.
 
 mod assemble;
 mod block;
@@ -13,7 +14,9 @@ mod lane;
 mod machine;
 mod math;
 mod prefetch;
+mod price;
 mod region;
+mod rows;
 mod rules;
 mod share;
 mod sweep;
@@ -34,6 +37,7 @@ pub fn capacity() -> Capacity {
         binding_bytes: u64::MAX,
         parameters: usize::MAX,
         cross_folds: false,
+        packs_results: false,
     }
 }
 
@@ -44,11 +48,18 @@ pub enum Memory<'a> {
     Write(&'a mut [u8]),
 }
 
-impl Memory<'_> {
+impl<'a> Memory<'a> {
     fn borrow(&mut self) -> Memory<'_> {
         match self {
             Memory::Read(bytes) => Memory::Read(bytes),
             Memory::Write(bytes) => Memory::Write(bytes),
+        }
+    }
+
+    fn into_bytes(self) -> &'a [u8] {
+        match self {
+            Memory::Read(bytes) => bytes,
+            Memory::Write(bytes) => bytes,
         }
     }
 

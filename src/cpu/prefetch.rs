@@ -55,12 +55,12 @@ impl Prefetcher {
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn request(address: usize) {
+pub fn request(address: usize) {
     if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(std::ptr::without_provenance(address));
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::without_provenance(address));
     }
 }
 
 /// Stable Rust has no safe prefetch for other processors.
 #[cfg(not(target_arch = "x86_64"))]
-fn request(_: usize) {}
+pub fn request(_: usize) {}

@@ -146,14 +146,18 @@ fn casts(table: &mut Table) {
         |a: Flag| -> T: [Op::Cast] => a.0 as i32 as T;
         |a: i32| -> T: [Op::Cast] => a as T;
         |a: u32| -> T: [Op::Cast] => a as T;
-        |a| -> i32: [Op::Cast] => a as i32;
-        |a| -> u32: [Op::Cast] => a as u32;
     });
     rules!(table, i64, u64 => {
-        |a: f32| -> T: [Op::Cast] => a as T;
-        |a: f64| -> T: [Op::Cast] => a as T;
+        |a: f32| -> T: [Op::Cast] => to_64_bits(a.into(), T::MIN.into(), T::MAX.into()) as T;
+        |a: f64| -> T: [Op::Cast] => to_64_bits(a, T::MIN.into(), T::MAX.into()) as T;
+        |a| -> i32: [Op::Cast] => a as i32;
+        |a| -> u32: [Op::Cast] => a as u32;
         |a| -> f32: [Op::Cast] => a as f32;
         |a| -> f64: [Op::Cast] => a as f64;
+    });
+    rules!(table, i32, u32 => {
+        |a: f32| -> T: [Op::Cast] => low_word(truncated(a.into(), T::MIN.into(), T::MAX.into())) as T;
+        |a: f64| -> T: [Op::Cast] => low_word(truncated(a, T::MIN.into(), T::MAX.into())) as T;
     });
     rules!(table, f32 => {
         |a| -> f64: [Op::Cast] => a as f64;

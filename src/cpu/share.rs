@@ -1,7 +1,7 @@
 //! Sharing a pass among threads, by halving its space until the pieces are small.
 //!
 //! A cut is made only where the halves store to separate stretches of each buffer, so each gets a slice of its own.
-//! Kept axes are cut first. After a cut across a reduced axis, the halves' states are merged, first with second.
+//! Kept axes are cut first. After a cut across a reduced axis, the parts' states are merged as a tree, in order.
 
 use std::ops::Range;
 
@@ -13,14 +13,16 @@ use super::machine::{Machine, Window};
 use super::region::Region;
 use super::sweep::States;
 use crate::ir::Scalar;
+use crate::reducer::pairwise;
 use crate::threads;
 
-/// Work of fewer cycles than this is not worth waking a thread for.
-const SMALLEST_SHARED: f64 = 400e3;
 /// About the most pieces that a pass is cut into.
 const PIECES: f64 = 256.0;
 
 type Windows<'a> = SmallVec<[Window<'a>; 8]>;
+
+/// A region, and the memory that it may use.
+type Piece<'a, 'b> = (Region<'a>, Windows<'b>);
 
 pub fn run(pass: &Pass, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
     let mut windows = Windows::new();
@@ -30,8 +32,16 @@ pub fn run(pass: &Pass, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
             .push(Window { memory: if stored { memory.borrow() } else { Memory::Read(memory.bytes()) }, skipped: 0 });
     }
     let region = Region::whole(&pass.axes, pass.block);
-    let piece = (SMALLEST_SHARED / pass.cycles).max(region.points() / PIECES);
-    Sharing { pass, numbers, piece }.complete(&region, &mut windows);
+    let piece = pass.piece.max(region.points() / PIECES);
+    let sharing = Sharing { pass, numbers, piece };
+    if region.points() <= piece {
+        return sharing.machine(&region, &mut windows, |machine| machine.complete(&region));
+    }
+    let mut rows = Vec::new();
+    sharing.divide((region, windows), false, &mut rows);
+    let (mut cut, whole): (Vec<_>, Vec<_>) = rows.into_iter().partition(|rows| sharing.cut(&rows.0, true).is_some());
+    threads::map(whole, |(region, mut windows)| sharing.machine(&region, &mut windows, |it| it.complete(&region)));
+    sharing.complete_in_parts(&mut cut);
 }
 
 struct Sharing<'a> {
@@ -46,32 +56,31 @@ impl Sharing<'_> {
         Machine::with(self.pass, windows, self.numbers, &region.start, work)
     }
 
-    fn complete(&self, region: &Region, windows: &mut [Window]) {
-        if let Some(halves) = self.cut(region, false) {
-            self.both(&halves, false, windows, Self::complete);
-        } else if self.cut(region, true).is_some() {
-            let states = self.parts(region, windows);
-            self.machine(region, windows, |machine| machine.finish_parts(region, &states));
-        } else {
-            self.machine(region, windows, |machine| machine.complete(region));
+    /// Does the work of regions whose rows are to be cut.
+    fn complete_in_parts(&self, all: &mut [Piece]) {
+        let (mut parts, mut counts) = (Vec::new(), Vec::new());
+        for (region, windows) in all.iter_mut() {
+            let before = parts.len();
+            self.divide((region.clone(), windows.iter_mut().map(Window::borrow).collect()), true, &mut parts);
+            counts.push(parts.len() - before);
         }
-    }
-
-    fn parts(&self, region: &Region, windows: &mut [Window]) -> Vec<States> {
-        let Some(halves) = self.cut(region, true) else {
-            return self.machine(region, windows, |machine| machine.fold_parts(region));
-        };
-        let (first, second) = self.both(&halves, true, windows, Self::parts);
-        self.machine(region, windows, |machine| {
-            first.iter().zip(&second).map(|(a, b)| machine.merge_parts(a, b)).collect()
-        })
+        let fold = |(region, mut windows): Piece| self.machine(&region, &mut windows, |it| it.fold_parts(&region));
+        let mut states = threads::map(parts, fold).into_iter();
+        let states = counts.into_iter().map(|count| states.by_ref().take(count).collect());
+        threads::map(all.iter_mut().zip(states), |((region, windows), states)| {
+            self.machine(region, windows, |machine| {
+                let merge =
+                    |a: Vec<States>, b: Vec<States>| a.iter().zip(&b).map(|(a, b)| machine.merge_parts(a, b)).collect();
+                let states = pairwise(states, merge);
+                machine.finish_parts(region, &states);
+            });
+        });
     }
 
     /// The halves across the outermost reduced or kept axis that may be cut, unless the region is small.
     fn cut<'a>(&self, region: &Region<'a>, reduced: bool) -> Option<[Region<'a>; 2]> {
         let Pass { axes, phases, revisit, stores, slots, .. } = self.pass;
-        let divisible =
-            revisit.is_none() && matches!(&phases[..], [phase] if matches!(phase.sweep, Sweep::Tiles { .. }));
+        let divisible = revisit.is_none() && matches!(&phases[..], [phase] if !matches!(phase.sweep, Sweep::Whole(_)));
         if region.points() <= self.piece || reduced && !divisible {
             return None;
         }
@@ -97,18 +106,12 @@ impl Sharing<'_> {
         stores.map(|(access, _)| region.span(access)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
-    /// Does `work` on both halves, at once if a thread is free.
-    fn both<T: Send>(
-        &self,
-        halves: &[Region; 2],
-        folding: bool,
-        windows: &mut [Window],
-        work: fn(&Self, &Region, &mut [Window]) -> T,
-    ) -> (T, T) {
+    /// Cuts `piece` across its reduced axes, or its kept ones, for as long as it can, and adds the pieces in order.
+    fn divide<'a, 'b>(&self, (region, windows): Piece<'a, 'b>, reduced: bool, pieces: &mut Vec<Piece<'a, 'b>>) {
+        let Some(halves) = self.cut(&region, reduced) else { return pieces.push((region, windows)) };
         let (mut first, mut second) = (Windows::new(), Windows::new());
-        for (buffer, window) in windows.iter_mut().enumerate() {
-            let (skipped, memory) = (window.skipped, &mut window.memory);
-            let pair = match (memory, halves.each_ref().map(|half| self.span(half, buffer, folding))) {
+        for (buffer, Window { memory, skipped }) in windows.into_iter().enumerate() {
+            let pair = match (memory, halves.each_ref().map(|half| self.span(half, buffer, reduced))) {
                 (Memory::Write(bytes), [Some(a), Some(b)]) => {
                     let boundary = a.start.max(b.start);
                     let (low, high) = bytes.split_at_mut(boundary - skipped);
@@ -116,11 +119,14 @@ impl Sharing<'_> {
                     let high = Window { memory: Memory::Write(high), skipped: boundary };
                     if a.start < b.start { (low, high) } else { (high, low) }
                 }
-                (memory, _) => [(); 2].map(|()| Window { memory: Memory::Read(memory.bytes()), skipped }).into(),
+                (memory, _) => {
+                    let bytes = memory.into_bytes();
+                    [(); 2].map(|()| Window { memory: Memory::Read(bytes), skipped }).into()
+                }
             };
             first.push(pair.0);
             second.push(pair.1);
         }
-        threads::share(|| rayon::join(|| work(self, &halves[0], &mut first), || work(self, &halves[1], &mut second)))
+        halves.into_iter().zip([first, second]).for_each(|half| self.divide(half, reduced, pieces));
     }
 }

@@ -93,6 +93,18 @@ impl Machine<'_> {
                 }
                 self.execute(code, lanes);
             }
+            Sweep::Rows { start, reduce, fold, settle } => {
+                let results = block.rows.inside(axes, corner);
+                self.execute(start, results);
+                let mut more = true;
+                while more {
+                    self.set_corner(0, corner);
+                    self.execute(reduce, lanes - block.columns.lanes + block.columns.inside(axes, corner));
+                    self.execute(fold, results);
+                    more = region.advance(corner, true);
+                }
+                return self.execute(settle, results);
+            }
             Sweep::Tiles { start, inner, edge, settle } => {
                 self.execute(start, lanes);
                 let (mut waiting, mut more) = (0, true);
@@ -119,10 +131,25 @@ impl Machine<'_> {
                 self.execute(settle, lanes);
             }
         }
-        if block.rows.is_kept() && block.columns.reduced {
+        if block.transposes() {
+            self.transpose(phase);
+            self.merge_halves(phase);
+        } else if block.rows.is_kept() && block.columns.reduced {
             self.merge_neighbours(phase, lanes);
         } else if block.rows.reduced || block.columns.reduced {
             self.merge_halves(phase);
+        }
+    }
+
+    /// Exchanges the rows and the columns of the settled states.
+    fn transpose(&mut self, phase: &Phase) {
+        let (rows, columns) = (self.pass.block.columns.lanes, self.pass.block.rows.lanes);
+        let patch = Patch { start: 0, rows, columns, row_stride: 1, column_stride: rows as isize, pitch: columns };
+        for field in &phase.fields {
+            self.write(field.spare, rows * columns, |machine, size, out| {
+                gather(machine.arch, size, machine.registers[field.settled].bytes(), patch, out);
+            });
+            self.swap(field.settled, field.spare);
         }
     }
 
@@ -135,7 +162,7 @@ impl Machine<'_> {
                     deal(machine.arch, size, machine.registers[field.settled].bytes(), even, odd);
                 });
                 (self.registers[field.other].own, self.registers[field.other].view) = (odd, None);
-                self.registers.swap(field.settled, field.spare);
+                self.swap(field.settled, field.spare);
             }
             lanes /= 2;
             self.execute(&phase.merge, lanes);
@@ -169,7 +196,8 @@ impl Machine<'_> {
             let row_stride =
                 isize::from(block.rows.is_kept()) * if block.columns.is_kept() { pitch as isize } else { 1 };
             let [rows, columns] = [block.rows, block.columns].map(|side| side.inside(&self.pass.axes, corner));
-            let (rows, columns) = if self.pass.registers[spread].uniform { (1, GROUP) } else { (rows, columns) };
+            let all = self.registers[spread].own.len() / self.registers[spread].size;
+            let (rows, columns) = if self.pass.registers[spread].uniform { (1, all) } else { (rows, columns) };
             let patch = Patch { start: 0, rows, columns, row_stride, column_stride, pitch };
             self.write(spread, block.lanes(), |machine, size, out| {
                 gather(machine.arch, size, machine.registers[result].bytes(), patch, out);

@@ -135,8 +135,26 @@ fn apply(op: Op, from: Ty, to: Ty, columns: &[Vec<u64>]) -> Vec<u64> {
     out
 }
 
-const AWKWARD: [f64; 14] =
-    [0.0, -0.0, 1.0, -1.0, 2.5, -7.0, 33.0, 1e-40, 1e-310, 3e9, -1e19, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+const AWKWARD: [f64; 18] = [
+    -0.7,
+    -5e9 - 0.5,
+    9.3e18,
+    2e19,
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    2.5,
+    -7.0,
+    33.0,
+    1e-40,
+    1e-310,
+    3e9,
+    -1e19,
+    f64::INFINITY,
+    f64::NEG_INFINITY,
+    f64::NAN,
+];
 
 #[test]
 fn kernels_match_the_definitions() {

@@ -88,6 +88,10 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
             2 => every::<T, 2>(&memory[start..], lanes),
             3 => every::<T, 3>(&memory[start..], lanes),
             4 => every::<T, 4>(&memory[start..], lanes),
+            5 => every::<T, 5>(&memory[start..], lanes),
+            6 => every::<T, 6>(&memory[start..], lanes),
+            7 => every::<T, 7>(&memory[start..], lanes),
+            8 => every::<T, 8>(&memory[start..], lanes),
             -1 => {
                 let elements = memory[start + 1 - patch.columns..=start].iter().rev();
                 lanes.iter_mut().zip(elements).for_each(|(lane, element)| *lane = *element);

@@ -142,10 +142,8 @@ fn inside<T: Any>(handle: &Handle) -> &T {
 const COPY_BYTES: usize = 1 << 20;
 
 fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
-    use rayon::prelude::*;
     if from.len() <= 2 * COPY_BYTES {
         return to.copy_from_slice(from);
     }
-    let pieces = to.par_chunks_mut(COPY_BYTES).zip(from.par_chunks(COPY_BYTES));
-    crate::threads::share(|| pieces.for_each(|(to, from)| to.copy_from_slice(from)));
+    crate::threads::map(to.chunks_mut(COPY_BYTES).zip(from.chunks(COPY_BYTES)), |(to, from)| to.copy_from_slice(from));
 }

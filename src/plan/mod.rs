@@ -213,7 +213,7 @@ impl Planner {
     fn keep(&mut self, id: TaskId, shared: &mut FxHashMap<DType, BufferId>, strides: Strides) -> Access {
         let (dtype, (bytes, room)) = (self.tasks.list[id].dtype, self.tasks.share(id));
         let home = match shared.get(&dtype) {
-            Some(&buffer) if self.plan.buffers[buffer].bytes + bytes <= room => {
+            Some(&buffer) if self.tasks.capacity.packs_results && self.plan.buffers[buffer].bytes + bytes <= room => {
                 self.plan.buffers[buffer].bytes += bytes;
                 Home { buffer, offset: ((self.plan.buffers[buffer].bytes - bytes) / dtype.size() as u64) as i64 }
             }

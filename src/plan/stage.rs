@@ -127,6 +127,8 @@ pub struct Capacity {
     pub parameters: usize,
     /// Whether a stage may have [`CrossFold`]s.
     pub cross_folds: bool,
+    /// Whether small results may share a buffer. That saves bindings, but threads cannot then each take a slice of it.
+    pub packs_results: bool,
 }
 
 impl Capacity {

@@ -1,6 +1,6 @@
 //! The reducers with no arithmetic of their own: a repeated operation, a user's formulas, and the two halves of another.
 
-use super::{Monoid, Reducer, State, Tile};
+use super::{Monoid, Reducer, Shortcut, State, Tile};
 use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val};
 
 /// Repeats `Mul`, `Min`, `Max`, `And`, `Or`, or `Add` on integers.
@@ -39,6 +39,10 @@ impl Monoid for Operator {
 
     fn operator(&self) -> Option<Op> {
         Some(self.0)
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        Some(Shortcut::Repeat(self.0))
     }
 }
 
@@ -111,6 +115,10 @@ impl Monoid for Partial {
 
     fn lift(&self, ir: &mut Ir, args: &[Val]) -> State {
         self.0.lift(ir, args)
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        self.0.shortcut()
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {

@@ -1,6 +1,6 @@
 //! `argmin` and `argmax`: NaN first, then the value, then the lowest logical index.
 
-use super::{Monoid, Operator, State, Tile, fold_pairwise, pairwise};
+use super::{Monoid, Operator, Shortcut, State, Tile, fold_pairwise, pairwise};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 
 /// Takes a value and its logical index, and gives the index of the `Op::Min` or the `Op::Max`.
@@ -47,6 +47,10 @@ impl Monoid for ArgExtremum {
 
     fn finish(&self, _: &mut Ir, state: &[Val]) -> Vec<Val> {
         vec![state[1]]
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        Some(Shortcut::Pick(self.op))
     }
 
     /// Finds the tile's extremum first, which a sibling `min` or `max` shares, and then the first element that has it.

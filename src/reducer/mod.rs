@@ -45,6 +45,19 @@ impl Tile {
     }
 }
 
+/// A way to replace a run of elements by one, with plain operations in the arguments' own types.
+#[derive(Clone, Copy, Debug)]
+pub enum Shortcut {
+    /// Repeating this operation over the one argument.
+    Repeat(Op),
+    /// Taking the first element whose first argument is the `Op::Min` or the `Op::Max`. The second is its index.
+    Pick(Op),
+}
+
+impl Shortcut {
+    pub const LONGEST: usize = 1 << 14;
+}
+
 /// A commutative monoid. The `Debug` form must tell any two that differ apart.
 pub trait Monoid: Debug + Send + Sync {
     /// A word of ours for variable names and `explain`; never a user's text.
@@ -76,6 +89,11 @@ pub trait Monoid: Debug + Send + Sync {
 
     /// The operation that this reducer repeats over its one argument, if that is all it does. Rewrites ask.
     fn operator(&self) -> Option<Op> {
+        None
+    }
+
+    /// How up to [`Shortcut::LONGEST`] elements can be made into one before they are lifted, if they can.
+    fn shortcut(&self) -> Option<Shortcut> {
         None
     }
 

@@ -1,6 +1,6 @@
 //! Sums that stay accurate at any length: a tile is added as a tree, and tiles into a compensated accumulator.
 
-use super::{Monoid, State, Tile, pairwise};
+use super::{Monoid, Shortcut, State, Tile, pairwise};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 
 /// A running float sum, and the part of it that rounding dropped. That part is a constant zero once settled.
@@ -108,6 +108,10 @@ impl Monoid for FloatSum {
     fn operator(&self) -> Option<Op> {
         Some(Op::Add)
     }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        Some(Shortcut::Repeat(Op::Add))
+    }
 }
 
 /// The sum, in this wider type, of `I32` values that fit 16 bits. A tile is added in 32 bits, which is far cheaper.
@@ -140,6 +144,10 @@ impl Monoid for SmallSum {
 
     fn operator(&self) -> Option<Op> {
         Some(Op::Add)
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        Some(Shortcut::Repeat(Op::Add))
     }
 }
 

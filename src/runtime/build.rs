@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rayon::prelude::*;
-
 use super::{Key, Module, Runtime, lock};
 use crate::driver::{Gpu, unique};
 use crate::error::{Error, Result};
@@ -121,12 +119,8 @@ impl Runtime {
                 if !limits.software {
                     job.separate_kernels();
                 }
-                let module = |kernels: &Vec<Kernel>| self.module(gpu, kernels, limits);
-                // One module does not repay starting the threads.
-                let modules = match &*job.modules {
-                    [only] => vec![module(only)?],
-                    all => threads::share(|| all.par_iter().map(module).collect::<Result<_>>())?,
-                };
+                let modules = threads::map(&job.modules, |kernels| self.module(gpu, kernels, limits));
+                let modules = modules.into_iter().collect::<Result<_>>()?;
                 let launches = job.launches.into_iter().map(|launch| (unique(), launch)).collect();
                 (job.buffers, Code::Gpu { modules, launches })
             }

@@ -34,10 +34,13 @@ const MOST_MODULES: usize = 512;
 /// The compiled kernels of one stage.
 type Module = Arc<[Handle]>;
 
+/// A graph, with the settings that a [`Key`] holds.
+type Part = (Graph, Schedule, Option<Arc<Limits>>);
+
 pub struct Runtime {
     executables: Cache<Key, Arc<Executable>>,
     /// Those of the graphs that no tree stands for: the parts of split programs.
-    parts: Cache<(Graph, Schedule, Option<Arc<Limits>>), Arc<Executable>>,
+    parts: Cache<Part, Arc<Executable>>,
     /// By source. A slot is locked while it is compiled, so that threads which need the same module compile it once.
     modules: Cache<String, Arc<Mutex<Option<Module>>>>,
     disk: Disk,

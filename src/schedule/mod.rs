@@ -92,5 +92,6 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         binding_bytes: limits.binding_bytes,
         parameters: (limits.parameter_bytes as usize / 4).saturating_sub(32),
         cross_folds: true,
+        packs_results: true,
     }
 }

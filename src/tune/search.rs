@@ -4,8 +4,6 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
 use super::{Candidate, Fate, Stop};
 use crate::error::{Error, Result};
 use crate::schedule::Schedule;
@@ -81,7 +79,7 @@ pub fn search<T: Trial>(trial: &T, proposals: &[Schedule], goal: &Goal) -> Resul
             break;
         }
         let batch: Vec<_> = waiting.drain(..waiting.len().min(rayon::current_num_threads().max(2))).collect();
-        let compiled: Vec<_> = threads::share(|| batch.par_iter().map(|&proposed| trial.compile(proposed)).collect());
+        let compiled = threads::map(batch.iter(), |&proposed| trial.compile(proposed));
         for (&proposed, compiled) in batch.iter().zip(compiled) {
             let schedule = compiled.as_ref().map_or(proposed, |(schedule, _)| *schedule);
             if candidates.iter().any(|known| known.schedule == schedule) {

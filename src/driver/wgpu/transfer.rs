@@ -4,7 +4,6 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, PoisonError};
 use std::task::{Poll, Waker};
 
-use rayon::prelude::*;
 use wgpu::{Buffer, BufferAsyncError, BufferUsages, MapMode};
 
 use super::link::Link;
@@ -137,10 +136,8 @@ pub fn staging(link: Link) -> Result<Staging> {
         remapping.take().map_or(Ok(()), |mapping| mapping.wait(&link))?;
         let mut view = through.get_mapped_range_mut(..).map_err(unmappable)?;
         let mut rest = view.slice(..data.len());
-        let pieces: Vec<_> = data.chunks(COPY_BYTES).map(|from| (rest.split_off(..from.len()), from)).collect();
-        threads::share(|| {
-            pieces.into_par_iter().for_each(|(to, from)| to.into_iter().for_each(|mut to| to.copy_from_slice(from)))
-        });
+        let pieces = data.chunks(COPY_BYTES).filter_map(|from| Some((rest.split_off(..from.len())?, from)));
+        threads::map(pieces, |(mut to, from)| to.copy_from_slice(from));
         drop(view);
         link.submit(|encoder| {
             through.unmap();

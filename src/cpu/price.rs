@@ -1,0 +1,253 @@
+//! Chooses how a stage runs, by a rough count of the cycles that each way would take.
+//!
+//! Every block is priced, and the cheapest wins. So a long axis is taken by itself and read in place, short rows are
+//! taken several at a time, and clashing layouts meet in a square.
+
+use super::block::{Block, Side};
+use super::kernel::GROUP;
+use super::rows::Reduction;
+use super::transfer::SHORT_ROW;
+use crate::ir::{Ir, Node, Op, Val};
+use crate::plan::{Access, Axis, Fold, Operand, Stage};
+use crate::reducer::Shortcut;
+
+/// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
+const DISPATCH: f64 = 48.0;
+const ROW: f64 = 4.0;
+/// The blocks that are folded at once. A reducer's costly work is done once for them all.
+const TILE: usize = 8;
+/// A merge of more operations than this repays a tile of twice the size.
+const COSTLY_MERGE: usize = 12;
+/// A formula with more operations than this gains nothing from a tile, and would be copied for each of its blocks.
+const LONG_FORMULA: usize = 256;
+/// How many of the innermost axes, and of the longest, may be a side.
+const CANDIDATE_AXES: usize = 4;
+/// The most bytes of a block whose rows are copied. They must stay in a near cache until they are used.
+const COPIED_BYTES: usize = 8 << 10;
+/// The least that a piece costs besides its points, with the time that its reads take to get up to speed.
+const PIECE_CYCLES: f64 = 25e3;
+/// Work of fewer cycles than this is not worth waking a thread for.
+const SMALLEST_SHARED: f64 = 150e3;
+
+pub struct Choice {
+    pub block: Block,
+    /// Whether row kernels fold the blocks.
+    pub by_rows: bool,
+    /// The most blocks in a tile, and whether a row is one tile.
+    pub slots: usize,
+    pub whole: bool,
+    /// Whether blocks that are read in place are fetched ahead between instructions.
+    pub prefetches: bool,
+    /// The most points that are not shared among threads.
+    pub piece: f64,
+}
+
+pub fn choose(stage: &Stage) -> Choice {
+    let work = Work::of(stage);
+    let ways =
+        [false, true].into_iter().flat_map(|by_rows| work.candidates(by_rows).into_iter().map(move |it| (it, by_rows)));
+    let priced = ways.map(|(block, by_rows)| (block, by_rows, work.price(block, by_rows)));
+    let point = Block { rows: Side::NONE, columns: Side::NONE };
+    let (block, by_rows, cycles) = priced.min_by(|a, b| a.2.total_cmp(&b.2)).unwrap_or((point, false, 1.0));
+    let (along, tile) = (block.count(&stage.axes, true), if by_rows { 1 } else { work.tile });
+    let whole = along <= if by_rows { 1 } else { 2 * tile as u64 };
+    // Each piece costs its start and its merge, and half of the last one is spent waiting. This size balances the two.
+    let piece = (2.0 * cycles * work.overhead(block, by_rows).max(PIECE_CYCLES)).sqrt().max(SMALLEST_SHARED);
+    Choice {
+        block,
+        by_rows,
+        slots: if whole { along as usize } else { tile },
+        whole,
+        prefetches: !work.streams(by_rows),
+        piece: stage.axes.iter().map(|axis| axis.extent as f64).product::<f64>() * piece / cycles,
+    }
+}
+
+/// What a stage does, in enough detail to price a block.
+struct Work<'a> {
+    axes: &'a [Axis],
+    /// A load that several visits to a row make is here once for each.
+    accesses: Vec<&'a Access>,
+    /// The instructions for each point.
+    per_point: usize,
+    /// The instructions in one merge of every fold's running state, and of its settled one.
+    per_merge: usize,
+    per_settled_merge: usize,
+    /// If row kernels can do the work of the folds: how many, and the instructions for each point besides.
+    row_kernels: Option<(usize, usize)>,
+    tile: usize,
+    /// The bytes of the widest lane.
+    lane_bytes: usize,
+}
+
+/// The instructions in a merge of two running states of `fold`, and of two settled ones with the copies before it.
+fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
+    let (mut ir, identity) = (Ir::default(), reducer.identity());
+    let both: Vec<Val> =
+        identity.iter().chain(&identity).enumerate().map(|(at, field)| ir.input(at, field.ty)).collect();
+    let (a, b) = both.split_at(identity.len());
+    reducer.merge(&mut ir, a, b);
+    let running = ir.len() / 2 + 1;
+    let [a, b] = [a, b].map(|state| reducer.settle(&mut ir, state));
+    let before = ir.len();
+    reducer.merge(&mut ir, &a, &b);
+    (running, (ir.len() - before).div_ceil(2) + reducer.stored_fields().iter().filter(|&&stored| stored).count())
+}
+
+impl Work<'_> {
+    fn of(stage: &Stage) -> Work<'_> {
+        // What each visit to a row computes. Only a resident stage has several, and stores in one of its own.
+        let mut visits = vec![Vec::new(); 2 + stage.folds.iter().map(|fold| fold.phase).max().unwrap_or(0)];
+        stage.folds.iter().for_each(|fold| visits[1 + fold.phase].extend(&fold.args));
+        let stores = stage.stores.iter().filter(|store| store.everywhere || stage.folds.is_empty());
+        visits[usize::from(!stage.resident)].extend(stores.map(|store| store.value));
+        let nodes: Vec<Node> =
+            visits.iter().flat_map(|roots| stage.ir.reachable(roots)).map(|it| stage.ir.node(it)).collect();
+        let operand = |node: &Node| if let Op::Input(at) = node.op { Some(&stage.operands[at as usize]) } else { None };
+        let loads = nodes
+            .iter()
+            .filter_map(|node| if let Operand::Load(access) = operand(node)? { Some(access) } else { None });
+        let price = |node: &Node| if matches!(node.op, Op::Math(_) | Op::Pow) { 8 } else { node.op.arity().min(1) };
+        let operations: usize = nodes.iter().map(price).sum();
+        let fields: usize = stage.folds.iter().map(|fold| fold.reducer.identity().len()).sum();
+        let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
+        let row_kernels = reductions.filter(|all| !all.is_empty()).map(|all| {
+            let widened = loads.clone().filter(|access| access.dtype.size() < 4).count();
+            let products = all.iter().filter(|it| it.operands.len() > 1).count();
+            let positions = all.iter().filter(|it| it.index.is_some()).count();
+            (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))
+        });
+        Work {
+            axes: &stage.axes,
+            accesses: loads.chain(stage.targets()).collect(),
+            per_point: operations.div_ceil(2) + fields.div_ceil(3),
+            per_merge,
+            per_settled_merge,
+            row_kernels,
+            tile: if nodes.len() > LONG_FORMULA { 1 } else { TILE << usize::from(per_merge > COSTLY_MERGE) },
+            lane_bytes: nodes.iter().map(|node| node.ty.bytes()).max().unwrap_or(4),
+        }
+    }
+
+    /// Whether memory alone bounds the stage. Row kernels then fetch ahead by themselves; and other instructions each
+    /// read several long runs side by side, which the processor fetches ahead better than we can.
+    fn streams(&self, by_rows: bool) -> bool {
+        match by_rows {
+            true => matches!(self.row_kernels, Some((_, 0))),
+            false => !self.widens() && self.per_point + self.per_merge / self.tile <= 1 + self.accesses.len(),
+        }
+    }
+
+    fn widens(&self) -> bool {
+        self.accesses.iter().any(|access| access.dtype.size() < self.lane_bytes)
+    }
+
+    /// Enough to hide dispatch, while the registers in use at a time stay in the nearest caches. Row kernels have no
+    /// tile of blocks to hold, and more to dispatch for each.
+    fn register_bytes(&self, by_rows: bool) -> usize {
+        match self.lane_bytes {
+            _ if self.tile == 1 => 4 << 10,
+            _ if by_rows && self.streams(true) => 4 * Shortcut::LONGEST,
+            _ if by_rows || self.streams(false) => 16 << 10,
+            4 if !self.widens() => 8 << 10,
+            _ => 4 << 10,
+        }
+    }
+
+    fn candidates(&self, by_rows: bool) -> Vec<Block> {
+        if by_rows && self.row_kernels.is_none() {
+            return Vec::new();
+        }
+        let most = self.register_bytes(by_rows) / self.lane_bytes;
+        let mut axes: Vec<usize> = (0..self.axes.len()).rev().collect();
+        axes[CANDIDATE_AXES.min(self.axes.len())..].sort_by_key(|&axis| std::cmp::Reverse(self.axes[axis].extent));
+        axes.truncate(2 * CANDIDATE_AXES);
+        let side = |axis: usize, lanes| Side { axis: Some(axis), lanes, reduced: self.axes[axis].reduced };
+        let mut blocks = Vec::new();
+        for &inner in &axes {
+            let extent = self.axes[inner].extent.min(most as u64) as usize;
+            let round = |width: &usize| width.is_multiple_of(width.next_power_of_two() / 32);
+            let widths =
+                [2, 4, 8, 16, 32].into_iter().chain((1..=most / GROUP).map(|groups| groups * GROUP).filter(round));
+            for width in widths.filter(|&width| width <= extent.next_power_of_two()).chain([extent]) {
+                let columns = side(inner, width);
+                blocks.push(Block { rows: Side::NONE, columns });
+                for &outer in axes.iter().filter(|&&outer| outer != inner) {
+                    let tallest = self.axes[outer].extent.min((most / width) as u64) as usize;
+                    let heights = (0..4).flat_map(|halved| [tallest >> halved, 1 << tallest.ilog2() >> halved]);
+                    blocks.extend(
+                        heights.filter(|&height| height > 1).map(|height| Block { rows: side(outer, height), columns }),
+                    );
+                }
+            }
+        }
+        blocks.retain(|&block| self.allows(block, by_rows));
+        blocks
+    }
+
+    fn allows(&self, block: Block, by_rows: bool) -> bool {
+        let copied = |access: &&Access| !block.is_dense(&access.strides) && block.columns.stride(&access.strides) != 0;
+        let small = block.rows.axis.is_none() || block.lanes() * self.lane_bytes <= COPIED_BYTES;
+        // Along a long row lanes cost little to merge, and a tile leaves time to fetch the next while elements widen.
+        let long = self.widens() && block.count(self.axes, true) > TILE as u64;
+        (small || !self.accesses.iter().any(copied))
+            && (!by_rows || block.columns.reduced && !block.rows.reduced && !long)
+    }
+
+    /// The cycles to start on a block of results, and to merge its lanes.
+    fn overhead(&self, block: Block, by_rows: bool) -> f64 {
+        let levels = f64::from((block.lanes() / block.kept().lanes()).next_power_of_two().ilog2());
+        let merging = levels * (DISPATCH + self.vectors(1)) + levels.min(1.0) * self.vectors(block.lanes());
+        let transposing = if block.transposes() { block.lanes() as f64 } else { 0.0 };
+        4.0 * DISPATCH + if by_rows { 0.0 } else { (merging + transposing) * self.per_settled_merge as f64 }
+    }
+
+    fn vectors(&self, lanes: usize) -> f64 {
+        (lanes.next_multiple_of(GROUP) * self.lane_bytes / 32) as f64
+    }
+
+    fn price(&self, block: Block, by_rows: bool) -> f64 {
+        let instruction = DISPATCH + self.vectors(block.lanes());
+        let (kept, along) = (block.count(self.axes, false) as f64, block.count(self.axes, true) as f64);
+        let folding = if let Some((kernels, others)) = self.row_kernels.filter(|_| by_rows) {
+            let each = DISPATCH + block.rows.lanes as f64 * ROW + self.vectors(block.lanes()) / 2.0;
+            let merge = if along > 1.0 { self.per_merge } else { self.per_settled_merge } / 2;
+            along * (others as f64 * instruction + kernels as f64 * each + merge as f64 * DISPATCH)
+        } else {
+            let ragged = [block.rows, block.columns].into_iter().filter(|side| side.is_ragged(self.axes));
+            let steps = ragged.filter_map(|side| Some(self.axes[side.axis?].extent.div_ceil(side.lanes as u64)));
+            let (edges, tile) = (steps.map(|steps| along / steps as f64).sum::<f64>(), self.tile as f64);
+            let tiles = if along <= 2.0 * tile { edges / 4.0 } else { 1.0 + along / tile + edges };
+            (along * self.per_point as f64 + tiles * self.per_merge as f64) * instruction
+        };
+        let transfers = self.accesses.iter().map(|access| {
+            let times = if block.moves(self.axes, &access.strides, true) { along } else { 1.0 };
+            times * transfer_price(block, access)
+        });
+        kept * (folding + self.overhead(block, by_rows) + transfers.sum::<f64>())
+    }
+}
+
+/// The cycles to bring in one block of `access`.
+fn transfer_price(block: Block, access: &Access) -> f64 {
+    let (lanes, size) = (block.lanes() as f64, access.dtype.size() as f64);
+    let (row_stride, column_stride) =
+        (block.rows.stride(&access.strides).abs(), block.columns.stride(&access.strides).abs());
+    let rows = block.rows.lanes as f64;
+    let copying = match column_stride {
+        _ if block.is_uniform(&access.strides) => return DISPATCH,
+        _ if block.is_dense(&access.strides) => 0.0,
+        1 => DISPATCH + rows * if block.columns.lanes <= 64 { 7.0 } else { 24.0 } + lanes * size / 20.0,
+        0 | 2..=8 if block.columns.lanes >= SHORT_ROW => {
+            rows * 20.0 + lanes * size * column_stride.max(1) as f64 / 24.0
+        }
+        _ => 2.0 * lanes,
+    };
+    // A cache line is paid for whole, however little of it the block uses.
+    let (near, far) = ((column_stride, block.columns.lanes), (row_stride, block.rows.lanes));
+    let (near, far) = if far.0 != 0 && (far.0 < near.0 || near.0 == 0) { (far, near) } else { (near, far) };
+    let run = (near.1 as f64 * (near.0 as f64 * size).min(64.0) / 64.0).max(1.0);
+    let runs = if far.0 == 0 { 1.0 } else { (far.1 as f64 * (far.0 as f64 * size / 64.0 / run).min(1.0)).max(1.0) };
+    DISPATCH / 2.0 + copying + 2.0 * run * runs
+}

@@ -1,0 +1,379 @@
+//! Kernels that reduce each row of a block to one value, in the processor's own registers.
+//!
+//! They read memory strictly in order, which is the fastest, and leave no lanes to merge. Only a reducer with a
+//! [`Shortcut`] can use them. The compiler does not find these loops' vectors by itself.
+
+use bytemuck::{NoUninit, Pod, bytes_of, bytes_of_mut, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use pulp::{Arch, Simd, WithSimd};
+
+use super::kernel::Call;
+use super::prefetch::{CACHE_LINE, request};
+use crate::ir::{Op, Ty, Val};
+use crate::plan::{Fold, Operand, Stage};
+use crate::reducer::Shortcut;
+
+/// The first `columns` lanes of `count` rows, which start `pitch` lanes apart.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub count: usize,
+    pub columns: usize,
+    pub pitch: usize,
+}
+
+/// Sets one lane of `Call::out` for each row.
+pub type RowKernel = fn(Arch, &mut Call<'_>, Rows);
+
+/// How row kernels do the work of a fold.
+pub struct Reduction<'a> {
+    pub kernel: RowKernel,
+    /// Values of the stage: the fold's first argument, or its factors.
+    pub operands: Vec<Val>,
+    /// Where the fold also needs the result's [`position`]: the operand that is its index, and that one's strides.
+    pub index: Option<(usize, &'a [i64])>,
+}
+
+impl<'a> Reduction<'a> {
+    pub fn of(stage: &'a Stage, fold: &Fold) -> Option<Self> {
+        let (op, index) = match fold.reducer.shortcut()? {
+            Shortcut::Repeat(op) => (op, None),
+            Shortcut::Pick(op) => {
+                let Op::Input(number) = stage.ir.node(fold.args[1]).op else { return None };
+                match &stage.operands[number as usize] {
+                    // The first in a block must be the first by its index.
+                    Operand::Index { strides, .. } if strides.iter().all(|&by| by >= 0) => {
+                        (op, Some((number as usize, &**strides)))
+                    }
+                    _ => return None,
+                }
+            }
+        };
+        let node = stage.ir.node(fold.args[0]);
+        Some(match dot(node.ty).filter(|_| (op, node.op) == (Op::Add, Op::Mul)) {
+            Some(kernel) => Reduction { kernel, operands: node.args().into(), index },
+            None => Reduction { kernel: repeating(op, node.ty)?, operands: vec![fold.args[0]], index },
+        })
+    }
+}
+
+/// The vectors that are combined as a tree, and the links in a chain. Short chains keep a float sum accurate.
+const TREE: usize = 8;
+const CHAIN: usize = 8;
+/// How far ahead of its loads a kernel asks for memory.
+const AHEAD_BYTES: usize = 4096;
+
+/// The [`RowKernel`] whose lane of type `$out` is `$body`, given a [`Row`] of `$lane`s and its number.
+macro_rules! row_kernel {
+    (|$simd:ident, $row:ident: $lane:ty, $at:ident| -> $out:ty $body:block) => {{
+        struct Work<'a, 'b>(&'a mut Call<'b>, Rows);
+        impl WithSimd for Work<'_, '_> {
+            type Output = ();
+
+            #[inline(always)]
+            fn with_simd<S: Simd>(self, $simd: S) {
+                let Work(call, Rows { count, columns, pitch }) = self;
+                let registers = [0, call.args.len() - 1].map(|at| &call.registers[call.args[at]]);
+                let operands = registers.map(|register| register.bytes());
+                let ahead = registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES));
+                let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
+                for ($at, out) in cast_slice_mut::<u8, $out>(call.out)[..count].iter_mut().enumerate() {
+                    let $row = Row { operands, start: $at * pitch, len, ahead };
+                    *out = $body;
+                }
+            }
+        }
+        (|arch, call, rows| arch.dispatch(Work(call, rows))) as RowKernel
+    }};
+}
+
+/// The state of all the vectors of a row, from its first `$count` operands, with `$idle` in the lanes past its end.
+macro_rules! fold {
+    ($simd:ident, $row:ident, $count:literal, $idle:expr, |$operands:pat_param| $term:expr, |$a:ident, $b:ident| $both:expr) => {{
+        macro_rules! term {
+            ($vectors:expr) => {{
+                let $operands: [_; $count] = $vectors;
+                $term
+            }};
+        }
+        macro_rules! both {
+            ($first:expr, $second:expr) => {{
+                let ($a, $b) = ($first, $second);
+                $both
+            }};
+        }
+        let (idle, mut done): (_, usize);
+        idle = $idle;
+        let width = size_of_val(&idle);
+        let mut total = term!($row.last($simd, idle));
+        macro_rules! chain {
+            ($link:expr, $end:expr) => {{
+                let (mut chain, end) = (term!([idle; $count]), $row.len.min($end));
+                while done + TREE * width <= end {
+                    chain = both!(chain, $link);
+                }
+                chain
+            }};
+        }
+        macro_rules! tree {
+            () => {{
+                let tree = $row.bytes::<$count>(done, TREE * width);
+                done += TREE * width;
+                macro_rules! pair {
+                    ($first:literal) => {
+                        both!(term!(vectors(tree, $first)), term!(vectors(tree, $first + 1)))
+                    };
+                }
+                both!(both!(pair!(0), pair!(2)), both!(pair!(4), pair!(6)))
+            }};
+        }
+        done = $row.len - $row.len % (TREE * width);
+        while done + width <= $row.len {
+            total = both!(total, term!(vectors($row.bytes(done, width), 0)));
+            done += width;
+        }
+        if $row.len >= TREE * width {
+            let short = CHAIN * TREE * width;
+            done = 0;
+            total = both!(total, chain!(chain!(chain!(tree!(), done + short), done + CHAIN * short), usize::MAX));
+        }
+        total
+    }};
+}
+
+/// The kernel that repeats `op` over each row of its operand.
+fn repeating(op: Op, ty: Ty) -> Option<RowKernel> {
+    macro_rules! integer {
+        ($lane:ident: $splat:ident, $idle:expr, $both:ident, $scalar:ident) => {
+            row_kernel!(|simd, row: $lane, at| -> $lane {
+                let total = fold!(simd, row, 1, simd.$splat($idle), |[a]| a, |a, b| simd.$both(a, b));
+                cast_slice::<u8, $lane>(bytes_of(&total)).iter().fold($idle, |a: $lane, &b| a.$scalar(b))
+            })
+        };
+    }
+    macro_rules! sum {
+        ($lane:ident: $splat:ident, $add:ident, $sum:ident) => {
+            row_kernel!(|simd, row: $lane, at| -> $lane {
+                simd.$sum(fold!(simd, row, 1, simd.$splat(0.0), |[a]| a, |a, b| simd.$add(a, b)))
+            })
+        };
+    }
+    // Processors differ in what their extrema do with a NaN. The sum of magnitudes shows one.
+    macro_rules! extremum {
+        ($lane:ident: $splat:ident, $abs:ident, $add:ident, $sum:ident, $idle:ident, $both:ident, $finish:ident) => {
+            row_kernel!(|simd, row: $lane, at| -> $lane {
+                let (best, magnitudes) =
+                    fold!(simd, row, 1, simd.$splat($lane::$idle), |[a]| (a, simd.$abs(a)), |a, b| (
+                        simd.$both(a.0, b.0),
+                        simd.$add(a.1, b.1)
+                    ));
+                if simd.$sum(magnitudes).is_nan() { $lane::NAN } else { simd.$finish(best) }
+            })
+        };
+    }
+    use {Op::*, Ty::*};
+    Some(match (op, ty) {
+        (Add, I32 | U32) => integer!(u32: splat_u32s, 0, add_u32s, wrapping_add),
+        (Add, I64 | U64) => integer!(u64: splat_u64s, 0, add_u64s, wrapping_add),
+        (Min, I32) => integer!(i32: splat_i32s, i32::MAX, min_i32s, min),
+        (Max, I32) => integer!(i32: splat_i32s, i32::MIN, max_i32s, max),
+        (Min, U32) | (And, Bool) => integer!(u32: splat_u32s, u32::MAX, min_u32s, min),
+        (Max, U32) | (Or, Bool) => integer!(u32: splat_u32s, 0, max_u32s, max),
+        (Min, I64) => integer!(i64: splat_i64s, i64::MAX, min_i64s, min),
+        (Max, I64) => integer!(i64: splat_i64s, i64::MIN, max_i64s, max),
+        (Min, U64) => integer!(u64: splat_u64s, u64::MAX, min_u64s, min),
+        (Max, U64) => integer!(u64: splat_u64s, 0, max_u64s, max),
+        (Add, F32) => sum!(f32: splat_f32s, add_f32s, reduce_sum_f32s),
+        (Add, F64) => sum!(f64: splat_f64s, add_f64s, reduce_sum_f64s),
+        (Min, F32) => {
+            extremum!(f32: splat_f32s, abs_f32s, add_f32s, reduce_sum_f32s, INFINITY, min_f32s, reduce_min_f32s)
+        }
+        (Min, F64) => {
+            extremum!(f64: splat_f64s, abs_f64s, add_f64s, reduce_sum_f64s, INFINITY, min_f64s, reduce_min_f64s)
+        }
+        (Max, F32) => {
+            extremum!(f32: splat_f32s, abs_f32s, add_f32s, reduce_sum_f32s, NEG_INFINITY, max_f32s, reduce_max_f32s)
+        }
+        (Max, F64) => {
+            extremum!(f64: splat_f64s, abs_f64s, add_f64s, reduce_sum_f64s, NEG_INFINITY, max_f64s, reduce_max_f64s)
+        }
+        _ => return None,
+    })
+}
+
+/// The kernel that adds up the products of its two operands along each row.
+fn dot(ty: Ty) -> Option<RowKernel> {
+    macro_rules! dot {
+        ($lane:ident: $splat:ident, $mul:ident, $add:ident, $sum:ident) => {
+            row_kernel!(|simd, row: $lane, at| -> $lane {
+                simd.$sum(fold!(simd, row, 2, simd.$splat(0.0), |[a, b]| simd.$mul(a, b), |a, b| simd.$add(a, b)))
+            })
+        };
+    }
+    match ty {
+        Ty::F32 => Some(dot!(f32: splat_f32s, mul_f32s, add_f32s, reduce_sum_f32s)),
+        Ty::F64 => Some(dot!(f64: splat_f64s, mul_f64s, add_f64s, reduce_sum_f64s)),
+        _ => None,
+    }
+}
+
+/// The kernel that gives, as a `U32`, the first column of each row that holds the row's lane of a second operand. There
+/// must be one, and here a NaN equals a NaN.
+pub fn position(ty: Ty) -> RowKernel {
+    macro_rules! position {
+        ($lane:ident: $splat:ident, $equal:ident, $not:ident) => {
+            row_kernel!(|simd, row: $lane, at| -> u32 {
+                let wanted = cast_slice::<u8, $lane>(row.operands[1])[at];
+                let (all, is_nan) = (simd.$splat(wanted), wanted.partial_cmp(&wanted).is_none());
+                let (width, mut column) = (size_of_val(&all), 0);
+                let (lanes, mut whole) = (width / size_of::<$lane>(), row.operands[0][row.start..].chunks_exact(width));
+                loop {
+                    let vector = whole.next().map_or_else(|| padded(whole.remainder(), all), pod_read_unaligned);
+                    let found = if is_nan { simd.$not(simd.$equal(vector, vector)) } else { simd.$equal(vector, all) };
+                    if let Some(lane) = first_true(&found, lanes) {
+                        break (column + lane) as u32;
+                    }
+                    column += lanes;
+                }
+            })
+        };
+    }
+    match ty {
+        Ty::F32 => position!(f32: splat_f32s, equal_f32s, not_m32s),
+        Ty::F64 => position!(f64: splat_f64s, equal_f64s, not_m64s),
+        Ty::I64 | Ty::U64 => position!(u64: splat_u64s, equal_u64s, not_m64s),
+        Ty::Bool | Ty::I32 | Ty::U32 => position!(u32: splat_u32s, equal_u32s, not_m32s),
+    }
+}
+
+/// The first lane that is set in a mask of this many, be they bits or words. On AVX-512, pulp's own counts from the top.
+#[inline(always)]
+fn first_true<M: NoUninit>(mask: &M, lanes: usize) -> Option<usize> {
+    let mut words = [[0; 8]; 4];
+    words.as_flattened_mut()[..size_of::<M>()].copy_from_slice(bytes_of(mask));
+    let words = words.map(u64::from_le_bytes);
+    if words.iter().fold(0, |any, word| any | word) == 0 {
+        return None;
+    }
+    let at = words.iter().position(|&word| word != 0)?;
+    Some((64 * at + words[at].trailing_zeros() as usize) / (8 * size_of::<M>() / lanes))
+}
+
+/// `len` bytes from `start` of a kernel's first and last operands.
+struct Row<'a> {
+    operands: [&'a [u8]; 2],
+    start: usize,
+    len: usize,
+    /// For each, how much further on to fetch.
+    ahead: [usize; 2],
+}
+
+impl Row<'_> {
+    /// `len` bytes at `at` of the first operands.
+    #[inline(always)]
+    fn bytes<const N: usize>(&self, at: usize, len: usize) -> [&[u8]; N] {
+        std::array::from_fn(|operand| {
+            let bytes = &self.operands[operand][self.start + at..][..len];
+            let next = bytes.as_ptr().addr() + self.ahead[operand];
+            (0..len.div_ceil(CACHE_LINE)).for_each(|line| request(next + line * CACHE_LINE));
+            bytes
+        })
+    }
+
+    /// What is left of the first operands after their whole vectors, and then lanes of `idle`.
+    #[inline(always)]
+    fn last<S: Simd, V: Pod, const N: usize>(&self, simd: S, idle: V) -> [V; N] {
+        const MASKS: [[u8; CACHE_LINE]; 2] = [[u8::MAX; CACHE_LINE], [0; CACHE_LINE]];
+        let (left, mut last) = (self.len % size_of::<V>(), [idle; N]);
+        for (last, bytes) in last.iter_mut().zip(self.operands).filter(|_| left > 0) {
+            // A register nearly always goes on past the row, and masking that is far quicker than a copy.
+            let bytes = &bytes[self.start + self.len - left..];
+            request(bytes.as_ptr().addr() + self.ahead[0]);
+            let vector = bytes.get(..size_of::<V>()).map_or_else(|| padded(bytes, idle), pod_read_unaligned);
+            let inside = pod_read_unaligned(&MASKS.as_flattened()[CACHE_LINE - left..][..size_of::<V>()]);
+            let change = simd.and_u32s(inside, simd.xor_u32s(cast(vector), cast(idle)));
+            *last = cast(simd.xor_u32s(cast(idle), change));
+        }
+        last
+    }
+}
+
+/// Vector number `at` of each operand.
+#[inline(always)]
+fn vectors<V: Pod, const N: usize>(operands: [&[u8]; N], at: usize) -> [V; N] {
+    std::array::from_fn(|operand| pod_read_unaligned(&operands[operand][at * size_of::<V>()..][..size_of::<V>()]))
+}
+
+/// `vector` with its first bytes replaced.
+#[cold]
+fn padded<V: Pod>(bytes: &[u8], mut vector: V) -> V {
+    bytes_of_mut(&mut vector)[..bytes.len()].copy_from_slice(bytes);
+    vector
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::kernel::Register;
+    use super::*;
+    use crate::ir::{Scalar, eval};
+
+    /// Each set of instructions that this processor has.
+    fn arches() -> Vec<Arch> {
+        let mut all = vec![Arch::Scalar, Arch::new()];
+        #[cfg(target_arch = "x86_64")]
+        all.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        all
+    }
+
+    /// The results for two rows of `columns` lanes, the last of which ends where its operands do.
+    fn run(kernel: RowKernel, arch: Arch, operands: &[&[Scalar]], columns: usize, ty: Ty) -> [Scalar; 2] {
+        let size = operands[0][0].ty.bytes();
+        let bytes =
+            |lanes: &[Scalar]| lanes.iter().flat_map(|it| it.bits.to_le_bytes()[..size].to_vec()).collect::<Vec<_>>();
+        let words: Vec<Vec<u64>> = operands.iter().map(|lanes| bytemuck::pod_collect_to_vec(&bytes(lanes))).collect();
+        let registers: Vec<_> =
+            words.iter().map(|it| Register { own: &mut [], view: Some(cast_slice(it)), size }).collect();
+        let mut out = [0u64; 2];
+        let mut call = Call { out: cast_slice_mut(&mut out), registers: &registers, args: &[0, 1][..operands.len()] };
+        kernel(arch, &mut call, Rows { count: 2, columns, pitch: columns });
+        if ty.bytes() == 4 { [out[0] & 0xffff_ffff, out[0] >> 32] } else { out }.map(|bits| Scalar { ty, bits })
+    }
+
+    #[test]
+    fn kernels_match_a_plain_loop_with_every_set_of_instructions() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let types = [Ty::I32, Ty::U32, Ty::I64, Ty::U64, Ty::F32, Ty::F64];
+        for (ty, columns) in
+            types.into_iter().flat_map(|ty| [1, 3, 16, 31, 129, 1100, 9001].map(|columns| (ty, columns)))
+        {
+            let mut lanes: Vec<Scalar> = (0..2 * columns).map(|_| Scalar::int(ty, rng.i128(-30..30))).collect();
+            lanes[rng.usize(..columns)] = Scalar::float(ty, if ty.is_float() { f64::NAN } else { 31.0 });
+            let same =
+                |a: Scalar, b: Scalar| a.to_float() == b.to_float() || a.to_float().is_nan() && b.to_float().is_nan();
+            let plain = |op, lanes: &[Scalar]| lanes.iter().copied().reduce(|a, b| eval(op, ty, &[a, b])).unwrap();
+            for (arch, op) in arches().into_iter().flat_map(|arch| [Op::Add, Op::Min, Op::Max].map(|op| (arch, op))) {
+                let results = run(repeating(op, ty).unwrap(), arch, &[&lanes], columns, ty);
+                for (at, row) in lanes.chunks(columns).enumerate() {
+                    assert!(same(results[at], plain(op, row)), "{op:?} of {columns} {ty:?} with {arch:?}");
+                    if op != Op::Add {
+                        let found = run(position(ty), arch, &[&lanes, &results], columns, Ty::U32)[at].bits;
+                        let is_result =
+                            |&lane: &Scalar| lane == results[at] || ty.is_float() && same(lane, results[at]);
+                        assert_eq!(Some(found as usize), row.iter().position(is_result), "{ty:?} with {arch:?}");
+                    } else if let Some(dot) = dot(ty) {
+                        let squares: Vec<_> = row.iter().map(|&lane| eval(Op::Mul, ty, &[lane, lane])).collect();
+                        assert!(same(run(dot, arch, &[&lanes, &lanes], columns, ty)[at], plain(op, &squares)));
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_longest_sum_is_accurate() {
+        for (arch, value) in arches().into_iter().flat_map(|arch| [0.1f32, 0.7, 1.0 / 3.0].map(|value| (arch, value))) {
+            let lanes = vec![Scalar::float(Ty::F32, value.into()); 2 * Shortcut::LONGEST];
+            let sum = run(repeating(Op::Add, Ty::F32).unwrap(), arch, &[&lanes], Shortcut::LONGEST, Ty::F32)[0];
+            let error = sum.to_float() / (f64::from(value) * Shortcut::LONGEST as f64) - 1.0;
+            assert!(error.abs() < 5e-7, "{error} with {arch:?}");
+        }
+    }
+}
