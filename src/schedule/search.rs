@@ -22,7 +22,7 @@ pub fn kind(stage: &Stage) -> (String, u64) {
         (traffic.major.iter().filter(|(_, stored)| !stored).count() > 1, "several inputs"),
         (traffic.major.iter().any(|(_, stored)| *stored), "stores"),
         (traffic.is_heavy(), "heavy"),
-        (traffic.stencil.is_some(), "stencil"),
+        (!traffic.stencil.is_empty(), "stencil"),
         (traffic.pairs, "pairs"),
         (stage.resident, "resident"),
         (!stage.cross_folds.is_empty(), "crossed"),

@@ -8,8 +8,8 @@ use crate::reducer::{Reducer, constants};
 pub(super) struct Traffic {
     /// The loads and stores that move a good share of the bytes, each with whether it is a store.
     pub major: Vec<(Access, bool)>,
-    /// The innermost axis along which views of one array are whole rows apart.
-    pub stencil: Option<usize>,
+    /// The axes along which views of one array are whole rows apart, innermost first.
+    pub stencil: Vec<usize>,
     /// A kept axis along which much of the arithmetic repeats, so that a thread with several points there does it once.
     pub repeating: Option<usize>,
     /// Whether two large arrays that span the same axes are contiguous along different ones.
@@ -47,7 +47,7 @@ impl Traffic {
             .iter()
             .any(|(a, _)| major.iter().any(|(b, _)| contiguous(a) != contiguous(b) && crosses(a, b) && crosses(b, a)));
         Traffic {
-            stencil: (0..stage.axes.len()).rev().find(shifted),
+            stencil: (0..stage.axes.len()).rev().filter(shifted).collect(),
             repeating: repeating(stage, &roots, formulas),
             pairs: !stage.folds.is_empty() && !stage.resident && stage.axes.len() > 1 && points / 16 > largest,
             cost: formulas + sizes.iter().map(|size| size.0 / 4).sum::<u64>(),

@@ -12,7 +12,7 @@ const NVIDIA: u32 = 0x10de;
 
 /// The adapters, in the order of their numbers. wgpu's own variables, such as `WGPU_BACKEND`, apply.
 pub fn all() -> Vec<(DeviceInfo, Adapter)> {
-    // Dropping an instance unloads the driver's libraries, under any thread that compiles with them through OpenCL.
+    // Each instance loads the drivers' libraries, which is slow, and unloads them when it is dropped.
     static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
         let ours = InstanceDescriptor {
             backends: Backends::PRIMARY,

@@ -98,8 +98,9 @@ impl Chooser<'_> {
         let share = |reduced| if reduced { on_row.min(threads) } else { (threads / on_row).max(1) };
         let most =
             if pinned || clash || !self.stage.cross_folds.is_empty() { line } else { share(along_row).max(line) };
-        // A squarer tile reads fewer of a stencil's rows twice.
-        let most = if self.traffic.stencil.is_some() { most.min(line.max(64)) } else { most };
+        // A squarer tile reads fewer of a stencil's rows twice, but narrow loads and stores need many lanes to fill lines.
+        let stencil = !self.traffic.stencil.is_empty();
+        let most = if stencil { most.min(line.max(64).max(256 / u64::from(self.axes[inner].span))) } else { most };
         let least = if along_row || pinned || clash { line } else { power_below(128 / self.block()).min(line) };
         left /= self.add_lanes(inner, least, most.min(left));
         // Short rows lie end to end, so the rest of a subgroup goes to the next rows, not to those far away.
@@ -111,8 +112,7 @@ impl Chooser<'_> {
             for axis in self.of_kind(reduced) {
                 let taken: u64 = self.of_kind(true).iter().map(|&axis| u64::from(self.axes[axis].lanes)).product();
                 let most = if limited { (share(true) / taken).clamp(1, left) } else { left };
-                if !(axis == inner && (pinned || clash || self.traffic.stencil.is_some())) && (reduced || cluster == 1)
-                {
+                if !(axis == inner && (pinned || clash || stencil)) && (reduced || cluster == 1) {
                     left /= self.add_lanes(axis, 1, most);
                 }
             }

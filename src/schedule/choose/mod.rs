@@ -117,7 +117,7 @@ impl Chooser<'_> {
         let for_memory =
             if self.stage.folds.is_empty() && !self.traffic.clash { (32 / loaded.max(4)).max(1) } else { for_memory };
         // A stencil's neighbours are in flight too.
-        let for_memory = if self.traffic.stencil.is_some() { for_memory / 4 } else { for_memory };
+        let for_memory = if self.traffic.stencil.is_empty() { for_memory } else { for_memory / 4 };
         // A heavy merge is paid once for each state and tile.
         let costly = self.traffic.state_bytes.1 >= 20 && loaded <= 16 || self.traffic.sizes().0 < 4;
         let elements = if costly && self.points(false) < 4 { 32 } else { 16 };

@@ -63,8 +63,11 @@ impl Chooser<'_> {
                 break;
             }
         }
-        if let Some(axis) = self.traffic.stencil {
-            self.widen(axis, 4);
+        // A thread's rows, and planes, share the loads of their neighbours. With more than 8, too few threads fit.
+        let vectors = self.axes.last().is_some_and(|tile| tile.span > 1);
+        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [4, 2] };
+        for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans) {
+            self.widen(axis, span);
         }
         if let Some(axis) = self.traffic.repeating.filter(|_| !self.stage.resident) {
             self.widen(axis, 8);
@@ -84,7 +87,7 @@ impl Chooser<'_> {
             return if sector { (32 / widest).min(8) } else { width }.min(stored);
         }
         let aligned = self.aligned_span(axis, false);
-        let short = self.axes[axis].piece <= SHORT && aligned * narrowest >= 4 && self.traffic.stencil.is_none();
+        let short = self.axes[axis].piece <= SHORT && aligned * narrowest >= 4 && self.traffic.stencil.is_empty();
         let loaded = if short { aligned } else { 16 };
         // The fewest steps that end on a vector's boundary.
         (width >> stride.trailing_zeros().min(4)).min(stored).min(loaded)
