@@ -7,11 +7,12 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::draft::Draft;
+use super::infinities::{with_opposite_infinities, with_underflows};
 use super::monotonic::{at_the_ends, extremum, is_costly_and_rising};
 use super::polynomial::{Factor, Refusal, Term, expand};
 use super::{Fold, Operand};
 use crate::dtype::DType;
-use crate::ir::{Ir, Math, Op, Ty, Val};
+use crate::ir::{Op, Ty, Val};
 use crate::reducer::moments::{Anchor, Field, Moments, Powers, Variable};
 use crate::reducer::{FloatSum, Norm, Operator, Reducer, pairwise};
 
@@ -96,6 +97,7 @@ impl Algebra {
             ir.mul(sum, unit)
         };
         let mut sum = draft.ir().mul(sum, term.coefficient);
+        sum = with_opposite_infinities(draft, term, sum);
         if let Some(logarithm) = term.logarithm_of {
             sum = with_underflows(draft, term, logarithm, sum);
         }
@@ -122,7 +124,7 @@ impl Algebra {
         for (factor, &place) in term.factors.iter().zip(&places) {
             let [reference, unit] = [Field::Reference(place), Field::Unit(place)].map(|it| family.result(draft, it));
             let ir = draft.ir();
-            let (gap, scale) = (gap(ir, reference, factor), ir.mul(factor.scale, unit));
+            let (gap, scale) = (factor.gap(ir, reference), ir.mul(factor.scale, unit));
             let (unit_left, slope, gap) = match factor.addend {
                 Some(addend) => (one, scale, ir.fma(gap, factor.scale, addend)),
                 None => (scale, one, ir.div(gap, unit)),
@@ -183,7 +185,7 @@ impl Algebra {
         let (near, far) = (ir.select(finite_data, sum, highest), ir.select(finite_data, beyond, nan));
         sum = ir.select(all_finite, near, far);
         if let (Some(peak), Some(exponent)) = (peak, &term.exponent) {
-            let rescale = exponential(ir, peak, exponent);
+            let rescale = exponent.exponential(ir, peak);
             sum = ir.mul(sum, rescale);
         }
         (sum, units)
@@ -260,19 +262,6 @@ fn key(term: &Term, factor: &Factor) -> (Val, Anchor) {
         Some(_) => Anchor::Mean,
     };
     (factor.variable, anchor)
-}
-
-/// The factor, but for its scale, where its variable is `value`.
-fn gap(ir: &mut Ir, value: Val, factor: &Factor) -> Val {
-    let gap = factor.reference.map_or(value, |reference| ir.sub(value, reference));
-    factor.shift.map_or(gap, |shift| ir.add(gap, shift))
-}
-
-/// The exponential of a factor, where its variable is `value`.
-fn exponential(ir: &mut Ir, value: Val, exponent: &Factor) -> Val {
-    let gap = gap(ir, value, exponent);
-    let power = ir.mul(gap, exponent.scale);
-    ir.apply(Op::Math(Math::Exp), &[power])
 }
 
 /// Whether the term's powers could leave the range that the formula, by scaling each factor first, stays in.
@@ -352,33 +341,4 @@ fn oriented(draft: &mut Draft, mut term: Term) -> Result<Term, Refusal> {
         return Err("has too many variables or too high a power to keep as running sums");
     }
     Ok(term)
-}
-
-/// The `sum` of a term that holds a logarithm, which as written is `-inf` wherever the exponential in it underflows.
-fn with_underflows(draft: &mut Draft, term: &Term, (coefficient, exponent): (Val, Factor), mut sum: Val) -> Val {
-    let ir = draft.ir();
-    let ty = ir.ty(sum);
-    let [zero, infinity, nan] = [0.0, f64::INFINITY, f64::NAN].map(|value| ir.float(ty, value));
-    // Each kind of element, and what one adds if it underflows. Times the exponential itself, that is `0 * inf`.
-    let mut kinds = vec![(ir.bool(true), nan)];
-    if term.exponent.is_none() {
-        let scale = ir.mul(term.coefficient, term.factors[0].scale);
-        let up = ir.mul(scale, infinity);
-        let (positive, negative) = (ir.lt(zero, term.weight), ir.lt(term.weight, zero));
-        kinds = vec![(positive, ir.neg(up)), (negative, up), (ir.eq(term.weight, zero), nan)];
-    }
-    for (kind, added) in kinds {
-        let kind = draft.ir().and(kind, term.condition);
-        let variable = draft.ir().select(kind, exponent.variable, infinity);
-        if variable == infinity {
-            continue;
-        }
-        let lowest = draft.fold(&Reducer::new(Operator(Op::Min, ty)), vec![variable]);
-        let ir = draft.ir();
-        let least = exponential(ir, lowest, &exponent);
-        let least = ir.mul(least, coefficient);
-        let (underflows, spoilt) = (ir.eq(least, zero), if added == nan { nan } else { ir.add(sum, added) });
-        sum = ir.select(underflows, spoilt, sum);
-    }
-    sum
 }

@@ -7,6 +7,7 @@ mod budget;
 mod cheapen;
 mod draft;
 mod fuse;
+mod infinities;
 mod monotonic;
 mod pin;
 mod polynomial;

@@ -33,6 +33,19 @@ impl Factor {
     fn new(variable: Val, reference: Option<Val>, scale: Val) -> Factor {
         Factor { variable, reference, shift: None, scale, addend: None }
     }
+
+    /// Its value, but for its scale, where its variable is `value`.
+    pub fn gap(&self, ir: &mut Ir, value: Val) -> Val {
+        let gap = self.reference.map_or(value, |reference| ir.sub(value, reference));
+        self.shift.map_or(gap, |shift| ir.add(gap, shift))
+    }
+
+    /// Its exponential, where its variable is `value`.
+    pub fn exponential(&self, ir: &mut Ir, value: Val) -> Val {
+        let gap = self.gap(ir, value);
+        let power = ir.mul(gap, self.scale);
+        ir.apply(Op::Math(Math::Exp), &[power])
+    }
 }
 
 #[derive(Clone)]

@@ -118,9 +118,25 @@ fn edges_of_the_algebra(target: &str) {
     }
     // Dividing by a result keeps a sum in range.
     near("mean(x / max(x))", |at| (at % 2) as f32 * 1e37, 0.0, 0.5);
+    near("mean((x / max(x)) ** 2)", |at| (at % 2) as f32 * 1e-25, 0.0, 0.5);
     near("mean((x - min(x)) / (max(x) - min(x)))", |at| (at % 2) as f32 * 1e37, 0.0, 0.5);
     near("mean((w / sum(x) - 2) ** 2)", |_| f32::INFINITY, 0.0, 4.0);
     near("-sum((w + 1) * log(softmax(x)))", |at| (at % 2) as f32 * 500.0, 0.0, INF);
+    // An infinite constant makes NaN of elements that are zero or differ in sign.
+    let (with_zero, mixed): (fn(usize) -> f32, fn(usize) -> f32) =
+        (|at| -((at % 2) as f32), |at| (at % 3) as f32 - 0.5);
+    let falling: fn(usize) -> f32 = |at| if at == 5 { f32::NEG_INFINITY } else { 1.0 };
+    for (text, x) in [
+        ("sum(x * sum(x))", falling),
+        ("sum(x / max(x))", with_zero),
+        ("sum((x / max(x)) * ((w + 1) / max(w)))", with_zero),
+        ("sum((x - min(x)) / min(w))", mixed),
+        ("sum(x * (w - 1 / min(w)))", mixed),
+    ] {
+        assert!(value(&device, text, x, 0.0).is_nan(), "{text}");
+    }
+    near("sum((x + 1) / min(w))", alternating, 0.0, INF);
+    near("sum((x + 1) * (w - 1 / min(w)))", alternating, 0.0, -INF);
     let masked: fn(usize) -> f32 = |at| if at < 9000 { f32::MIN } else { 2.0 };
     near("sum(softmax(x) * x)", masked, 0.0, 2.0);
     near("sum(softmax(x) * (log_softmax(x) - log_softmax(x + 1)))", masked, 0.0, 0.0);

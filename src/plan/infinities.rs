@@ -1,0 +1,74 @@
+//! Gives a term's sum the NaN or the infinity that the formula has as written, where running sums do not show it.
+
+use super::draft::Draft;
+use super::polynomial::{Factor, Term};
+use crate::ir::{Op, Val};
+use crate::reducer::{Operator, Reducer, pairwise};
+
+/// The `sum` of a term, or NaN where an infinite constant meets elements that are zero or differ in sign. Times the
+/// sum of those elements, it would give an infinity.
+pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val {
+    let ir = draft.ir();
+    let (anchored, plain): (Vec<&Factor>, Vec<_>) = term.factors.iter().partition(|it| it.reference.is_some());
+    let mut signed: Vec<Val> = plain.iter().map(|factor| factor.variable).collect();
+    signed.extend(ir.as_constant(term.weight).is_none().then_some(term.weight));
+    let mut all = |op, values: Vec<Val>| {
+        let each = values.into_iter().map(|value| ir.is_finite(value)).collect();
+        pairwise(each, |a, b| ir.apply(op, &[a, b]))
+    };
+    let scales = term.factors.iter().map(|factor| factor.scale).chain([term.coefficient]).collect();
+    let references = anchored.iter().filter_map(|factor| factor.reference).collect();
+    // Whether the constants leave elements finite, and the one factor whose sign then varies, unless `signed` does.
+    let (finite, factor) = match (&anchored[..], signed.is_empty()) {
+        _ if term.exponent.is_some() => return sum,
+        ([only], true) if only.addend.is_none() => (all(Op::And, scales), Some(*only)),
+        (_, true) => return sum,
+        ([], false) => (all(Op::And, scales), None),
+        (_, false) => (all(Op::Or, references), None),
+    };
+    let variable = factor.map_or_else(|| pairwise(signed, |a, b| ir.mul(a, b)), |factor| factor.variable);
+    if finite == ir.bool(true) {
+        return sum;
+    }
+    let ty = ir.ty(sum);
+    let [least, greatest] = [(Op::Min, f64::INFINITY), (Op::Max, f64::NEG_INFINITY)].map(|(op, idle)| {
+        let idle = draft.ir().float(ty, idle);
+        let admitted = draft.ir().select(term.condition, variable, idle);
+        let end = draft.fold(&Reducer::new(Operator(op, ty)), vec![admitted]);
+        factor.map_or(end, |factor| factor.gap(draft.ir(), end))
+    });
+    let ir = draft.ir();
+    let [zero, nan] = [0.0, f64::NAN].map(|value| ir.float(ty, value));
+    let alike = vec![finite, ir.lt(zero, least), ir.lt(greatest, zero)];
+    let alike = pairwise(alike, |a, b| ir.or(a, b));
+    ir.select(alike, sum, nan)
+}
+
+/// The `sum` of a term that holds a logarithm, which as written is `-inf` wherever the exponential in it underflows.
+pub fn with_underflows(draft: &mut Draft, term: &Term, (coefficient, exponent): (Val, Factor), mut sum: Val) -> Val {
+    let ir = draft.ir();
+    let ty = ir.ty(sum);
+    let [zero, infinity, nan] = [0.0, f64::INFINITY, f64::NAN].map(|value| ir.float(ty, value));
+    // Each kind of element, and what one adds if it underflows. Times the exponential itself, that is `0 * inf`.
+    let mut kinds = vec![(ir.bool(true), nan)];
+    if term.exponent.is_none() {
+        let scale = ir.mul(term.coefficient, term.factors[0].scale);
+        let up = ir.mul(scale, infinity);
+        let (positive, negative) = (ir.lt(zero, term.weight), ir.lt(term.weight, zero));
+        kinds = vec![(positive, ir.neg(up)), (negative, up), (ir.eq(term.weight, zero), nan)];
+    }
+    for (kind, added) in kinds {
+        let kind = draft.ir().and(kind, term.condition);
+        let variable = draft.ir().select(kind, exponent.variable, infinity);
+        if variable == infinity {
+            continue;
+        }
+        let lowest = draft.fold(&Reducer::new(Operator(Op::Min, ty)), vec![variable]);
+        let ir = draft.ir();
+        let least = exponent.exponential(ir, lowest);
+        let least = ir.mul(least, coefficient);
+        let (underflows, spoilt) = (ir.eq(least, zero), if added == nan { nan } else { ir.add(sum, added) });
+        sum = ir.select(underflows, spoilt, sum);
+    }
+    sum
+}
