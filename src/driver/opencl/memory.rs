@@ -1,7 +1,7 @@
 //! OpenCL's buffers: ours, the user's, and page-locked ones for uploads.
 
 use std::ops::Range;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use ocl::core::{self, BufferRegion, Event, Mem, MemInfo, MemInfoResult, MemMap, Status};
 use ocl::flags::{MapFlags, MemFlags};
@@ -36,22 +36,17 @@ pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
     use Status::*;
     // SAFETY: no host memory is given.
     let made = unsafe { core::create_buffer::<_, u8>(&device.context, MemFlags::READ_WRITE, bytes as usize, None) };
+    // A GPU's driver finds the memory only at its first use. Make that now, when the pool can still free some. Migrating
+    // the buffer would do too, but beside other work it corrupts the heap of NVIDIA's driver (580).
+    let touch =
+        |mem: Mem| core::enqueue_fill_buffer(&device.queue, &mem, 0u32, 0, 1, NO_EVENT, NO_EVENT, None).map(|()| mem);
+    let made = if device.limits.software { made } else { made.and_then(touch) };
     let mem = made.map_err(|error| match error.api_status() {
         Some(
             CL_INVALID_BUFFER_SIZE | CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY,
         ) => Error::OutOfMemory { bytes },
         _ => failed(error),
     })?;
-    if !device.limits.software {
-        // A GPU's driver finds the memory only at its first use. Make that now, when the pool can still free some.
-        let (queue, flags) = (device.queue.as_ptr(), ocl::ffi::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
-        // SAFETY: the list has one live buffer, and there are no events.
-        let status =
-            unsafe { ocl::ffi::clEnqueueMigrateMemObjects(queue, 1, &mem.as_ptr(), flags, 0, null(), null_mut()) };
-        if status == CL_MEM_OBJECT_ALLOCATION_FAILURE as i32 {
-            return Err(Error::OutOfMemory { bytes });
-        }
-    }
     Ok(wrap(mem.clone(), mem, 0, bytes))
 }
 
