@@ -11,6 +11,19 @@ const INVERSE_FACTORIALS: [f64; 20] = {
     table
 };
 
+/// The series coefficients of `2^r`.
+const EXP2_SERIES: [f64; 20] = {
+    let (mut table, mut k) = ([1.0; 20], 1);
+    while k < table.len() {
+        table[k] = table[k - 1] * std::f64::consts::LN_2 / k as f64;
+        k += 1;
+    }
+    table
+};
+
+/// Fewer that do for a float32: fitted for the least relative error up to `|r| = 1/2`, which is 9.2e-8.
+const EXP2_FITTED: [f64; 6] = [1.0, 0.693_146_98, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+
 /// The polynomial in `$x` whose coefficients, from the constant term, are `$coefficient` for each `$k`.
 macro_rules! series {
     ($x:expr, |$k:ident| $coefficient:expr, [$last:literal]) => {
@@ -26,11 +39,11 @@ macro_rules! series {
 
 macro_rules! functions {
     ($module:ident, $float:ident, $bits:ty, ln_2_rest: $ln_2_rest:expr, half_pi_rest: $half_pi_rest:expr,
-     exp: $exp:tt, log: $log:tt, sin: $sin:tt, cos: $cos:tt) => {
+     exp: $exp:tt, exp2: $exp2_coefficients:ident $exp2:tt, log: $log:tt, sin: $sin:tt, cos: $cos:tt) => {
         pub mod $module {
             use std::$float::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
-            use super::INVERSE_FACTORIALS;
+            use super::{INVERSE_FACTORIALS, $exp2_coefficients};
 
             type F = $float;
 
@@ -67,6 +80,12 @@ macro_rules! functions {
                 series!(r, |k| INVERSE_FACTORIALS[k], $exp)
             }
 
+            /// Two to a power of at most a half.
+            #[inline(always)]
+            fn near_exp2(r: F) -> F {
+                series!(r, |k| $exp2_coefficients[k], $exp2)
+            }
+
             /// `r` and the rounded `n` of `x = r + n ln(2)`.
             #[inline(always)]
             fn reduce(x: F) -> (F, F) {
@@ -86,8 +105,7 @@ macro_rules! functions {
             pub fn exp2(x: F) -> F {
                 let x = within(x, REACH);
                 let rounded = x + ROUNDER;
-                let r = (x - (rounded - ROUNDER)) * LN_2;
-                scale(exp_slope(r).mul_add(r, 1.0), rounded)
+                scale(near_exp2(x - (rounded - ROUNDER)), rounded)
             }
 
             /// Takes one factor for the power of two, so a result under the least normal number is zero.
@@ -95,8 +113,7 @@ macro_rules! functions {
             pub fn exp2_flush(x: F) -> F {
                 let x = if -(BIAS as F) > x { -(BIAS as F) } else { x };
                 let rounded = (if (BIAS as F) < x { BIAS as F } else { x }) + (ROUNDER + BIAS as F);
-                let r = (x - (rounded - (ROUNDER + BIAS as F))) * LN_2;
-                exp_slope(r).mul_add(r, 1.0) * F::from_bits(rounded.to_bits() << FRACTION)
+                near_exp2(x - (rounded - (ROUNDER + BIAS as F))) * F::from_bits(rounded.to_bits() << FRACTION)
             }
 
             #[inline(always)]
@@ -176,12 +193,13 @@ macro_rules! functions {
 
 functions!(
     single, f32, u32, ln_2_rest: -1.904_654_2e-9, half_pi_rest: [-4.371_139e-8, -1.715_124_5e-15],
-    exp: [1 2 3 4 5 6 7], log: [3 5 7 9], sin: [3 5 7 9], cos: [0 2 4 6 8 10]
+    exp: [1 2 3 4 5 6 7], exp2: EXP2_FITTED [0 1 2 3 4 5], log: [3 5 7 9], sin: [3 5 7 9], cos: [0 2 4 6 8 10]
 );
 functions!(
     double, f64, u64, ln_2_rest: 2.319_046_813_846_299_6e-17,
     half_pi_rest: [6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33],
-    exp: [1 2 3 4 5 6 7 8 9 10 11 12 13], log: [3 5 7 9 11 13 15 17 19 21],
+    exp: [1 2 3 4 5 6 7 8 9 10 11 12 13], exp2: EXP2_SERIES [0 1 2 3 4 5 6 7 8 9 10 11 12 13],
+    log: [3 5 7 9 11 13 15 17 19 21],
     sin: [3 5 7 9 11 13 15 17], cos: [0 2 4 6 8 10 12 14 16]
 );
 

@@ -66,6 +66,7 @@ pub fn choose(stage: &Stage) -> Choice {
 /// What a stage does, in enough detail to price a block.
 struct Work<'a> {
     axes: &'a [Axis],
+    resident: bool,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
     /// The instructions for each point.
@@ -120,6 +121,7 @@ impl Work<'_> {
         });
         Work {
             axes: &stage.axes,
+            resident: stage.resident,
             accesses: loads.chain(stage.targets()).collect(),
             per_point: operations.div_ceil(2) + fields.div_ceil(3),
             per_merge,
@@ -149,6 +151,7 @@ impl Work<'_> {
         match self.lane_bytes {
             _ if self.tile == 1 => 4 << 10,
             _ if by_rows && self.streams(true) => 4 * Shortcut::LONGEST,
+            _ if by_rows && !self.resident && self.accesses.len() > 2 => 8 << 10,
             _ if by_rows || self.streams(false) => 16 << 10,
             4 if !self.widens() => 8 << 10,
             _ => 4 << 10,

@@ -123,8 +123,8 @@ fn edges_of_the_algebra(target: &str) {
     near("mean((w / sum(x) - 2) ** 2)", |_| f32::INFINITY, 0.0, 4.0);
     near("-sum((w + 1) * log(softmax(x)))", |at| (at % 2) as f32 * 500.0, 0.0, INF);
     // An infinite constant makes NaN of elements that are zero or differ in sign.
-    let (with_zero, mixed): (fn(usize) -> f32, fn(usize) -> f32) =
-        (|at| -((at % 2) as f32), |at| (at % 3) as f32 - 0.5);
+    let with_zero: fn(usize) -> f32 = |at| -((at % 2) as f32);
+    let mixed: fn(usize) -> f32 = |at| (at % 3) as f32 - 0.5;
     let falling: fn(usize) -> f32 = |at| if at == 5 { f32::NEG_INFINITY } else { 1.0 };
     for (text, x) in [
         ("sum(x * sum(x))", falling),
