@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::runtime::{Block, Given, Request};
 
 /// A chunk takes at most this part of a device's memory, which leaves room for the next one and for scratch.
-const SHARE_OF_MEMORY: u64 = 4;
+const SHARE_OF_MEMORY: u64 = 3;
 /// A larger chunk than this gains nothing.
 const LARGEST_CHUNK: u64 = 256 << 20;
 /// Reading a chunk's outputs waits for the device, so up to this many chunks' are read together.
@@ -155,8 +155,9 @@ impl<'a, 'b> Stream<'a, 'b> {
         };
         let per_row = arrays(&request).filter_map(pitch).sum::<u64>() + self.whole.split.bytes_per_row();
         let fitting = (room / per_row.max(1)).saturating_sub(2 * self.whole.split.halo);
-        // A power of two keeps every chunk of a one-dimensional array as well aligned as the first.
-        let step = 1 << fitting.max(1).ilog2();
+        // A round number keeps every chunk of a one-dimensional array as well aligned as the first.
+        let unit = 1 << fitting.max(1).ilog2().saturating_sub(2);
+        let step = fitting.max(1) / unit * unit;
         let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step as usize);
         let piece = |start: u64| start..rows.end.min(start + step);
         let copies = |start| upload(&self.piece(device, &request, piece(start)).request, device, |_| true);

@@ -18,6 +18,7 @@ impl Chooser<'_> {
         let (narrowest, block) = (self.traffic.sizes().0, self.block());
         let per_lane = match narrowest {
             1 if block < 16 => 16,
+            2 if self.traffic.merge_cost > 1 => 8,
             _ if self.traffic.merge_cost > 2 || narrowest == 1 => 6,
             _ => 3,
         };
