@@ -62,9 +62,14 @@ fn encode(element: Element, dtype: DType) -> Result<Vec<u8>> {
         DType::U32 => u32::try_from(integer()?)?.to_ne_bytes().into(),
         DType::I64 => i64::try_from(integer()?)?.to_ne_bytes().into(),
         DType::U64 => u64::try_from(integer()?)?.to_ne_bytes().into(),
-        DType::F16 => f16::from_f64(float).to_ne_bytes().into(),
-        DType::BF16 => bf16::from_f64(float).to_ne_bytes().into(),
+        DType::F16 => f16::from_f64(sticky(float)).to_ne_bytes().into(),
+        DType::BF16 => bf16::from_f64(sticky(float)).to_ne_bytes().into(),
         DType::F32 => (float as f32).to_ne_bytes().into(),
         DType::F64 => float.to_ne_bytes().into(),
     })
+}
+
+/// `value` with its low word folded into the next bit. `half` ignores that word, and would see ties that are none.
+fn sticky(value: f64) -> f64 {
+    f64::from_bits((value.to_bits() >> 32 | u64::from(value.to_bits() as u32 != 0)) << 32)
 }

@@ -55,6 +55,12 @@ impl<'a> Region<'a> {
         self.start.iter().zip(&self.end).map(|(start, end)| (end - start) as f64).product()
     }
 
+    /// The points for each result.
+    pub fn row(&self) -> f64 {
+        let reduced = (0..self.axes.len()).filter(|&axis| self.axes[axis].reduced);
+        reduced.map(|axis| (self.end[axis] - self.start[axis]) as f64).product()
+    }
+
     /// The region cut in two across `axis`, if it has more than one block there. Where it has many, the first half has
     /// a multiple of `tile`.
     pub fn halves(&self, axis: usize, tile: u64) -> Option<[Region<'a>; 2]> {

@@ -55,9 +55,9 @@ impl<'a> Reduction<'a> {
     }
 }
 
-/// The vectors that are combined as a tree, and the links in a chain. Short chains keep a float sum accurate.
+/// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
 const TREE: usize = 8;
-const CHAIN: usize = 8;
+const LEVELS: usize = (Shortcut::LONGEST / TREE).ilog2() as usize + 1;
 /// How far ahead of its loads a kernel asks for memory.
 const AHEAD_BYTES: usize = 4096;
 
@@ -100,40 +100,33 @@ macro_rules! fold {
                 $both
             }};
         }
-        let (idle, mut done): (_, usize);
-        idle = $idle;
+        let idle = $idle;
         let width = size_of_val(&idle);
+        let trees = $row.len / (TREE * width);
         let mut total = term!($row.last($simd, idle));
-        macro_rules! chain {
-            ($link:expr, $end:expr) => {{
-                let (mut chain, end) = (term!([idle; $count]), $row.len.min($end));
-                while done + TREE * width <= end {
-                    chain = both!(chain, $link);
-                }
-                chain
-            }};
+        for at in trees * TREE..$row.len / width {
+            total = both!(total, term!(vectors($row.bytes(at * width, width), 0)));
         }
-        macro_rules! tree {
-            () => {{
-                let tree = $row.bytes::<$count>(done, TREE * width);
-                done += TREE * width;
+        if trees > 0 {
+            // Where bit `k` of the count so far is set, entry `k` holds `2^k` trees. So all of them make one tree too.
+            let mut waiting = [total; LEVELS];
+            for at in 0..trees {
+                let bytes = $row.bytes::<$count>(at * TREE * width, TREE * width);
                 macro_rules! pair {
                     ($first:literal) => {
-                        both!(term!(vectors(tree, $first)), term!(vectors(tree, $first + 1)))
+                        both!(term!(vectors(bytes, $first)), term!(vectors(bytes, $first + 1)))
                     };
                 }
-                both!(both!(pair!(0), pair!(2)), both!(pair!(4), pair!(6)))
-            }};
-        }
-        done = $row.len - $row.len % (TREE * width);
-        while done + width <= $row.len {
-            total = both!(total, term!(vectors($row.bytes(done, width), 0)));
-            done += width;
-        }
-        if $row.len >= TREE * width {
-            let short = CHAIN * TREE * width;
-            done = 0;
-            total = both!(total, chain!(chain!(chain!(tree!(), done + short), done + CHAIN * short), usize::MAX));
+                let (mut tree, level) =
+                    (both!(both!(pair!(0), pair!(2)), both!(pair!(4), pair!(6))), at.trailing_ones() as usize);
+                for &earlier in &waiting[..level] {
+                    tree = both!(earlier, tree);
+                }
+                waiting[level] = tree;
+            }
+            for level in (0..=trees.ilog2() as usize).filter(|level| trees >> level & 1 == 1) {
+                total = both!(total, waiting[level]);
+            }
         }
         total
     }};
@@ -374,6 +367,16 @@ mod tests {
             let sum = run(repeating(Op::Add, Ty::F32).unwrap(), arch, &[&lanes], Shortcut::LONGEST, Ty::F32)[0];
             let error = sum.to_float() / (f64::from(value) * Shortcut::LONGEST as f64) - 1.0;
             assert!(error.abs() < 5e-7, "{error} with {arch:?}");
+        }
+        // Each small value is lost if it is added to the large one by itself.
+        let mut lanes = vec![Scalar::float(Ty::F32, 0.0); 2 * Shortcut::LONGEST];
+        let places =
+            [1, 2, 4, 8, 16, 32, 64].into_iter().chain((1..8).map(|at| at * 128)).chain((1..9).map(|at| at * 1024));
+        places.for_each(|at| lanes[at] = Scalar::float(Ty::F32, 2f64.powi(-24)));
+        lanes[0] = Scalar::float(Ty::F32, 1.0);
+        for arch in arches() {
+            let sum = run(repeating(Op::Add, Ty::F32).unwrap(), arch, &[&lanes], Shortcut::LONGEST, Ty::F32)[0];
+            assert!((sum.to_float() - 1.0 - 22.0 * 2f64.powi(-24)).abs() < 1e-6, "{sum:?} with {arch:?}");
         }
     }
 }

@@ -19,6 +19,9 @@ use crate::threads;
 /// About the most pieces that a pass is cut into.
 const PIECES: f64 = 256.0;
 
+/// A row shorter than this is not cut, as the states of its parts would take as much memory as their data.
+const SHORTEST_CUT: f64 = 512.0;
+
 type Windows<'a> = SmallVec<[Window<'a>; 8]>;
 
 /// A region, and the memory that it may use.
@@ -81,7 +84,7 @@ impl Sharing<'_> {
     fn cut<'a>(&self, region: &Region<'a>, reduced: bool) -> Option<[Region<'a>; 2]> {
         let Pass { axes, phases, revisit, stores, slots, .. } = self.pass;
         let divisible = revisit.is_none() && matches!(&phases[..], [phase] if !matches!(phase.sweep, Sweep::Whole(_)));
-        if region.points() <= self.piece || reduced && !divisible {
+        if region.points() <= self.piece || reduced && !(divisible && region.row() >= SHORTEST_CUT) {
             return None;
         }
         let apart = |halves: &[Region; 2]| {

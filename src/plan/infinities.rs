@@ -1,5 +1,6 @@
 //! Gives a term's sum the NaN or the infinity that the formula has as written, where running sums do not show it.
 
+use super::Operand;
 use super::draft::Draft;
 use super::polynomial::{Factor, Term};
 use crate::ir::{Op, Val};
@@ -8,6 +9,9 @@ use crate::reducer::{Operator, Reducer, pairwise};
 /// The `sum` of a term, or NaN where an infinite constant meets elements that are zero or differ in sign. Times the
 /// sum of those elements, it would give an infinity.
 pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val {
+    if let Some(exponent) = term.exponent {
+        return with_infinite_reference(draft, term, exponent, sum);
+    }
     let ir = draft.ir();
     let (anchored, plain): (Vec<&Factor>, Vec<_>) = term.factors.iter().partition(|it| it.reference.is_some());
     let mut signed: Vec<Val> = plain.iter().map(|factor| factor.variable).collect();
@@ -20,7 +24,6 @@ pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val
     let references = anchored.iter().filter_map(|factor| factor.reference).collect();
     // Whether the constants leave elements finite, and the one factor whose sign then varies, unless `signed` does.
     let (finite, factor) = match (&anchored[..], signed.is_empty()) {
-        _ if term.exponent.is_some() => return sum,
         ([only], true) if only.addend.is_none() => (all(Op::And, scales), Some(*only)),
         (_, true) => return sum,
         ([], false) => (all(Op::And, scales), None),
@@ -31,10 +34,8 @@ pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val
         return sum;
     }
     let ty = ir.ty(sum);
-    let [least, greatest] = [(Op::Min, f64::INFINITY), (Op::Max, f64::NEG_INFINITY)].map(|(op, idle)| {
-        let idle = draft.ir().float(ty, idle);
-        let admitted = draft.ir().select(term.condition, variable, idle);
-        let end = draft.fold(&Reducer::new(Operator(op, ty)), vec![admitted]);
+    let [least, greatest] = [Op::Min, Op::Max].map(|op| {
+        let end = end(draft, op, term.condition, variable);
         factor.map_or(end, |factor| factor.gap(draft.ir(), end))
     });
     let ir = draft.ir();
@@ -42,6 +43,34 @@ pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val
     let alike = vec![finite, ir.lt(zero, least), ir.lt(greatest, zero)];
     let alike = pairwise(alike, |a, b| ir.or(a, b));
     ir.select(alike, sum, nan)
+}
+
+/// The `sum` of a term, or NaN where the variable in its exponential is the same infinity as its reference. The running
+/// maximum shows that only of the greatest value, which is enough where the reference comes from that maximum.
+fn with_infinite_reference(draft: &mut Draft, term: &Term, exponent: Factor, sum: Val) -> Val {
+    let (stage, ty) = (&draft.stage, draft.stage.ir.ty(sum));
+    let maximum = (&Reducer::new(Operator(Op::Max, ty)), &[exponent.variable][..]);
+    let is_maximum = |operand: &Operand| match *operand {
+        Operand::Result { fold, .. } => (&stage.folds[fold].reducer, &*stage.folds[fold].args) == maximum,
+        _ => false,
+    };
+    let parts = stage.ir.reachable(exponent.reference.as_slice());
+    if parts.into_iter().filter_map(|part| draft.operand_of(part)).all(is_maximum) {
+        return sum;
+    }
+    let least = end(draft, Op::Min, term.condition, exponent.variable);
+    let ir = draft.ir();
+    let gap = exponent.gap(ir, least);
+    let spoilt = ir.is_nan(gap);
+    ir.select(spoilt, gap, sum)
+}
+
+/// The `Op::Min` or the `Op::Max` of `variable`, where `condition` holds.
+fn end(draft: &mut Draft, op: Op, condition: Val, variable: Val) -> Val {
+    let reducer = Reducer::new(Operator(op, draft.ir().ty(variable)));
+    let idle = draft.ir().constant(reducer.identity()[0]);
+    let admitted = draft.ir().select(condition, variable, idle);
+    draft.fold(&reducer, vec![admitted])
 }
 
 /// The `sum` of a term that holds a logarithm, which as written is `-inf` wherever the exponential in it underflows.

@@ -235,3 +235,9 @@ fn the_examples_in_the_help_that_need_no_files_run() {
         assert!(shell.eval(program, &rest.replace('\'', "")).contains("result"));
     }
 }
+
+#[test]
+fn typed_half_floats_round_to_the_nearest() {
+    let near_ties = Shell::new().eval("a = float32(x[0]); b = float32(y[0])", "x=bf16:[7.015626] y=f16:[1.00048829]");
+    assert_eq!(near_ties, "a: float32 = 7.03125\nb: float32 = 1.0009766\n");
+}

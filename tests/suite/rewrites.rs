@@ -128,6 +128,8 @@ fn edges_of_the_algebra(target: &str) {
     let falling: fn(usize) -> f32 = |at| if at == 5 { f32::NEG_INFINITY } else { 1.0 };
     for (text, x) in [
         ("sum(x * sum(x))", falling),
+        ("logsumexp(x - mean(x))", falling),
+        ("sum(exp(x - min(x)))", falling),
         ("sum(x / max(x))", with_zero),
         ("sum((x / max(x)) * ((w + 1) / max(w)))", with_zero),
         ("sum((x - min(x)) / min(w))", mixed),

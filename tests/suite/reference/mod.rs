@@ -77,9 +77,11 @@ fn wrap(value: f64, dtype: DType) -> f64 {
 
 /// The nearest value that `dtype` holds.
 pub fn representable(value: f64, dtype: DType) -> f64 {
+    // `half` drops the low word, and so sees ties that are none. Its lowest remaining bit now says if any was set.
+    let sticky = f64::from_bits((value.to_bits() >> 32 | u64::from(value.to_bits() as u32 != 0)) << 32);
     match dtype {
-        DType::F16 => f16::from_f64(value).into(),
-        DType::BF16 => bf16::from_f64(value).into(),
+        DType::F16 => f16::from_f64(sticky).into(),
+        DType::BF16 => bf16::from_f64(sticky).into(),
         DType::F32 => (value as f32).into(),
         DType::F64 => value,
         _ => wrap(value, dtype),
