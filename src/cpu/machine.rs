@@ -242,7 +242,8 @@ impl<'a> Machine<'a> {
         let (window, size) = (&self.windows[site.access.buffer], site.access.dtype.size());
         if let (Memory::Read(memory), true) = (&window.memory, site.block.is_dense(&site.access.strides)) {
             let memory: &'a [u8] = memory;
-            let bytes = lanes.min(site.block.lanes()).next_multiple_of(GROUP) * size;
+            // Even for a smaller block: a kernel takes an operand that is shorter than its result to be uniform.
+            let bytes = lanes.next_multiple_of(GROUP) * size;
             if let Some(view) = memory[self.start(site, slot) as usize * size..].get(..bytes) {
                 if site.ahead != 0 {
                     self.prefetcher.queue(view.as_ptr().addr().wrapping_add_signed(site.ahead), bytes);

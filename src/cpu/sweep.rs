@@ -132,7 +132,7 @@ impl Machine<'_> {
             }
         }
         if block.transposes() {
-            self.transpose(phase);
+            self.transpose(phase, lanes);
             self.merge_halves(phase);
         } else if block.rows.is_kept() && block.columns.reduced {
             self.merge_neighbours(phase, lanes);
@@ -142,11 +142,11 @@ impl Machine<'_> {
     }
 
     /// Exchanges the rows and the columns of the settled states.
-    fn transpose(&mut self, phase: &Phase) {
-        let (rows, columns) = (self.pass.block.columns.lanes, self.pass.block.rows.lanes);
-        let patch = Patch { start: 0, rows, columns, row_stride: 1, column_stride: rows as isize, pitch: columns };
+    fn transpose(&mut self, phase: &Phase, lanes: usize) {
+        let (rows, pitch) = (self.pass.block.columns.lanes, self.pass.block.rows.lanes);
+        let patch = Patch { start: 0, rows, columns: lanes / rows, row_stride: 1, column_stride: rows as isize, pitch };
         for field in &phase.fields {
-            self.write(field.spare, rows * columns, |machine, size, out| {
+            self.write(field.spare, rows * pitch, |machine, size, out| {
                 gather(machine.arch, size, machine.registers[field.settled].bytes(), patch, out);
             });
             self.swap(field.settled, field.spare);

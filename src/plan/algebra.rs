@@ -146,6 +146,7 @@ impl Algebra {
         let mut sums: Vec<Val> =
             (0..1 << places.len()).map(|subset| family.result(draft, Field::Sum(powers(subset)))).collect();
         let (weights, mut highest) = (sums[0], sums[sums.len() - 1]);
+        let firsts: Vec<Val> = (0..places.len()).map(|at| sums[1 << at]).collect();
         let peak = term.exponent.map(|_| family.result(draft, Field::Reference(0)));
         family.commit(draft);
 
@@ -174,16 +175,19 @@ impl Algebra {
             }
             sum = clamped;
         }
-        // Infinite data keeps its sum; an infinite reference makes every factor infinite; and the two together are NaN.
+        // Infinite data keeps its sum; an infinite reference makes every factor infinite; and opposite infinities are NaN.
         let (nan, mut all_finite, mut beyond) = (ir.float(ty, f64::NAN), ir.bool(true), weights);
-        for &gap in &gaps {
-            let finite = ir.is_finite(gap);
-            let factor = ir.select(finite, nan, gap);
+        for ((&gap, &slope), first) in gaps.iter().zip(&slopes).zip(firsts) {
+            let (finite, own) = (ir.is_finite(gap), ir.mul(first, slope));
+            let both = ir.fma(gap, weights, own);
+            let opposite = ir.is_nan(both);
+            let spoilt = ir.or(finite, opposite);
+            let factor = ir.select(spoilt, nan, gap);
             (all_finite, beyond) = (ir.and(all_finite, finite), ir.mul(beyond, factor));
         }
         let finite_data = ir.is_finite(highest);
-        let (near, far) = (ir.select(finite_data, sum, highest), ir.select(finite_data, beyond, nan));
-        sum = ir.select(all_finite, near, far);
+        let near = ir.select(finite_data, sum, highest);
+        sum = ir.select(all_finite, near, beyond);
         if let (Some(peak), Some(exponent)) = (peak, &term.exponent) {
             let rescale = exponent.exponential(ir, peak);
             sum = ir.mul(sum, rescale);

@@ -19,11 +19,14 @@ on_every_device!(random_programs);
 /// Seeds whose stages keep many large results, under tiny limits.
 const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 
+/// Seeds whose epilogues load a block of results once, beside a larger block of points.
+const HOISTED: [u64; 2] = [305_791, 373_331];
+
 fn seeds(target: &str) -> Vec<u64> {
     let Ok(range) = std::env::var("FUSEFOLD_TEST_SEEDS") else {
         // A driver takes far longer to compile a program than anything takes to run it.
         return match target {
-            "cpu" => (0..150).collect(),
+            "cpu" => (0..150).chain(HOISTED).collect(),
             "opencl" => (150..170).collect(),
             "wgpu" => (170..200).chain(CROWDED).collect(),
             _ => (200..230).collect(),

@@ -137,6 +137,8 @@ fn edges_of_the_algebra(target: &str) {
     ] {
         assert!(value(&device, text, x, 0.0).is_nan(), "{text}");
     }
+    near("sum(x + min(x))", falling, 0.0, -INF);
+    near("sum((x + min(x)) ** 2)", falling, 0.0, INF);
     near("sum((x + 1) / min(w))", alternating, 0.0, INF);
     near("sum((x + 1) * (w - 1 / min(w)))", alternating, 0.0, -INF);
     let masked: fn(usize) -> f32 = |at| if at < 9000 { f32::MIN } else { 2.0 };
