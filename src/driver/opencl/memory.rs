@@ -8,7 +8,7 @@ use ocl::flags::{MapFlags, MemFlags};
 use ocl::{OclCoreError, Queue};
 
 use super::{NO_EVENT, OpenCl, failed};
-use crate::driver::{DeviceKind, Memory, Staging, copy_in_parallel, inside};
+use crate::driver::{DeviceKind, Memory, Read, Staging, copy_in_parallel, inside};
 use crate::error::{Error, Result};
 
 struct Buffer {
@@ -48,6 +48,40 @@ pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
         _ => failed(error),
     })?;
     Ok(wrap(mem.clone(), mem, 0, bytes))
+}
+
+/// The most bytes of several reads that are put together on the device first. A copy there is far quicker than a read.
+const GATHERED_BYTES: usize = 1 << 20;
+
+pub fn read(OpenCl { queue, context, .. }: &OpenCl, reads: &mut [Read<'_>]) -> Result<(), OclCoreError> {
+    // SAFETY: the call blocks until the data is there.
+    let fetch = |from: &Mem, offset: u64, data: &mut [u8]| unsafe {
+        core::enqueue_read_buffer(queue, from, true, offset as usize, data, NO_EVENT, NO_EVENT)
+    };
+    let total = reads.iter().map(|read| read.data.len()).sum();
+    if reads.len() < 8 || total > GATHERED_BYTES {
+        return reads.iter_mut().try_for_each(|read| fetch(buffer(read.from), read.offset, read.data));
+    }
+    // SAFETY: no host memory is given.
+    let (through, mut at) = (unsafe { core::create_buffer::<_, u8>(context, MemFlags::READ_WRITE, total, None) }?, 0);
+    for Read { from, offset, data } in reads.iter() {
+        core::enqueue_copy_buffer::<u8, _, _, _>(
+            queue,
+            buffer(from),
+            &through,
+            *offset as usize,
+            at,
+            data.len(),
+            NO_EVENT,
+            NO_EVENT,
+        )?;
+        at += data.len();
+    }
+    let mut all = vec![0; total];
+    fetch(&through, 0, &mut all)?;
+    let mut rest = &all[..];
+    reads.iter_mut().for_each(|read| read.data.copy_from_slice(rest.split_off(..read.data.len()).unwrap_or_default()));
+    Ok(())
 }
 
 /// Where the memory of a `USE_HOST_PTR` buffer or sub-buffer starts, and 0 for any other.

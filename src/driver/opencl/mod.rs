@@ -157,23 +157,7 @@ impl Driver for OpenCl {
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
-        let mut left = reads.len();
-        let copied = reads.iter_mut().try_for_each(|Read { from, offset, data }| {
-            left -= 1;
-            // SAFETY: the queue is in order, and we wait for the last copy, or else for the queue.
-            unsafe {
-                core::enqueue_read_buffer(
-                    &self.queue,
-                    buffer(from),
-                    left == 0,
-                    *offset as usize,
-                    data,
-                    NO_EVENT,
-                    NO_EVENT,
-                )
-            }
-        });
-        copied.map_err(failed).or_else(|error| self.wait().and(Err(error)))
+        memory::read(self, reads).map_err(failed)
     }
 
     fn wait(&self) -> Result<()> {
