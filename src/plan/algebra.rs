@@ -7,7 +7,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::draft::Draft;
-use super::infinities::{with_opposite_infinities, with_underflows};
+use super::infinities::{with_infinite_weights, with_opposite_infinities, with_underflows};
 use super::monotonic::{at_the_ends, extremum, is_costly_and_rising};
 use super::polynomial::{Factor, Refusal, Term, expand};
 use super::{Fold, Operand};
@@ -97,6 +97,7 @@ impl Algebra {
             ir.mul(sum, unit)
         };
         let mut sum = draft.ir().mul(sum, term.coefficient);
+        sum = with_infinite_weights(draft, term, sum);
         sum = with_opposite_infinities(draft, term, sum);
         if let Some(logarithm) = term.logarithm_of {
             sum = with_underflows(draft, term, logarithm, sum);

@@ -45,6 +45,38 @@ pub fn with_opposite_infinities(draft: &mut Draft, term: &Term, sum: Val) -> Val
     ir.select(alike, sum, nan)
 }
 
+/// The `sum` of a term, or where some weights are infinite, the sum of those elements. Their signs depend on the final
+/// references, which running sums do not know; so the pass keeps the range of each variable among them.
+pub fn with_infinite_weights(draft: &mut Draft, term: &Term, sum: Val) -> Val {
+    let ir = draft.ir();
+    let anchored = term.factors.iter().any(|factor| factor.reference.is_some());
+    if ir.as_constant(term.weight).is_some() || term.exponent.is_some() || !anchored {
+        return sum;
+    }
+    let (finite, zero) = (ir.is_finite(term.weight), ir.int(ir.ty(sum), 0));
+    let infinite = ir.not(finite);
+    let among = ir.and(infinite, term.condition);
+    let weights = [Op::Min, Op::Max].map(|op| {
+        let weight = end(draft, op, term.condition, term.weight);
+        let finite = draft.ir().is_finite(weight);
+        draft.ir().select(finite, zero, weight)
+    });
+    let weight = draft.ir().apply(Op::Add, &weights);
+    let ends = [Op::Min, Op::Max].map(|op| {
+        let first = draft.ir().mul(weight, term.coefficient);
+        term.factors.iter().fold(first, |product, factor| {
+            let (variable, ir) = (end(draft, op, among, factor.variable), draft.ir());
+            let gap = factor.gap(ir, variable);
+            let scaled = ir.mul(gap, factor.scale);
+            let value = factor.addend.map_or(scaled, |addend| ir.add(scaled, addend));
+            ir.mul(product, value)
+        })
+    });
+    let ir = draft.ir();
+    let (none, theirs) = (ir.is_finite(weight), ir.apply(Op::Add, &ends));
+    ir.select(none, sum, theirs)
+}
+
 /// The `sum` of a term, or NaN where the variable in its exponential is the same infinity as its reference. The running
 /// maximum shows that only of the greatest value, which is enough where the reference comes from that maximum.
 fn with_infinite_reference(draft: &mut Draft, term: &Term, exponent: Factor, sum: Val) -> Val {

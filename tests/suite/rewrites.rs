@@ -137,6 +137,10 @@ fn edges_of_the_algebra(target: &str) {
     ] {
         assert!(value(&device, text, x, 0.0).is_nan(), "{text}");
     }
+    let pole: fn(usize) -> f32 = |at| if at == 1 { 0.0 } else { 1.0 };
+    near("sum((w - mean(w)) / x)", pole, 0.0, INF);
+    near("sum((w - max(w)) / x)", pole, 0.0, -INF);
+    near("mean(((w - max(w)) / x) ** 2)", pole, 0.0, INF);
     near("sum(x + min(x))", falling, 0.0, -INF);
     near("sum((x + min(x)) ** 2)", falling, 0.0, INF);
     near("sum((x + 1) / min(w))", alternating, 0.0, INF);
