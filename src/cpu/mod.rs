@@ -1,9 +1,9 @@
 //! The built-in device: it runs a plan's stages on the host, as a block interpreter.
 //!
-//! A register holds one value for each of a few hundred points, a *block*, and an instruction is a vectorised loop over
-//! them, so that dispatch costs little. Each lane folds its own state, and lanes are merged when a row ends; or for
-//! plain reducers, one kernel reduces each row of a block. Threads share out pieces that depend on the shapes alone, so
-//! the bits of a result do not depend on their number.
+//! A register holds one value for each of up to thousands of points, a *block*, and an instruction is a vectorised loop
+//! over them, so that dispatch costs little. Each lane folds its own state, and lanes are merged when a row ends; or
+//! for plain reducers, one kernel reduces each row of a block. Threads share out pieces that depend on the shapes alone,
+//! so the bits of a result do not depend on their number.
 
 mod assemble;
 mod block;

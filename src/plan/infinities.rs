@@ -120,11 +120,10 @@ pub fn with_underflows(draft: &mut Draft, term: &Term, (coefficient, exponent): 
     }
     for (kind, added) in kinds {
         let kind = draft.ir().and(kind, term.condition);
-        let variable = draft.ir().select(kind, exponent.variable, infinity);
-        if variable == infinity {
+        if kind == draft.ir().bool(false) {
             continue;
         }
-        let lowest = draft.fold(&Reducer::new(Operator(Op::Min, ty)), vec![variable]);
+        let lowest = end(draft, Op::Min, kind, exponent.variable);
         let ir = draft.ir();
         let least = exponent.exponential(ir, lowest);
         let least = ir.mul(least, coefficient);

@@ -142,10 +142,11 @@ impl<'a, 'b> Stream<'a, 'b> {
         results: &[Padded],
         mut collect: impl FnMut(Vec<(Range<u64>, Outputs)>) -> Result<()>,
     ) -> Result<()> {
-        let request = self.call.request(device)?;
-        let is_split = |buffer| arrays(&request).any(|(at, view)| view.buffer == buffer && self.axes[at].is_some());
-        let unsplit = upload(&request, device, |buffer| !is_split(buffer))?;
+        // Declared first, as the request comes to borrow it.
+        let unsplit;
         let mut request = self.call.request(device)?;
+        let is_split = |buffer| arrays(&request).any(|(at, view)| view.buffer == buffer && self.axes[at].is_some());
+        unsplit = upload(&request, device, |buffer| !is_split(buffer))?;
         place(&mut request, &unsplit);
         let free =
             device.memory_bytes().map(|all| all - unsplit.iter().flatten().map(|block| block.bytes).sum::<u64>());
@@ -159,15 +160,15 @@ impl<'a, 'b> Stream<'a, 'b> {
         let unit = 1 << fitting.max(1).ilog2().saturating_sub(2);
         let step = fitting.max(1) / unit * unit;
         let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(step as usize);
-        let piece = |start: u64| start..rows.end.min(start + step);
-        let copies = |start| upload(&self.piece(device, &request, piece(start)).request, device, |_| true);
+        let chunk = |start: u64| start..rows.end.min(start + step);
+        let copies = |start| upload(&self.piece(device, &request, chunk(start)).request, device, |_| true);
         std::thread::scope(|scope| {
             let ((sender, receiver), ahead) = (mpsc::sync_channel(0), starts.clone());
             scope.spawn(move || ahead.map(copies).try_for_each(|blocks| sender.send(blocks)).is_ok());
             let (mut waiting, mut held) = (Vec::new(), 0);
             for (start, blocks) in starts.zip(receiver) {
                 let blocks = blocks?;
-                let mut piece = self.piece(device, &request, piece(start));
+                let mut piece = self.piece(device, &request, chunk(start));
                 place(&mut piece.request, &blocks);
                 let outputs = self.whole.start(&piece, pass, results)?;
                 held += outputs.tensors.iter().map(|tensor| tensor.0.block.bytes).sum::<u64>();
