@@ -4,7 +4,7 @@
 //! so a tree is part of a plan's key. It knows nothing of data or devices.
 
 mod number;
-mod table;
+pub(crate) mod table;
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, Hash, Hasher};
