@@ -1,0 +1,1 @@
+//! Every elementwise function of the table, against independent values.

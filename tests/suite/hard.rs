@@ -1,0 +1,1 @@
+//! Rewritten programs against the same as written, on data built to hurt.

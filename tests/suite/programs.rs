@@ -1,0 +1,1 @@
+//! Whole programs: functions, loops, conditions and imports.
