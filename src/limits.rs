@@ -1,6 +1,14 @@
 //! What a device can do. The planner and the scheduler fit their work to this record and know nothing else of it.
 
 /// A device's capabilities and limits.
+///
+/// It may gain fields, so start from one of the constants or from a device's own:
+///
+/// ```
+/// use fusefold::Limits;
+///
+/// let with_subgroups = Limits { subgroup: 32, ..Limits::WEBGPU };
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Limits {
     /// The most threads in a group.
@@ -38,7 +46,16 @@ pub struct Limits {
     pub compute_units: u32,
     /// Whether kernels run on the host's processor, where a group is a loop and registers are few.
     pub software: bool,
+    /// Whether the system may kill a launch that runs for seconds, as it does on a GPU that drives a display.
+    pub watchdog: bool,
+    /// Rules out a literal that lists every field. Unlike `non_exhaustive`, it leaves users `..Limits::WEBGPU`.
+    #[doc(hidden)]
+    pub _more: More,
 }
+
+/// It has no public name, so only this crate can make one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct More;
 
 impl Limits {
     /// What every WebGPU device has.
@@ -60,6 +77,8 @@ impl Limits {
         int64: false,
         compute_units: 64,
         software: false,
+        watchdog: true,
+        _more: More,
     };
 
     /// What every OpenCL 1.2 GPU with `float64` has.
@@ -107,6 +126,7 @@ impl Limits {
             floats_as_written: self.floats_as_written && other.floats_as_written,
             float64: self.float64 && other.float64,
             int64: self.int64 && other.int64,
+            watchdog: self.watchdog || other.watchdog,
             ..*other
         }
     }

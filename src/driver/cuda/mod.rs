@@ -172,6 +172,7 @@ impl Cuda {
             cluster: if architecture >= 90 { 8 } else { 1 },
             ordered_groups: true,
             compute_units: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            watchdog: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
             ..Limits::CUDA
         };
         let info = describe(ordinal, version)?;

@@ -22,6 +22,16 @@ fn text(device: DeviceId, query: Query) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').trim().into())
 }
 
+/// The queries of `cl_nv_device_attribute_query`.
+const CAPABILITY_MAJOR: u32 = 0x4000;
+const CAPABILITY_MINOR: u32 = 0x4001;
+const KERNEL_EXEC_TIMEOUT: u32 = 0x4005;
+
+/// `None` on a device without that extension.
+fn nvidia_attribute(device: DeviceId, query: u32) -> Option<u32> {
+    bytemuck::try_pod_read_unaligned(&core::get_device_info_raw(device, query).ok()?).ok()
+}
+
 /// The devices of every platform, in the order of their numbers.
 pub fn all() -> Result<Vec<(DeviceInfo, (PlatformId, DeviceId))>> {
     // Some loaders and drivers are not safe to start from two threads at once.
@@ -86,6 +96,7 @@ pub fn limits(device: DeviceId, kind: DeviceKind) -> Result<Limits> {
         float64: number::<u64>(device, Query::DoubleFpConfig).is_ok_and(|abilities| abilities != 0),
         compute_units: number(device, Query::MaxComputeUnits)?,
         software: kind == DeviceKind::Software,
+        watchdog: nvidia_attribute(device, KERNEL_EXEC_TIMEOUT) != Some(0),
         ..Limits::OPENCL
     })
 }
@@ -96,10 +107,9 @@ pub fn build_options(device: DeviceId) -> Result<String> {
     if has_float32(device, DeviceFpConfig::CORRECTLY_ROUNDED_DIVIDE_SQRT)? {
         options.push("-cl-fp32-correctly-rounded-divide-sqrt");
     }
-    // cl_nv_device_attribute_query: the compute capability, by which the source picks its PTX.
-    let capability = |query| Some(*core::get_device_info_raw(device, query).ok()?.first()?);
-    let architecture =
-        capability(0x4000).zip(capability(0x4001)).map(|(major, minor)| format!("-DNV_ARCH={major}{minor}0"));
+    // The source picks its PTX by this.
+    let capability = nvidia_attribute(device, CAPABILITY_MAJOR).zip(nvidia_attribute(device, CAPABILITY_MINOR));
+    let architecture = capability.map(|(major, minor)| format!("-DNV_ARCH={major}{minor}0"));
     options.extend(architecture.as_deref());
     Ok(options.join(" "))
 }
