@@ -8,6 +8,7 @@ mod custom;
 mod elementwise;
 mod formulas;
 mod memory;
+mod norms;
 mod numbers;
 mod promotion;
 mod reductions;
