@@ -142,6 +142,7 @@ fn of_floats(site: &Site, regroups: bool) -> Spelling {
         Op::Ne => site.spell("!eq_$T($a, $b)"),
         // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
         Op::Fma if regroups => site.spell("fma($a, $b, opaque_$T($c))"),
+        Op::Trunc | Op::Round if site.from == Ty::F64 => site.spell(&site.helper()),
         Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Fma => site.spell(&site.builtin()),
         Op::Math(Math::Exp2 | Math::Exp2Flush) if site.from == Ty::F32 => site.spell(&site.builtin()),
         _ => site.spell(&site.helper()),

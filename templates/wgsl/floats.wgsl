@@ -87,6 +87,19 @@ fn with_sign_$T(x: $T, negative: bool) -> $T {
     return bitcast<$T>(magnitude_$T(x) | ($U(u32(negative)) << $[31u|63u]));
 }
 
+//@ trunc_f64
+// Mesa's own loses the sign of a zero, and leaves numbers over 2^24 as they are. So does its round.
+fn trunc_f64(x: f64) -> f64 {
+    return with_sign_f64(floor(abs(x)), is_negative_f64(x));
+}
+
+//@ round_f64
+// A float64 of 2^52 or more has no fraction, so the sum rounds.
+fn round_f64(x: f64) -> f64 {
+    let rounded = opaque_f64(abs(x) + 0x1p52) - 0x1p52;
+    return with_sign_f64(select(rounded, x, abs(x) >= 0x1p52), is_negative_f64(x));
+}
+
 //@ ordered_$T for f32 f64
 fn ordered_$T(a: $T, b: $T) -> bool {
     return no_nan_$T(abs(a) + abs(b));
@@ -305,7 +318,7 @@ fn mod_$T(a: $T, b: $T) -> $T {
 fn floor_div_$T(a: $T, b: $T) -> $T {
     let rest = select(fmod_$T(a, b), $T(0), magnitude_$T(b) == 0);
     let negative = is_negative_$T(a) != is_negative_$T(b);
-    let whole = round(div_$T(a - opaque_$T(rest), b));
+    let whole = $[round|round_f64](div_$T(a - opaque_$T(rest), b));
     return with_sign_$T(select(whole, whole - 1.0, negative & (magnitude_$T(rest) != 0)), negative);
 }
 
