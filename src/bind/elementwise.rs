@@ -61,14 +61,29 @@ impl Binder<'_> {
         if (node.op, node.ty) == (Op::Cast, Ty::I64) && matches!(self.graph.ir.ty(node.args()[0]), Ty::I32 | Ty::U32) {
             val = node.args()[0];
         }
-        let val = self.graph.ir.cast(val, Ty::of(to));
-        if promote(from, to) == to { val } else { self.narrow(val, to) }
+        if promote(from, to) == to {
+            return self.graph.ir.cast(val, Ty::of(to));
+        }
+        let val = formulas::cast_for(&mut self.graph.ir, val, to);
+        self.narrow(val, to)
+    }
+
+    /// `weak`, ready to be rounded to `dtype` once if that is a half float.
+    fn number_for(&mut self, weak: Weak, dtype: DType) -> Checked<Weak> {
+        if !(dtype.is_float() && is_narrow(dtype)) {
+            return Ok(weak);
+        }
+        let wide = self.on_host(weak, DType::F64)?;
+        Ok(Weak::Host { val: formulas::cast_for(&mut self.host, wide, dtype), literal: weak.is_literal() })
     }
 
     /// An array or a number as elements of `dtype`.
     pub(super) fn term_as(&mut self, value: &Value, dtype: DType) -> Checked<Term> {
         match value {
-            &Value::Weak(weak) => Ok(Term { val: self.in_kernel(weak, dtype)?, dtype, shape: Shape::new() }),
+            &Value::Weak(weak) => {
+                let weak = self.number_for(weak, dtype)?;
+                Ok(Term { val: self.in_kernel(weak, dtype)?, dtype, shape: Shape::new() })
+            }
             Value::Array(array) => {
                 let term = self.read(array);
                 Ok(Term { val: self.convert(term.val, term.dtype, dtype), dtype, shape: term.shape })
@@ -146,6 +161,7 @@ impl Binder<'_> {
                 }
                 // A half equals the number that it was rounded from.
                 Value::Weak(weak) if dtype.is_float() && is_narrow(dtype) => {
+                    let weak = self.number_for(weak, dtype)?;
                     let wide = self.on_host(weak, dtype)?;
                     let rounded = self.host.apply(Op::Narrow(dtype), &[wide]);
                     *operand = Value::Weak(Weak::Host { val: rounded, literal: weak.is_literal() });
@@ -224,7 +240,8 @@ impl Binder<'_> {
         let decimals = args.get("decimals").map_or(Ok(0), |decimals| decimals.integer("`decimals`"))?;
         let (value, own) = (&args[0], self.type_of(&args[0])?);
         if decimals == 0 || (decimals > 0 && !own.dtype.is_float()) {
-            return self.map(args.name, Typing::Any, &[value], |ir, x| formulas::whole(ir, Op::Round, x[0]));
+            let typing = if own.dtype == DType::Bool && !own.weak { Typing::Float } else { Typing::Any };
+            return self.map(args.name, typing, &[value], |ir, x| formulas::whole(ir, Op::Round, x[0]));
         }
         let (there, back) = if decimals > 0 { (Op::Mul, Op::Div) } else { (Op::Div, Op::Mul) };
         let rounded = self.map(args.name, Typing::Quotient, &[value], |ir, x| {

@@ -4,7 +4,48 @@
 
 use std::f64::consts::LN_2;
 
+use crate::dtype::DType;
 use crate::ir::{Ir, Math, Op, Ty, Val};
+
+/// `x` in the register type of `dtype`, such that narrowing it to `dtype` rounds as if straight from `x`.
+///
+/// Rounding to the nearest `F32` could make a tie for a half float where there was none. Rounding to odd cannot, as
+/// long as it leaves two bits more than the half has (Boldo and Melquiond, 2008).
+pub fn cast_for(ir: &mut Ir, x: Val, dtype: DType) -> Val {
+    let (from, nearest) = (ir.ty(x), ir.cast(x, Ty::of(dtype)));
+    let odd = match (from, dtype) {
+        (Ty::F64, DType::F16 | DType::BF16) => {
+            // 14 bits fit an `F32` even among the subnormals of `bfloat16`.
+            let bits = ir.bitcast(x, Ty::U64);
+            let bits = round_to_odd(ir, bits, 53 - 14);
+            ir.bitcast(bits, Ty::F64)
+        }
+        // An integer that an `F32` cannot hold is infinite as a `float16`.
+        (Ty::I32 | Ty::U32 | Ty::I64 | Ty::U64, DType::BF16) => {
+            let size = ir.abs(nearest);
+            (24..8 * from.bytes() as i32).step_by(14).fold(x, |smaller, power| {
+                let (least, odd) = (ir.float(Ty::F32, 2f64.powi(power)), round_to_odd(ir, x, power - 10));
+                let large = ir.le(least, size);
+                ir.select(large, odd, smaller)
+            })
+        }
+        _ => return nearest,
+    };
+    // Any other value keeps all its digits, for a number that takes part in arithmetic before it is narrowed.
+    let bits = ir.bitcast(nearest, Ty::U32);
+    let low_bits = ir.with(Op::And, bits, 0xfff);
+    let (may_tie, odd) = (ir.with(Op::Eq, low_bits, 0), ir.cast(odd, Ty::F32));
+    ir.select(may_tie, odd, nearest)
+}
+
+/// The integer `x` without its lowest `count` bits, and with the next one set if any of those was.
+fn round_to_odd(ir: &mut Ir, x: Val, count: i32) -> Val {
+    let mask = (1i128 << count) - 1;
+    let low = ir.with(Op::And, x, mask);
+    let carried = ir.with(Op::Add, low, mask);
+    let marked = ir.or(x, carried);
+    ir.with(Op::And, marked, !mask)
+}
 
 /// `op`, or for `Bool`s its logical counterpart.
 fn or_logical(ir: &mut Ir, op: Op, logical: Op, x: &[Val]) -> Val {
@@ -167,8 +208,28 @@ pub fn whole_power(ir: &mut Ir, x: Val, exponent: u64) -> Val {
 
 /// `x ** exponent` of a float, without `pow` where a few operations are as accurate.
 pub fn constant_power(ir: &mut Ir, x: Val, exponent: f64) -> Option<Val> {
+    let (ty, magnitude) = (ir.ty(x), exponent.abs());
+    if exponent >= -1.0 {
+        let power = power_by_products(ir, x, exponent)?;
+        return Some(if exponent < 0.0 { reciprocal(ir, power) } else { power });
+    }
+    // The power could leave the type's range where its reciprocal does not, so the base is first moved toward 1.
+    let shift = 2.0 * (4.0 * ty.bytes() as f64 / magnitude).ceil();
+    let (size, one) = (ir.abs(x), ir.int(ty, 1));
+    let large = ir.lt(one, size);
+    let [scale, scaled_one] = [shift, shift * magnitude].map(|power| {
+        let [down, up] = [-power, power].map(|power| ir.float(ty, power.exp2()));
+        ir.select(large, down, up)
+    });
+    let base = ir.mul(x, scale);
+    let power = power_by_products(ir, base, exponent)?;
+    Some(ir.div(scaled_one, power))
+}
+
+/// `x ** abs(exponent)`, if products and a square root make it.
+fn power_by_products(ir: &mut Ir, x: Val, exponent: f64) -> Option<Val> {
     let magnitude = exponent.abs();
-    let power = if magnitude.fract() == 0.0 && magnitude <= 8.0 {
+    Some(if magnitude.fract() == 0.0 && magnitude <= 8.0 {
         whole_power(ir, x, magnitude as u64)
     } else if exponent == 0.5 {
         // NumPy takes the root here too, with its answers for -0 and -inf.
@@ -182,6 +243,5 @@ pub fn constant_power(ir: &mut Ir, x: Val, exponent: f64) -> Option<Val> {
         if magnitude == 1.5 { ir.mul(base, root) } else { ir.abs(root) }
     } else {
         return None;
-    };
-    Some(if exponent < 0.0 { reciprocal(ir, power) } else { power })
+    })
 }

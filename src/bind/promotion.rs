@@ -116,7 +116,8 @@ impl Typing {
             Typing::Bits => Some(common),
             Typing::Float | Typing::Quotient if all_weak => Some(DType::F64),
             Typing::Float if !common.is_float() => {
-                types.iter().filter(|ty| !ty.weak).map(|ty| smallest_float(ty.dtype)).reduce(promote)
+                let own = |ty: &Type| if ty.weak { common } else { ty.dtype };
+                types.iter().map(|ty| smallest_float(own(ty))).reduce(promote)
             }
             Typing::Quotient if !common.is_float() => Some(DType::F64),
             _ if common != DType::Bool => Some(common),
