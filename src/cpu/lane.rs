@@ -97,6 +97,7 @@ operations!(Float for f32, f64 => {
     Sub(a, b) -> Self = a - b;
     Mul(a, b) -> Self = a * b;
     Div(a, b) -> Self = a / b;
+    AddError(a, b) -> Self = (a + b - a).IsFinite().Select(b - (a + b - a), 0.0);
     Min(a, b) -> Self = unless_nan(a.is_nan(), a, if a < b { a } else { b });
     Max(a, b) -> Self = unless_nan(a.is_nan(), a, if a > b { a } else { b });
     Fma(a, b, c) -> Self = a.mul_add(b, c);

@@ -133,6 +133,7 @@ fn single_operations(table: &mut Table) {
         |a| -> T: Round(a);
         |a| -> T: Sqrt(a);
         |a, b| -> T: Div(a, b);
+        |a, b| -> T: AddError(a, b);
         |a, b, c| -> T: Fma(a, b, c);
     });
 }
@@ -237,8 +238,7 @@ fn fused(table: &mut Table) {
         |a, b, c, d| -> T: Max(Max(Abs(a), Abs(b)), Max(Abs(c), Abs(d)));
         |a, b, c| -> T: Min(Min(a, b), c);
         |a, b, c| -> T: Max(Max(a, b), c);
-        // What a compensated sum dropped, and the place of an extremum.
-        |term, sum, old, zero| -> T: Select(IsFinite(Sub(sum, old)), Sub(term, Sub(sum, old)), zero);
+        // The place of an extremum.
         |a, best, i: u32, j: u32| -> u32: Select(Or(Eq(a, best), IsNan(a)), i, j);
         |a, best, i: u32, k: u32, j: u32| -> u32: Select(Or(Eq(a, best), IsNan(a)), Add(i, k), j);
         |a, b, best, i: u32, k: u32, l: u32, j: u32| -> u32:

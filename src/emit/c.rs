@@ -106,7 +106,7 @@ impl C {
             Op::Neg | Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Eq | Op::Ne | Op::Lt | Op::Le => {
                 site.operator().into()
             }
-            Op::Min | Op::Max | Op::FloorDiv | Op::Mod => site.helper(),
+            Op::Min | Op::Max | Op::FloorDiv | Op::Mod | Op::AddError => site.helper(),
             _ => site.builtin(),
         }
     }

@@ -215,6 +215,7 @@ fn function(op: Op) -> &'static str {
         Op::Round => "round",
         Op::Sqrt => "sqrt",
         Op::Add => "add",
+        Op::AddError => "add_error",
         Op::Sub => "sub",
         Op::Mul => "mul",
         Op::Div => "div",

@@ -26,6 +26,10 @@ pub fn eval(op: Op, ty: Ty, args: &[Scalar]) -> Scalar {
             let [a, b, c] = [a, b, c].map(|value| value.to_float() as f32);
             Scalar::float(ty, a.mul_add(b, c).into())
         }
+        Op::AddError => {
+            let kept = eval(Op::Sub, ty, &[eval(Op::Add, ty, args), a]);
+            if kept.to_float().is_finite() { eval(Op::Sub, ty, &[b, kept]) } else { Scalar::int(ty, 0) }
+        }
         _ if a.ty.is_float() => Scalar::float(ty, of_floats(op, a.to_float(), b.to_float(), c.to_float())),
         _ => Scalar::int(ty, of_ints(op, a.to_int(), b.to_int(), 8 * a.ty.bytes() as i128)),
     }

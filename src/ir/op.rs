@@ -44,6 +44,9 @@ pub enum Op {
     Add,
     Sub,
     Mul,
+    /// What the rounded float `a + b` dropped of `b`, which is `b - ((a + b) - a)` as in Kahan's sum. It is exact where
+    /// `a` is the larger, and zero where the sum is not finite.
+    AddError,
     /// For floats, exact where the quotient is representable. For integers, of unsigned ones by a nonzero divisor.
     Div,
     /// NumPy's `//`, for integers and floats. An integer divided by zero gives 0.

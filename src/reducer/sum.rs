@@ -21,16 +21,12 @@ impl Compensated {
         if self.is_settled(ir) {
             return Compensated(ir.add(self.0, term), self.1);
         }
-        let opaque = |ir: &mut Ir, op, a, b| {
-            let value = ir.apply(op, &[a, b]);
-            ir.apply(Op::Opaque, &[value])
+        let opaque_sum = |ir: &mut Ir, a, b| {
+            let sum = ir.add(a, b);
+            ir.apply(Op::Opaque, &[sum])
         };
-        let term = opaque(ir, Op::Add, term, self.1);
-        let sum = opaque(ir, Op::Add, self.0, term);
-        let kept = opaque(ir, Op::Sub, sum, self.0);
-        let dropped = ir.sub(term, kept);
-        let (finite, zero) = (ir.is_finite(kept), ir.int(ir.ty(sum), 0));
-        Compensated(sum, ir.select(finite, dropped, zero))
+        let term = opaque_sum(ir, term, self.1);
+        Compensated(opaque_sum(ir, self.0, term), ir.apply(Op::AddError, &[self.0, term]))
     }
 
     pub fn scale(self, ir: &mut Ir, factor: Val) -> Compensated {

@@ -66,6 +66,13 @@ $fn $T div_$T($T a, $T b) {
     return fabs(corrected) > 0 ? corrected : rough;
 }
 
+//@ add_error_$T for f32 f64
+// What the rounded a + b dropped of b, as in Kahan's sum.
+$fn $T add_error_$T($T a, $T b) {
+    const $T kept = a + b - a;
+    return isfinite(kept) ? b - kept : 0;
+}
+
 //@ mod_$T for f32 f64
 // The remainder with the sign of the divisor.
 $fn $T mod_$T($T a, $T b) {

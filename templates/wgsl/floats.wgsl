@@ -163,6 +163,13 @@ fn min8_$T(a: $T, b: $T, c: $T, d: $T, e: $T, f: $T, g: $T, h: $T) -> $T {
     return select(nan_$T(), extreme, no_nan_$T(size4_$T(a, b, c, d) + size4_$T(e, f, g, h)));
 }
 
+//@ add_error_$T for f32 f64
+// What the rounded a + b dropped of b, as in Kahan's sum.
+fn add_error_$T(a: $T, b: $T) -> $T {
+    let kept = opaque_$T(opaque_$T(a + b) - a);
+    return select($T(0), b - kept, is_finite_$T(kept));
+}
+
 //@ power_of_two_$T for f32 f64
 // 2^n, where that is normal.
 fn power_of_two_$T(n: i32) -> $T {

@@ -21,7 +21,7 @@ fn operations(ty: Ty) -> Vec<Op> {
         Exp, Exp2, Exp2Flush, Rsqrt, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
         Asinh, Acosh, Atanh, Cbrt, Erf,
     ];
-    let floating = [Opaque, IsNan, IsFinite, Floor, Ceil, Trunc, Round, Sqrt, Div, Atan2, Hypot];
+    let floating = [Opaque, IsNan, IsFinite, Floor, Ceil, Trunc, Round, Sqrt, Div, AddError, Atan2, Hypot];
     let mut all = match ty {
         Ty::Bool => vec![Not, And, Or, Xor, Eq, Ne],
         Ty::F32 | Ty::F64 => [&numeric[..], &floating, &library.map(Op::Math)].concat(),
