@@ -37,7 +37,7 @@ fn bind(program: &Program, inputs: &str, device: &Device) -> Result<Call<'static
     for (seed, input) in inputs.split_whitespace().enumerate() {
         let (name, value) = input.split_once('=').context("an input is NAME=VALUE")?;
         let Some((dtype, shape)) = value.split_once(':') else {
-            call.set(name, value.parse::<f64>()?);
+            call.set(name, value.parse::<f64>()?)?;
             continue;
         };
         let dtype: DType = serde_json::from_value(dtype.into())?;
@@ -50,7 +50,7 @@ fn bind(program: &Program, inputs: &str, device: &Device) -> Result<Call<'static
         };
         let fill: Program = format!("{hash}; {value}").parse()?;
         let fill = fill.bind("n", shape.iter().product::<i64>()).bind("seed", seed as i64 * 1_000_003).on(device);
-        call.set(name, &fill.eval()?.tensor()?.reshape(shape)?);
+        call.set(name, &fill.eval()?.tensor()?.reshape(shape)?)?;
     }
     Ok(call)
 }

@@ -1,5 +1,7 @@
 //! Everything that can go wrong, as one typed error.
 
+use bytesize::ByteSize;
+
 use crate::diagnostic::Diagnostic;
 
 /// The result of any call that can fail.
@@ -36,11 +38,14 @@ pub enum Error {
         log: String,
     },
 
-    /// The device has no room for a buffer.
-    #[error("out of device memory: {bytes} bytes could not be allocated")]
+    /// The device has no room for an array, or allows no buffer so large.
+    #[error("{message}")]
+    #[non_exhaustive]
     OutOfMemory {
         /// The size that was asked for.
         bytes: u64,
+        /// Which limit it met, and what to do.
+        message: String,
     },
 
     /// The device has failed, and its tensors are gone.
@@ -50,4 +55,24 @@ pub enum Error {
     /// A driver call failed for another reason.
     #[error("{0}")]
     Driver(String),
+}
+
+impl Error {
+    pub(crate) fn out_of_memory(bytes: u64) -> Error {
+        Error::OutOfMemory {
+            bytes,
+            message: format!("out of device memory: {} could not be allocated", ByteSize(bytes)),
+        }
+    }
+
+    /// An array past the `limit` of one of a driver's buffers.
+    pub(crate) fn buffer_too_large(bytes: u64, limit: u64) -> Error {
+        let message = format!(
+            "an array of {} is over this driver's limit of {} for one buffer: split it into several tensors, pass it \
+             from the host with `Call::stream`, or use a cuda or cpu device",
+            ByteSize(bytes),
+            ByteSize(limit)
+        );
+        Error::OutOfMemory { bytes, message }
+    }
 }

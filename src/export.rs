@@ -8,7 +8,7 @@ use crate::bind::Options;
 use crate::dsl::{Program, Spec};
 use crate::dtype::DType;
 use crate::emit::{self, Dialect};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::OutputValue;
 use crate::ir::Scalar;
 use crate::kernel::{self, Kernel, Launch};
@@ -133,7 +133,7 @@ pub struct ExportOutput {
     /// The type of its elements.
     pub dtype: DType,
     /// Its extents.
-    pub shape: Vec<u64>,
+    pub shape: Vec<usize>,
     /// A place in [`Export::buffers`]. It lies there row-major from the start, or as its [`Spec`] says if it is an input
     /// that the program updates.
     pub buffer: usize,
@@ -164,7 +164,7 @@ impl Program {
         schedule: Schedule,
     ) -> Result<Export> {
         let Target { dialect, limits, options } = target.into();
-        check(&limits)?;
+        limits.check()?;
         let lacks_float64 = !limits.float64 || dialect == Dialect::Wgsl && !limits.int64;
         let (graph, numbers, names) = self.graph(specs, Options { lacks_float64, ..options })?;
         let plan = plan::plan(&graph, &schedule::capacity(&limits, &schedule))?;
@@ -189,7 +189,8 @@ impl Program {
                 }
             };
             let buffer = buffer.expect("the plan has a buffer for each input and each new output");
-            ExportOutput { name: output.name.clone(), dtype: output.dtype, shape: output.shape.to_vec(), buffer }
+            let shape = output.shape.iter().map(|&extent| extent as usize).collect();
+            ExportOutput { name: output.name.clone(), dtype: output.dtype, shape, buffer }
         });
         let launch = |launch: &Launch| describe(launch, &job.modules[launch.module][launch.kernel], &numbers);
         Ok(Export {
@@ -203,21 +204,6 @@ impl Program {
             outputs: outputs.collect(),
         })
     }
-}
-
-/// Refuses limits that no device could have.
-fn check(limits: &Limits) -> Result<()> {
-    let Limits { local_size, subgroup, cluster, binding_alignment, groups, iterations, compute_units, .. } = *limits;
-    let rule = if ![local_size, subgroup, cluster, binding_alignment].into_iter().all(u32::is_power_of_two) {
-        "local_size, subgroup, cluster and binding_alignment must be powers of two"
-    } else if binding_alignment < 16 || limits.binding_bytes < 2 * u64::from(binding_alignment) {
-        "binding_alignment must be at least 16, and binding_bytes at least twice that"
-    } else if [groups, iterations, compute_units].contains(&0) {
-        "groups, iterations and compute_units must not be 0"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Unsupported(format!("impossible limits: {rule}")))
 }
 
 fn describe(launch: &Launch, kernel: &Kernel, numbers: &[Scalar]) -> ExportLaunch {
@@ -236,6 +222,7 @@ fn describe(launch: &Launch, kernel: &Kernel, numbers: &[Scalar]) -> ExportLaunc
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::Error;
 
     fn emit(text: &str, target: impl Into<Target>, shape: &[usize]) -> Result<Export> {
         text.parse::<Program>()?.emit(target, [("x", Spec::f32(shape)), ("a", Spec::number(0.3))], Schedule::default())

@@ -53,20 +53,22 @@ mod threads;
 mod tree;
 mod tune;
 
+#[cfg(feature = "cuda")]
+pub use api::CudaArray;
 pub use api::{
     Argument, Call, Device, Element, Explanation, HostArray, OpenOptions, Outputs, Partial, Shard, StageExplanation,
     Tensor, TuneOptions,
 };
 pub use diagnostic::{Diagnostic, Mistake};
 pub use driver::{DeviceInfo, DeviceKind};
-pub use dsl::{Axes, Expr, Program, Reducer, Spec};
+pub use dsl::{Axes, Expr, IntoExprs, Program, Reducer, Spec};
 pub use dtype::DType;
 pub use emit::Dialect;
 pub use error::{Error, Result};
 pub use export::{Export, ExportBinding, ExportBuffer, ExportInput, ExportLaunch, ExportOutput, Target};
 pub use layout::Index;
 pub use limits::Limits;
-pub use runtime::Counters;
+pub use runtime::{Counters, OutputSpec};
 pub use schedule::Schedule;
 pub use tree::Number;
 pub use tune::{Candidate, Fate, StageTuning, Stop, Tuning};

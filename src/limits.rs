@@ -1,5 +1,7 @@
 //! What a device can do. The planner and the scheduler fit their work to this record and know nothing else of it.
 
+use crate::error::{Error, Result};
+
 /// A device's capabilities and limits.
 ///
 /// It may gain fields, so start from one of the constants or from a device's own:
@@ -107,6 +109,21 @@ impl Limits {
         compute_units: 128,
         ..Self::OPENCL
     };
+
+    /// Refuses limits that no device could have.
+    pub(crate) fn check(&self) -> Result<()> {
+        let Limits { local_size, subgroup, cluster, binding_alignment, groups, iterations, compute_units, .. } = *self;
+        let rule = if ![local_size, subgroup, cluster, binding_alignment].into_iter().all(u32::is_power_of_two) {
+            "local_size, subgroup, cluster and binding_alignment must be powers of two"
+        } else if binding_alignment < 16 || self.binding_bytes < 2 * u64::from(binding_alignment) {
+            "binding_alignment must be at least 16, and binding_bytes at least twice that"
+        } else if [groups, iterations, compute_units].contains(&0) {
+            "groups, iterations and compute_units must not be 0"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Unsupported(format!("impossible limits: {rule}")))
+    }
 
     /// Limits that fit both this device and `other`, whose `compute_units` and `software` they take.
     pub(crate) fn meet(&self, other: &Limits) -> Limits {

@@ -5,14 +5,38 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
 
-/// Where no thread can be started, callers work alone.
-static POOL: LazyLock<Option<ThreadPool>> =
-    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|at| format!("fusefold-{at}")).build().ok());
+/// The threads of one process. A forked child inherits the pool but not its threads, so it chains on a pool of its own.
+struct Generation {
+    process: u32,
+    /// Where no thread can be started, callers work alone.
+    pool: Option<ThreadPool>,
+    next: OnceLock<Box<Generation>>,
+}
+
+fn pool() -> Option<&'static ThreadPool> {
+    static FIRST: OnceLock<Box<Generation>> = OnceLock::new();
+    let (mut slot, process) = (&FIRST, std::process::id());
+    loop {
+        let generation = slot.get_or_init(|| {
+            let pool = ThreadPoolBuilder::new().thread_name(|at| format!("fusefold-{at}")).build().ok();
+            Box::new(Generation { process, pool, next: OnceLock::new() })
+        });
+        if generation.process == process && generation.next.get().is_none() {
+            return generation.pool.as_ref();
+        }
+        slot = &generation.next;
+    }
+}
+
+/// No panic can leave what our locks guard half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// How long a caller polls for its helpers before it sleeps. They too would be asleep by the time that it woke.
 const SPIN: Duration = Duration::from_micros(300);
@@ -23,7 +47,7 @@ const SPIN: Duration = Duration::from_micros(300);
 /// call may find its data still in its cache. Then it takes from the ends of the others'.
 pub fn map<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
     let items: Vec<I> = items.into_iter().collect();
-    let Some(pool) = (items.len() > 1).then(|| POOL.as_ref()).flatten() else {
+    let Some(pool) = (items.len() > 1).then(pool).flatten() else {
         return items.into_iter().map(work).collect();
     };
     let helpers = pool.current_num_threads().min(items.len()) - 1;
@@ -37,7 +61,7 @@ pub fn map<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I
     let drain = |own: usize| {
         for at in (own..stretches.len()).chain(0..own) {
             let take = if at == own { VecDeque::pop_front } else { VecDeque::pop_back };
-            let next = || take(&mut stretches[at].lock().unwrap_or_else(PoisonError::into_inner));
+            let next = || take(&mut lock(&stretches[at]));
             std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item)));
         }
     };

@@ -8,10 +8,12 @@ use smallvec::SmallVec;
 use super::outputs::no_output;
 use super::{Device, HostArray, Outputs, Tensor};
 use crate::bind::Input;
+use crate::diagnostic::mistake;
 use crate::dsl::{Expr, Operand, Program, flatten};
 use crate::error::{Error, Result};
 use crate::graph::OutputValue;
-use crate::runtime::{Given, Recorder, Request};
+use crate::limits::Limits;
+use crate::runtime::{Given, OutputSpec, Recorder, Request};
 use crate::schedule::Schedule;
 use crate::tree::{Number, Tree};
 
@@ -68,7 +70,7 @@ numbers!(Number, bool, i8, u8, i16, u16, i32, u32, i64, u64, isize, usize, f32, 
 /// let above: Program = "sum(where(x > limit, x, 0))".parse()?;
 /// let mut call = above.bind("x", &x).bind("limit", 0.5).prepare()?;
 /// assert_eq!(call.eval()?.item::<f32>()?, 6.0);
-/// call.set("limit", 2.5);
+/// call.set("limit", 2.5)?;
 /// assert_eq!(call.eval()?.item::<f32>()?, 3.0);
 /// # Ok::<(), fusefold::Error>(())
 /// ```
@@ -111,19 +113,29 @@ impl<'a> Call<'a> {
         Call::new(Arc::new(tree), operands.into_iter())
     }
 
-    /// Gives an input its value. A name that the program does not use is ignored.
+    /// Gives an input its value. A name that the program does not use is ignored, so one set of values can serve several
+    /// programs. To change a value, use [`set`](Self::set).
     ///
     /// A host array is read-only. The CPU reads it in place, and a GPU uploads it at each evaluation.
     pub fn bind(mut self, name: &str, value: impl Into<Argument<'a>>) -> Self {
-        self.set(name, value);
+        if let Some(at) = self.place(name) {
+            self.values[at] = value.into().0;
+        }
         self
     }
 
-    /// As [`bind`](Self::bind), on a call that is kept.
-    pub fn set(&mut self, name: &str, value: impl Into<Argument<'a>>) {
-        if let Some(at) = self.tree.inputs.iter().position(|own| own.as_deref() == Some(name)) {
-            self.values[at] = value.into().0;
-        }
+    /// Changes an input of a call that is kept. A name that the program does not use is an error, as the call would go
+    /// on with the old value.
+    pub fn set(&mut self, name: &str, value: impl Into<Argument<'a>>) -> Result<()> {
+        let names = self.tree.inputs.iter().flatten().map(|own| &**own);
+        let unknown = || mistake!(Name, "the program has no input `{name}`").suggesting(name, names);
+        let at = self.place(name).ok_or_else(unknown)?;
+        self.values[at] = value.into().0;
+        Ok(())
+    }
+
+    fn place(&self, name: &str) -> Option<usize> {
+        self.tree.inputs.iter().position(|own| own.as_deref() == Some(name))
     }
 
     /// Has an output written into `tensor`, which must have its type and shape and may have any strides. The output
@@ -151,6 +163,13 @@ impl<'a> Call<'a> {
         Ok(self)
     }
 
+    /// The name, type and shape of each output, so that you can make the tensors for [`output`](Self::output). It compiles
+    /// and runs nothing, and is remembered as a plan is.
+    pub fn output_specs(&self) -> Result<Arc<[OutputSpec]>> {
+        let device = self.device();
+        device.runtime().output_specs(&self.request(&device)?.key)
+    }
+
     /// Runs the program. It does not wait for a GPU: reading an output does, and so does [`Device::wait`].
     pub fn eval(&self) -> Result<Outputs> {
         self.run(&self.device(), None)
@@ -164,6 +183,7 @@ impl<'a> Call<'a> {
 
     pub(super) fn request(&self, device: &Device) -> Result<Request<'_>> {
         let (handle, on_gpu) = (&*device.0, device.limits().is_some());
+        handle.limits.as_deref().map_or(Ok(()), Limits::check)?;
         let mut request =
             Request::new(self.tree.clone(), handle.options, self.pins.or(handle.pins), handle.limits.clone(), on_gpu);
         for value in &self.values {
@@ -175,7 +195,7 @@ impl<'a> Call<'a> {
                 }
                 Value::Tensor(tensor) => {
                     device.check_owns(tensor)?;
-                    Some(request.view(Given::Block(&tensor.0.block), tensor.dtype(), &tensor.0.layout))
+                    Some(request.view(Given::Device(&tensor.0.lease), tensor.dtype(), &tensor.0.layout))
                 }
                 Value::Host(array) => {
                     let (dtype, bytes, layout) = array.trimmed()?;
@@ -189,7 +209,7 @@ impl<'a> Call<'a> {
             let names = || (0..self.tree.outputs.len()).map(|output| self.tree.output_name(output));
             let unknown = || no_output(name, names().collect::<Vec<_>>().iter().map(String::as_str));
             let output = names().position(|own| own == *name).ok_or_else(unknown)?;
-            let view = request.view(Given::Block(&tensor.0.block), tensor.dtype(), &tensor.0.layout);
+            let view = request.view(Given::Device(&tensor.0.lease), tensor.dtype(), &tensor.0.layout);
             request.key.signature.destinations.push((output, view));
         }
         Ok(request)
@@ -198,12 +218,12 @@ impl<'a> Call<'a> {
     pub(super) fn run(&self, device: &Device, recorder: Option<Recorder<'_>>) -> Result<Outputs> {
         let (runtime, request) = (device.runtime(), self.request(device)?);
         let executable = device.executable(&request)?;
-        let blocks = runtime.run(&executable, &request.given, &request.numbers, recorder)?;
+        let leases = runtime.run(&executable, &request.given, &request.numbers, recorder)?;
         // A GPU is already at work, so what follows adds nothing to the time that a call takes.
         let mut tensors = SmallVec::new();
-        for (output, block) in executable.outputs.iter().zip(blocks) {
+        for (output, lease) in executable.outputs.iter().zip(leases) {
             tensors.push(match output.value {
-                OutputValue::New(_) => Tensor::output(device, output, block)?,
+                OutputValue::New(_) => Tensor::output(device, output, lease)?,
                 OutputValue::Updated(at) => match self.values.get(at) {
                     Some(Value::Host(array)) => device.tensor(HostArray::clone(array))?,
                     Some(value) => value.tensor().cloned().ok_or_else(|| Error::Data("a number was updated".into()))?,

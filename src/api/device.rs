@@ -8,11 +8,11 @@ use super::host::{Data, byte_span, fitting, is_aligned};
 use super::{Call, HostArray, Tensor};
 use crate::bind::Options;
 use crate::driver::host::{Bytes, Host};
-use crate::driver::{self, DeviceInfo, Driver, GPU_DRIVERS, Gpu};
-use crate::dsl::{Expr, Spec};
+use crate::driver::{self, Abilities, Accept, DeviceInfo, Driver, GPU_DRIVERS, Gpu};
+use crate::dsl::{IntoExprs, Spec};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-use crate::runtime::{self, Block, Counters, Runtime};
+use crate::runtime::{self, Counters, Lease, Runtime};
 use crate::schedule::Schedule;
 
 /// A GPU or the CPU: its memory, its queue and its compiled kernels. It is cheap to clone, and threads may share it.
@@ -32,10 +32,11 @@ use crate::schedule::Schedule;
 /// # Ok::<(), fusefold::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Device(pub(super) Arc<Handle>);
+pub struct Device(pub(super) Arc<Settings>);
 
+/// A queue, and how its calls are to run.
 #[derive(Clone)]
-pub(super) struct Handle {
+pub(super) struct Settings {
     pub runtime: Arc<Runtime>,
     pub options: Options,
     pub pins: Schedule,
@@ -57,7 +58,8 @@ pub struct OpenOptions {
 impl Device {
     /// The first real GPU that opens, trying CUDA, OpenCL and wgpu in turn, or else the CPU.
     pub fn best() -> Result<Device> {
-        let open = |name| driver::open(name, true, false).inspect_err(|error| log::info!("{error}")).ok();
+        let open =
+            |name| driver::open(name, Accept::RealGpu, Abilities::All).inspect_err(|error| log::info!("{error}")).ok();
         let gpu = GPU_DRIVERS.into_iter().find_map(open);
         Ok(gpu.map_or_else(Device::cpu, |driver| Device::new(driver, &OpenOptions::default())))
     }
@@ -77,7 +79,8 @@ impl Device {
 
     /// As [`open`](Self::open), with options.
     pub fn open_with(name: &str, options: &OpenOptions) -> Result<Device> {
-        Ok(Device::new(driver::open(name, false, options.webgpu_defaults)?, options))
+        let abilities = if options.webgpu_defaults { Abilities::WebGpuDefaults } else { Abilities::All };
+        Ok(Device::new(driver::open(name, Accept::Any, abilities)?, options))
     }
 
     /// Every device of every driver that is present, and last the CPU.
@@ -89,7 +92,7 @@ impl Device {
     pub(super) fn new(driver: Arc<dyn Driver>, options: &OpenOptions) -> Device {
         let lacks_float64 = driver.gpu().is_some_and(|gpu| !gpu.limits().float64);
         let folder = options.cache_dir.clone().or_else(runtime::default_folder);
-        Device(Arc::new(Handle {
+        Device(Arc::new(Settings {
             runtime: Arc::new(Runtime::new(driver, options.memory_cap, folder)),
             options: Options { lacks_float64, ..Options::default() },
             pins: Schedule::default(),
@@ -112,7 +115,7 @@ impl Device {
         self.0.limits.as_deref().or(self.runtime().driver.gpu().map(Gpu::limits))
     }
 
-    /// The size of its memory or its [cap](OpenOptions::memory_cap), whichever is less, if either is known.
+    /// The size of its memory (on the CPU, with swap) or its [cap](OpenOptions::memory_cap), whichever is less, if either is known.
     pub fn memory_bytes(&self) -> Option<u64> {
         self.runtime().memory_bytes()
     }
@@ -122,8 +125,8 @@ impl Device {
         self.runtime().counters()
     }
 
-    pub(super) fn with(&self, change: impl FnOnce(&mut Handle)) -> Device {
-        let mut handle = Handle::clone(&self.0);
+    pub(super) fn with(&self, change: impl FnOnce(&mut Settings)) -> Device {
+        let mut handle = Settings::clone(&self.0);
         change(&mut handle);
         Device(Arc::new(handle))
     }
@@ -147,7 +150,7 @@ impl Device {
     }
 
     /// A handle whose kernels fit `limits` as well as the device's own, to try a program as a lesser device would run
-    /// it. It changes nothing on the CPU.
+    /// it. It changes nothing on the CPU. If no device could have the result, its calls fail.
     #[must_use]
     pub fn with_limits(&self, limits: &Limits) -> Device {
         let both = self.runtime().driver.gpu().map(|gpu| gpu.limits().meet(limits));
@@ -165,8 +168,8 @@ impl Device {
         let (dtype, bytes, trimmed) = array.trimmed()?;
         Ok(match &array.data {
             Data::Shared(owner) if self.limits().is_none() && is_aligned(array.bytes(), dtype) => {
-                let block = Block::foreign(Host::adopt(Bytes::Shared(owner.clone())));
-                Tensor::new(self, block, dtype, array.described()?.1.clone())
+                let lease = Lease::foreign(Host::adopt(Bytes::Shared(owner.clone())));
+                Tensor::new(self, lease, dtype, array.described()?.1.clone())
             }
             _ => Tensor::new(self, self.runtime().upload(bytes)?, dtype, trimmed),
         })
@@ -175,22 +178,27 @@ impl Device {
     /// A tensor of zeros.
     pub fn zeros(&self, spec: Spec) -> Result<Tensor> {
         let (dtype, layout) = fitting(&spec, u64::MAX)?;
-        let block = self.runtime().allocate(byte_span(dtype, layout).end)?;
-        self.runtime().driver.zero(&block)?;
-        Ok(Tensor::new(self, block, dtype, layout.clone()))
+        let lease = self.runtime().allocate(byte_span(dtype, layout).end)?;
+        self.runtime().driver.zero(&lease)?;
+        Ok(Tensor::new(self, lease, dtype, layout.clone()))
     }
 
-    /// Evaluates several expressions together, so that they share passes over memory.
+    /// Evaluates several expressions together, so that they share passes over memory. Give an array of them, or a tuple
+    /// that mixes them with tensors.
     ///
     /// ```
     /// # let device = fusefold::Device::cpu();
     /// let x = device.tensor(&[3.0f32, -7.0, 1.0])?;
     /// let [total, worst] = device.eval([x.sum(), x.abs().argmax()])?;
     /// assert_eq!((total.item::<f32>()?, worst.item::<i64>()?), (-3.0, 1));
+    ///
+    /// let [copy, top] = device.eval((&x, x.max()))?;
+    /// assert_eq!(format!("{copy} {top}"), "[3.0, -7.0, 1.0] 3.0");
     /// # Ok::<(), fusefold::Error>(())
     /// ```
-    pub fn eval<const N: usize>(&self, exprs: [Expr; N]) -> Result<[Tensor; N]> {
-        let outputs = Call::of(&exprs).on(self).eval()?;
+    #[track_caller]
+    pub fn eval<const N: usize>(&self, exprs: impl IntoExprs<N>) -> Result<[Tensor; N]> {
+        let outputs = Call::of(&exprs.into_exprs()).on(self).eval()?;
         Ok(std::array::from_fn(|at| outputs[at].clone()))
     }
 
@@ -209,6 +217,9 @@ impl Device {
         if self == tensor.device() {
             return Ok(());
         }
+        if self.runtime().same_device(tensor.device().runtime()) {
+            return Err(Error::Data("a call cannot use the tensors of two streams: move one with `to_device`".into()));
+        }
         let (ours, theirs) = (&self.info().name, &tensor.device().info().name);
         let twice = if ours == theirs { ", opened separately" } else { "" };
         Err(Error::Data(format!(
@@ -217,10 +228,11 @@ impl Device {
     }
 }
 
-/// Handles to one device are equal, whatever their settings.
+/// Handles to one device and queue are equal, whatever their settings.
 impl PartialEq for Device {
     fn eq(&self, other: &Device) -> bool {
-        Arc::ptr_eq(&self.0.runtime, &other.0.runtime)
+        let (ours, theirs) = (self.runtime(), other.runtime());
+        ours.same_device(theirs) && ours.driver.stream() == theirs.driver.stream()
     }
 }
 

@@ -1,9 +1,10 @@
 //! The Rust types of array elements.
 
-use bytemuck::{NoUninit, Pod};
+use bytemuck::{NoUninit, Pod, pod_read_unaligned as read};
 use half::{bf16, f16};
 
 use crate::dtype::DType;
+use crate::tree::Number;
 
 /// A Rust type that a [`DType`] stands for. The half floats are those of the [`half`] crate.
 pub trait Element: Stored + NoUninit + Send + Sync {
@@ -45,5 +46,31 @@ impl Stored for bool {
 
     fn from_bits(bits: u8) -> bool {
         bits != 0
+    }
+}
+
+impl Number {
+    /// The exact value of the element of type `dtype` that `bytes` starts with, in this machine's byte order.
+    ///
+    /// # Panics
+    ///
+    /// If `bytes` is shorter than one element.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Number {
+        let bytes = &bytes[..dtype.size()];
+        match dtype {
+            DType::Bool => (bytes[0] != 0).into(),
+            DType::I8 => read::<i8>(bytes).into(),
+            DType::U8 => read::<u8>(bytes).into(),
+            DType::I16 => read::<i16>(bytes).into(),
+            DType::U16 => read::<u16>(bytes).into(),
+            DType::I32 => read::<i32>(bytes).into(),
+            DType::U32 => read::<u32>(bytes).into(),
+            DType::I64 => read::<i64>(bytes).into(),
+            DType::U64 => read::<u64>(bytes).into(),
+            DType::F16 => read::<f16>(bytes).to_f64().into(),
+            DType::BF16 => read::<bf16>(bytes).to_f64().into(),
+            DType::F32 => read::<f32>(bytes).into(),
+            DType::F64 => read::<f64>(bytes).into(),
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! Tests with a driver that fails on demand: whichever step fails, the call gives an error and the next one is right.
+//! It also stands in for CUDA's streams and captures.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
-use super::{Device, OpenOptions};
-use crate::driver::{self, Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging};
+use super::{Device, OpenOptions, Tensor};
+use crate::driver::{
+    self, Abilities, Accept, Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging,
+};
 use crate::kernel::Kernel;
 use crate::{Dialect, Error, Limits, Program, Result, Schedule};
 
@@ -16,9 +19,21 @@ struct Faulty {
     failures: i64,
     /// The largest group that its compiler accepts.
     local_size: u32,
+    /// What it claims of its queue. A capture of 0 is none.
+    stream: u64,
+    capture: AtomicU64,
 }
 
 impl Faulty {
+    /// One that does not fail yet.
+    fn open(name: &str) -> Option<Faulty> {
+        driver::present(name, driver::open(name, Accept::Any, Abilities::All)).map(Faulty::new)
+    }
+
+    fn new(real: Arc<dyn Driver>) -> Faulty {
+        Faulty { real, fuse: i64::MAX.into(), failures: 0, local_size: u32::MAX, stream: 0, capture: 0.into() }
+    }
+
     fn step(&self, error: Error) -> Result<()> {
         if (1 - self.failures..=0).contains(&self.fuse.fetch_sub(1, Ordering::Relaxed)) { Err(error) } else { Ok(()) }
     }
@@ -42,7 +57,7 @@ impl Driver for Faulty {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Memory> {
-        self.step(Error::OutOfMemory { bytes })?;
+        self.step(Error::out_of_memory(bytes))?;
         self.real.allocate(bytes)
     }
 
@@ -60,6 +75,14 @@ impl Driver for Faulty {
 
     fn wait(&self) -> Result<()> {
         self.transfer()?.wait()
+    }
+
+    fn stream(&self) -> u64 {
+        self.stream
+    }
+
+    fn capture(&self) -> Result<Option<u64>> {
+        Ok(Some(self.capture.load(Ordering::Relaxed)).filter(|&id| id != 0))
     }
 }
 
@@ -87,10 +110,14 @@ impl Gpu for Faulty {
     fn staging(&self) -> Result<Staging> {
         self.kernels().staging()
     }
+
+    fn send(&self, through: &mut Staging, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        self.transfer().and_then(|_| self.kernels().send(through, to, offset, data))
+    }
 }
 
 fn fail_each_step(name: &str) {
-    let Ok(real) = driver::open(name, false, false) else { return eprintln!("skipped: no {name}") };
+    let Some(Faulty { real, .. }) = Faulty::open(name) else { return };
     let folder = tempfile::tempdir().unwrap();
     let options = OpenOptions { cache_dir: Some(folder.path().into()), ..OpenOptions::default() };
     let program: Program = "sum(abs(x - max(x)))".parse().unwrap();
@@ -100,7 +127,7 @@ fn fail_each_step(name: &str) {
     };
     for steps in 0.. {
         // A failed allocation is tried again once, so two failures are needed to show it.
-        let faulty = Arc::new(Faulty { real: real.clone(), fuse: steps.into(), failures: 2, local_size: u32::MAX });
+        let faulty = Arc::new(Faulty { fuse: steps.into(), failures: 2, ..Faulty::new(real.clone()) });
         let device = Device::new(faulty.clone(), &options);
         match total(&device) {
             Ok(sum) => return assert!(sum == 10_000.0 && steps > 3 && faulty.fuse.load(Ordering::Relaxed) == 0),
@@ -116,14 +143,101 @@ fn fail_each_step(name: &str) {
 
 #[test]
 fn groups_shrink_until_the_compiler_accepts_them() {
-    let Ok(real) = driver::open("opencl", false, false) else { return eprintln!("skipped: no opencl") };
-    let strict = Faulty { real, fuse: i64::MAX.into(), failures: 0, local_size: 8 };
-    let device = Device::new(Arc::new(strict), &OpenOptions::default());
+    let Some(faulty) = Faulty::open("opencl") else { return };
+    let device = Device::new(Arc::new(Faulty { local_size: 8, ..faulty }), &OpenOptions::default());
     let x = device.tensor(vec![0.5f32; 20_000]).unwrap();
     let total: Program = "sum(x)".parse().unwrap();
     assert_eq!(total.bind("x", &x).eval().unwrap().item::<f32>().unwrap(), 10_000.0);
     let pinned = total.bind("x", &x).schedule(Schedule::default().local_size(64)).eval();
     assert!(matches!(pinned, Err(Error::Schedule(_))));
+}
+
+/// A call with scratch, and a function that gives the buffers which `work` had to allocate.
+fn counting(device: &Device) -> (impl Fn(&Device, &Tensor) -> Result<Tensor>, impl Fn(&dyn Fn()) -> u64) {
+    let call = |device: &Device, x: &Tensor| {
+        let call = "sum(x)".parse::<Program>()?.bind("x", x).on(device).schedule(Schedule::default().groups(4));
+        Ok(call.eval()?[0].clone())
+    };
+    let allocations = |work: &dyn Fn()| {
+        let before = device.counters().allocations;
+        work();
+        device.counters().allocations - before
+    };
+    (call, allocations)
+}
+
+#[test]
+fn streams_share_kernels_but_no_memory() {
+    let Some(Faulty { real, .. }) = Faulty::open("wgpu") else { return };
+    let device = Device::new(Arc::new(Faulty::new(real.clone())), &OpenOptions::default());
+    let on = |stream| {
+        let driver = Arc::new(Faulty { stream, ..Faulty::new(real.clone()) });
+        device.with(|handle| handle.runtime = Arc::new(handle.runtime.sibling(driver)))
+    };
+    let (call, allocations) = counting(&device);
+    let total = |stream| {
+        let x = on(stream).tensor(vec![0.5f32; 20_000]).unwrap();
+        assert_eq!(call(&on(stream), &x).unwrap().item::<f32>().unwrap(), 10_000.0);
+    };
+    let made = [0, 1, 0, 1].map(|stream| allocations(&|| total(stream)));
+    assert!(made[0] >= 3 && made == [made[0], made[0], 0, 0], "{made:?}");
+    assert_eq!(device.counters().plans, 1);
+    let foreign = call(&on(1), &device.tensor(&[1.0f32]).unwrap()).unwrap_err();
+    assert!(foreign.to_string().contains("two streams"), "{foreign}");
+}
+
+#[test]
+fn what_a_graph_uses_is_never_given_to_other_work() {
+    let Some(faulty) = Faulty::open("wgpu").map(Arc::new) else { return };
+    let device = Device::new(faulty.clone(), &OpenOptions::default());
+    let (call, allocations) = counting(&device);
+    let input = || device.tensor(vec![0.5f32; 20_000]).unwrap();
+    let x = input();
+    let mut made = Vec::new();
+    for capture in [0, 0, 1, 1, 2, 0] {
+        faulty.capture.store(capture, Ordering::Relaxed);
+        made.push(allocations(&|| drop(call(&device, &x).unwrap())));
+    }
+    // Calls of one capture run in order, so they may share.
+    assert!(made[0] >= 2 && made == [made[0], 0, made[0], 0, made[0], 0], "{made:?}");
+    drop(x);
+    assert_eq!(allocations(&|| drop(input())), 1);
+}
+
+/// `open` gives a driver that stores its binaries.
+#[cfg(any(feature = "cuda", feature = "opencl"))]
+fn damage_the_disk_cache(open: impl Fn() -> Option<Arc<dyn Driver>>) {
+    let folder = tempfile::tempdir().unwrap();
+    let options = OpenOptions { cache_dir: Some(folder.path().into()), ..OpenOptions::default() };
+    let hits = || {
+        let device = Device::new(open()?, &options);
+        assert_eq!(device.tensor(&[1.0f32, 2.0]).unwrap().sum().item::<f32>().unwrap(), 3.0);
+        Some(device.counters().disk_hits)
+    };
+    let Some(first) = hits() else { return };
+    assert_eq!([first, hits().unwrap()], [0, 1]);
+    let list = |folder: std::path::PathBuf| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    for file in list(folder.path().join("kernels")).flat_map(list) {
+        std::fs::File::options().write(true).open(file).unwrap().set_len(100).unwrap();
+    }
+    assert_eq!([hits(), hits()], [Some(0), Some(1)]);
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_second_cuda_device_finds_the_disk_cache() {
+    damage_the_disk_cache(|| Faulty::open("cuda").map(|faulty| faulty.real));
+}
+
+#[cfg(feature = "opencl")]
+#[test]
+fn a_second_opencl_device_finds_the_disk_cache() {
+    damage_the_disk_cache(|| {
+        let queue = driver::present("opencl", Device::open("opencl"))?.opencl_queue().unwrap().clone();
+        let mut driver = driver::opencl::OpenCl::on_queue(queue, "opencl".into()).unwrap();
+        driver.stores_binaries = true;
+        Some(Arc::new(driver))
+    });
 }
 
 macro_rules! drivers {

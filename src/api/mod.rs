@@ -9,6 +9,7 @@ mod faults;
 mod host;
 mod interop;
 mod outputs;
+mod print;
 mod scale;
 mod tensor;
 mod tune;
@@ -18,6 +19,8 @@ pub use device::{Device, OpenOptions};
 pub use element::Element;
 pub use explain::{Explanation, StageExplanation};
 pub use host::HostArray;
+#[cfg(feature = "cuda")]
+pub use interop::cuda::CudaArray;
 pub use outputs::Outputs;
 pub use scale::{Partial, Shard};
 pub use tensor::Tensor;

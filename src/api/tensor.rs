@@ -1,9 +1,9 @@
 //! Arrays on a device: their views, and reading them back.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use smallvec::SmallVec;
 
 use super::{Device, Element, HostArray};
 use crate::driver::Read;
@@ -12,7 +12,8 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::graph::Output;
 use crate::layout::{Index, Layout, tuple};
-use crate::runtime::Block;
+use crate::runtime::Lease;
+use crate::tree::Number;
 
 /// An array on a device. It is a shared handle: a clone or a view has the same elements, and sees updates to them.
 ///
@@ -23,6 +24,7 @@ use crate::runtime::Block;
 ///
 /// let x = Device::cpu().tensor(&[0, 1, 2, 3, 4, 5])?.reshape([2, 3])?;
 /// assert_eq!(x.slice(s![.., 1..])?.t().to_vec::<i32>()?, [1, 4, 2, 5]);
+/// assert_eq!(x.to_string(), "[[0, 1, 2],\n [3, 4, 5]]");
 /// assert_eq!(x.max().axis(1).to_vec::<i32>()?, [2, 5]);
 /// # Ok::<(), fusefold::Error>(())
 /// ```
@@ -30,22 +32,27 @@ use crate::runtime::Block;
 pub struct Tensor(pub(super) Arc<Array>);
 
 pub(super) struct Array {
-    pub block: Arc<Block>,
+    pub lease: Arc<Lease>,
     pub dtype: DType,
-    /// Checked, and within the block.
+    /// Checked, and within the lease.
     pub layout: Layout,
+    /// Those of `layout`, in the types that users have.
+    shape: SmallVec<[usize; 4]>,
+    strides: SmallVec<[isize; 4]>,
     device: Device,
 }
 
 impl Tensor {
-    pub(super) fn new(device: &Device, block: impl Into<Arc<Block>>, dtype: DType, layout: Layout) -> Tensor {
-        Tensor(Arc::new(Array { block: block.into(), dtype, layout, device: device.clone() }))
+    pub(super) fn new(device: &Device, lease: impl Into<Arc<Lease>>, dtype: DType, layout: Layout) -> Tensor {
+        let shape = layout.shape.iter().map(|&extent| extent as usize).collect();
+        let strides = layout.strides.iter().map(|&stride| stride as isize).collect();
+        Tensor(Arc::new(Array { lease: lease.into(), dtype, layout, shape, strides, device: device.clone() }))
     }
 
-    /// A new output of a call, which has no block if it is empty.
-    pub(super) fn output(device: &Device, output: &Output, block: Option<Block>) -> Result<Tensor> {
-        let block = block.map_or_else(|| device.runtime().allocate(0), Ok)?;
-        Ok(Tensor::new(device, block, output.dtype, Layout::contiguous(&output.shape)))
+    /// A new output of a call, which has no lease if it is empty.
+    pub(super) fn output(device: &Device, output: &Output, lease: Option<Lease>) -> Result<Tensor> {
+        let lease = lease.map_or_else(|| device.runtime().allocate(0), Ok)?;
+        Ok(Tensor::new(device, lease, output.dtype, Layout::contiguous(&output.shape)))
     }
 
     /// The same for a handle and its clones.
@@ -64,22 +71,22 @@ impl Tensor {
     }
 
     /// The extent of each axis.
-    pub fn shape(&self) -> &[u64] {
-        &self.0.layout.shape
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
     }
 
     /// For each axis, the distance between neighbours, in elements.
-    pub fn strides(&self) -> &[i64] {
-        &self.0.layout.strides
+    pub fn strides(&self) -> &[isize] {
+        &self.0.strides
     }
 
     /// The number of elements.
-    pub fn size(&self) -> u64 {
-        self.0.layout.size()
+    pub fn size(&self) -> usize {
+        self.0.layout.size() as usize
     }
 
     fn view(&self, layout: Layout) -> Tensor {
-        Tensor::new(self.device(), self.0.block.clone(), self.dtype(), layout)
+        Tensor::new(self.device(), self.0.lease.clone(), self.dtype(), layout)
     }
 
     /// NumPy's basic indexing, written with [`s!`](crate::s).
@@ -104,14 +111,14 @@ impl Tensor {
     }
 
     /// Repeated to fill `shape`. Such a view cannot be written to.
-    pub fn broadcast_to(&self, shape: impl IntoIterator<Item = impl TryInto<u64>>) -> Result<Tensor> {
+    pub fn broadcast_to(&self, shape: impl IntoIterator<Item = impl Into<Number>>) -> Result<Tensor> {
         Ok(self.view(self.0.layout.broadcast_to(&extents(shape)?)?))
     }
 
     /// The same elements with another shape, in which one extent may be -1. As in NumPy, it is a view where strides
     /// allow, and else a copy.
-    pub fn reshape(&self, shape: impl IntoIterator<Item = impl TryInto<i64>>) -> Result<Tensor> {
-        let shape = extents(shape)?;
+    pub fn reshape(&self, shape: impl IntoIterator<Item = impl Into<Number>>) -> Result<Tensor> {
+        let shape: Vec<i64> = extents(shape)?;
         match self.0.layout.reshape(&shape)? {
             Some(layout) => Ok(self.view(layout)),
             None => self.copy()?.reshape(shape),
@@ -126,10 +133,14 @@ impl Tensor {
     /// This tensor if it is on `device`, with that handle's settings, and else a copy made through the host.
     pub fn to_device(&self, device: &Device) -> Result<Tensor> {
         if device == self.device() {
-            return Ok(Tensor::new(device, self.0.block.clone(), self.dtype(), self.0.layout.clone()));
+            return Ok(Tensor::new(device, self.0.lease.clone(), self.dtype(), self.0.layout.clone()));
         }
-        let shape: Vec<usize> = self.shape().iter().map(|&extent| extent as usize).collect();
-        device.tensor(HostArray::shared(self.to_bytes()?, Spec::new(self.dtype(), shape)))
+        device.tensor(self.to_host()?)
+    }
+
+    /// A row-major copy in the host's memory, of whatever type it has.
+    pub fn to_host(&self) -> Result<HostArray<'static>> {
+        Ok(HostArray::shared(self.to_bytes()?, Spec::new(self.dtype(), self.shape())))
     }
 
     /// Its one element. `T` must be its type.
@@ -160,7 +171,7 @@ impl Tensor {
         Ok(words)
     }
 
-    fn read(&self, data: &mut [u8]) -> Result<()> {
+    pub(super) fn read(&self, data: &mut [u8]) -> Result<()> {
         if data.is_empty() {
             return Ok(());
         }
@@ -170,7 +181,7 @@ impl Tensor {
 
     /// The copy of a packed tensor to `data`.
     pub(super) fn reading<'a>(&'a self, data: &'a mut [u8]) -> Read<'a> {
-        Read { from: &self.0.block, offset: self.byte_offset(), data }
+        Read { from: &self.0.lease, offset: self.byte_offset(), data }
     }
 
     pub(super) fn check_type<T: Element>(&self) -> Result<()> {
@@ -182,9 +193,9 @@ impl Tensor {
 
     /// Host memory of its size.
     pub(super) fn room<T: Pod>(&self) -> Result<Vec<T>> {
-        let bytes = self.size() * self.dtype().size() as u64;
+        let bytes = self.0.layout.size() * self.dtype().size() as u64;
         let len = usize::try_from(bytes / size_of::<T>() as u64).ok();
-        len.and_then(|len| bytemuck::allocation::try_zeroed_vec(len).ok()).ok_or(Error::OutOfMemory { bytes })
+        len.and_then(|len| bytemuck::allocation::try_zeroed_vec(len).ok()).ok_or_else(|| Error::out_of_memory(bytes))
     }
 
     /// This tensor if it is row-major with no gaps, and else a copy that is.
@@ -192,15 +203,18 @@ impl Tensor {
         if self.0.layout.is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
-    /// Where the first element is in the block.
+    /// Where the first element is in the lease.
     pub(super) fn byte_offset(&self) -> u64 {
         if self.size() == 0 { 0 } else { self.0.layout.offset as u64 * self.dtype().size() as u64 }
     }
 }
 
-fn extents<T>(shape: impl IntoIterator<Item = impl TryInto<T>>) -> Result<Vec<T>> {
-    let all: Option<_> = shape.into_iter().map(|extent| extent.try_into().ok()).collect();
-    all.ok_or_else(|| Error::Data("an extent of the shape is out of range".into()))
+fn extents<T: TryFrom<i128>>(shape: impl IntoIterator<Item = impl Into<Number>>) -> Result<Vec<T>> {
+    let extent = |extent: Number| match extent {
+        Number::Int(whole) => whole.try_into().map_err(|_| format!("the extent {extent} is out of range")),
+        Number::Bool(_) | Number::Float(_) => Err(format!("an extent must be an integer, not {extent}")),
+    };
+    shape.into_iter().map(|item| extent(item.into()).map_err(Error::Data)).collect()
 }
 
 impl Expr {
@@ -222,11 +236,5 @@ impl Expr {
     /// How it would be computed, and why.
     pub fn explain(&self) -> Result<super::Explanation> {
         super::Call::of(std::slice::from_ref(self)).explain()
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({} {} on {})", self.dtype(), tuple(self.shape()), self.device().info().name)
     }
 }

@@ -100,12 +100,13 @@ impl Resident {
 }
 
 pub fn bytes(tensor: &Tensor) -> u64 {
-    tensor.size() * tensor.dtype().size() as u64
+    (tensor.size() * tensor.dtype().size()) as u64
 }
 
 pub fn evaluate(program: &Program, inputs: &Inputs, device: &Device) -> Result<Vec<Output>> {
     let bytes: u64 = arrays(inputs).map(|array| array.bytes.as_ref().len() as u64).sum();
-    if device.memory_bytes().is_none_or(|memory| bytes < memory) {
+    // The CPU reads its inputs where they are.
+    if device.limits().is_none() || device.memory_bytes().is_none_or(|memory| bytes < memory) {
         match Resident::new(inputs, device).and_then(|resident| fetch(&resident.call(program).eval()?)) {
             Err(error) if matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. })) => log::info!("{error}"),
             outcome => return outcome,
@@ -118,7 +119,7 @@ pub fn evaluate(program: &Program, inputs: &Inputs, device: &Device) -> Result<V
 
 pub fn fetch(outputs: &Outputs) -> Result<Vec<Output>> {
     let fetch = |(name, tensor): (&str, &Tensor)| {
-        let shape = tensor.shape().iter().map(|&extent| extent as usize).collect();
+        let shape = tensor.shape().to_vec();
         Ok((name.to_owned(), Array::row_major(tensor.dtype(), shape, tensor.to_bytes()?)))
     };
     outputs.iter().map(fetch).collect()

@@ -1,6 +1,6 @@
 //! The built-in device's memory. Its calls finish before they return, so it has no queue.
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use memmap2::MmapMut;
 
@@ -15,6 +15,14 @@ const ALIGNMENT: usize = 64;
 
 /// From this size, huge pages make reading faster, and writing for the first time much faster.
 const HUGE_BYTES: usize = 4 << 20;
+
+/// The memory and swap that the process may use. The system would grant more, and kill the process once it is touched.
+static MEMORY_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    let memory = system.cgroup_limits().map_or(system.total_memory(), |container| container.total_memory);
+    (memory > 0).then(|| memory.saturating_add(system.total_swap()))
+});
 
 pub struct Host {
     info: DeviceInfo,
@@ -38,7 +46,7 @@ impl Bytes {
             let _ = pages.advise(memmap2::Advice::HugePage);
             Some(Bytes::Mapped(pages))
         });
-        zeros.ok_or(Error::OutOfMemory { bytes })
+        zeros.ok_or_else(|| Error::out_of_memory(bytes))
     }
 
     pub fn get(&self) -> &[u8] {
@@ -75,7 +83,7 @@ impl Host {
             description: format!("{} processor, {threads} threads", std::env::consts::ARCH),
             driver: "built in".into(),
             kind: DeviceKind::Cpu,
-            memory_bytes: None,
+            memory_bytes: *MEMORY_BYTES,
         };
         Host { info }
     }

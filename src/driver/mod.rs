@@ -5,7 +5,9 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod fork;
 pub mod host;
+mod info;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 mod select;
@@ -14,9 +16,11 @@ pub mod wgpu;
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use select::{DeviceInfo, DeviceKind, GPU_DRIVERS, list, open};
+pub use info::{Abilities, Accept, DeviceInfo, DeviceKind};
+pub use select::{GPU_DRIVERS, list, open};
 
 use crate::emit::Dialect;
 use crate::error::Result;
@@ -24,7 +28,7 @@ use crate::kernel::Kernel;
 use crate::limits::Limits;
 
 /// An object of one driver's own, which only that driver looks into.
-pub type Handle = Box<dyn Any + Send + Sync>;
+pub type Handle = Arc<dyn Any + Send + Sync>;
 
 /// Memory and a queue.
 pub trait Driver: Any + Send + Sync {
@@ -47,6 +51,25 @@ pub trait Driver: Any + Send + Sync {
 
     /// Waits for all that has been enqueued.
     fn wait(&self) -> Result<()>;
+
+    /// The most bytes of one allocation, where the driver has such a limit.
+    fn largest_buffer(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// Tells its queue from the others of the same device. Only CUDA has several.
+    fn stream(&self) -> u64 {
+        0
+    }
+
+    /// The id of the graph that its queue is being captured into. Such work does not run now, but at each replay, and
+    /// the driver has the graph keep alive what it uses.
+    fn capture(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Drops what it was holding for work that is now done. That may run the user's code, so no lock may be held.
+    fn release(&self) {}
 }
 
 /// A copy to the host.
@@ -65,11 +88,15 @@ pub trait Gpu: Send + Sync {
     /// One handle for each of `kernels`, whose text is `source`. Several threads may compile at once.
     fn compile(&self, source: &str, kernels: &[Kernel], binaries: &dyn Binaries) -> Result<Vec<Handle>>;
 
-    /// Enqueues `dispatches`, whose bindings are places in `memory`. One thread launches at a time.
+    /// Enqueues `dispatches`, whose bindings are places in `memory`. Those of two threads do not interleave.
     fn launch(&self, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()>;
 
     /// A new buffer of [`Staging::BYTES`] that the device can read at the speed of the bus.
     fn staging(&self) -> Result<Staging>;
+
+    /// Waits until the last copy from `through` is done, fills it with `data`, and enqueues a copy of that to `offset`,
+    /// a multiple of 16.
+    fn send(&self, through: &mut Staging, to: &Memory, offset: u64, data: &[u8]) -> Result<()>;
 }
 
 /// Compiled code that outlives the process.
@@ -104,7 +131,7 @@ pub struct Memory {
 
 impl Memory {
     fn new(handle: impl Any + Send + Sync, bytes: u64, origin: (u64, u64)) -> Memory {
-        Memory { bytes, own: 0..bytes, origin, writable: true, handle: Box::new(handle) }
+        Memory { bytes, own: 0..bytes, origin, writable: true, handle: Arc::new(handle) }
     }
 
     pub fn overlaps(&self, other: &Memory) -> bool {
@@ -114,17 +141,15 @@ impl Memory {
 }
 
 /// Page-locked host memory that uploads go through.
-pub struct Staging(Box<Sender>);
-
-/// Waits until the last copy from the buffer is done, fills it with the data, and enqueues a copy to the byte offset.
-type Sender = dyn FnMut(&Memory, u64, &[u8]) -> Result<()> + Send;
+#[cfg_attr(not(any(feature = "cuda", feature = "opencl", feature = "wgpu")), expect(dead_code))]
+pub struct Staging(Box<dyn Any + Send>);
 
 impl Staging {
     pub const BYTES: usize = 16 << 20;
 
-    /// Enqueues a copy of at most [`Self::BYTES`] to `offset`, a multiple of 16.
-    pub fn send(&mut self, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
-        self.0(to, offset, data)
+    #[cfg(any(feature = "cuda", feature = "opencl", feature = "wgpu"))]
+    fn inside<T: Any>(&mut self) -> &mut T {
+        self.0.downcast_mut().expect(OWN_OBJECTS)
     }
 }
 
@@ -134,8 +159,10 @@ pub fn unique() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+const OWN_OBJECTS: &str = "the runtime gives a driver only its own objects";
+
 fn inside<T: Any>(handle: &Handle) -> &T {
-    handle.downcast_ref().expect("the runtime gives a driver only its own objects")
+    handle.downcast_ref().expect(OWN_OBJECTS)
 }
 
 /// The bytes that one thread copies at a time. One core cannot fill a fast bus.
@@ -146,4 +173,16 @@ fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
         return to.copy_from_slice(from);
     }
     crate::threads::map(to.chunks_mut(COPY_BYTES).zip(from.chunks(COPY_BYTES)), |(to, from)| to.copy_from_slice(from));
+}
+
+/// What a test has opened, or else `None` to skip it. Under `FUSEFOLD_REQUIRE_DRIVERS` it fails instead, but CUDA has no
+/// stand-in, so that is required only where the variable is `cuda`.
+#[cfg(test)]
+pub fn present<T>(name: &str, opened: Result<T>) -> Option<T> {
+    let required = std::env::var("FUSEFOLD_REQUIRE_DRIVERS").is_ok_and(|value| name != "cuda" || value == "cuda");
+    let skip = |error: &crate::Error| {
+        assert!(!required, "{name} is required: {error}");
+        eprintln!("skipped: {error}");
+    };
+    opened.inspect_err(skip).ok()
 }

@@ -146,6 +146,49 @@ impl<T: Into<Number>> From<T> for Expr {
     }
 }
 
+/// `N` expressions: an array, or a tuple, of anything that converts to one.
+pub trait IntoExprs<const N: usize> {
+    /// Converts each.
+    #[track_caller]
+    fn into_exprs(self) -> [Expr; N];
+}
+
+impl<T: Into<Expr>, const N: usize> IntoExprs<N> for [T; N] {
+    fn into_exprs(self) -> [Expr; N] {
+        self.map(Into::into)
+    }
+}
+
+macro_rules! tuples {
+    ($($count:literal: $($item:ident)+;)+) => {$(
+        impl<$($item: Into<Expr>),+> IntoExprs<$count> for ($($item,)+) {
+            #[expect(non_snake_case)]
+            fn into_exprs(self) -> [Expr; $count] {
+                let ($($item,)+) = self;
+                [$($item.into()),+]
+            }
+        }
+    )+};
+}
+
+tuples! {
+    1: A;
+    2: A B;
+    3: A B C;
+    4: A B C D;
+    5: A B C D E;
+    6: A B C D E F;
+    7: A B C D E F G;
+    8: A B C D E F G H;
+}
+
+/// So that one array's shape can be given to another's `reshape`.
+impl From<&usize> for Number {
+    fn from(&extent: &usize) -> Number {
+        extent.into()
+    }
+}
+
 /// As the text of a [`Program`].
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

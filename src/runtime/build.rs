@@ -41,25 +41,25 @@ pub(super) enum Code {
 impl Runtime {
     /// The executable for `key`: from the cache, or else built and put there.
     pub fn executable(&self, key: &Key) -> Result<Arc<Executable>> {
-        if let Some(known) = self.executables.get(key) {
+        if let Some(known) = self.shared.executables.get(key) {
             return Ok(known);
         }
         let executable = self.compile(bind::bind(&key.tree, &key.signature)?, key)?;
-        Ok(self.executables.insert(key.clone(), Arc::new(executable)))
+        Ok(self.shared.executables.insert(key.clone(), Arc::new(executable)))
     }
 
     /// The same for `graph`, with the settings of `key`.
     pub fn executable_of(&self, graph: Graph, key: &Key) -> Result<Arc<Executable>> {
         let part = (graph, key.pins, key.limits.clone());
-        if let Some(known) = self.parts.get(&part) {
+        if let Some(known) = self.shared.parts.get(&part) {
             return Ok(known);
         }
         let executable = self.compile(part.0.clone(), key)?;
-        Ok(self.parts.insert(part, Arc::new(executable)))
+        Ok(self.shared.parts.insert(part, Arc::new(executable)))
     }
 
     fn compile(&self, graph: Graph, key: &Key) -> Result<Executable> {
-        self.plans.fetch_add(1, Ordering::Relaxed);
+        self.shared.plans.fetch_add(1, Ordering::Relaxed);
         let planned = self.plan_graph(graph, key)?;
         let (tuned, plain) = (self.schedules(&planned.plan, key), vec![key.pins; planned.plan.stages.len()]);
         // Only the compiler knows whether a group of this size leaves the formula enough registers.
@@ -103,7 +103,7 @@ impl Runtime {
 
     /// What the profile has for stages like this one.
     pub fn tuned(&self, stage: &Stage) -> Option<Schedule> {
-        let profile = self.profile.get();
+        let profile = self.shared.profile.get();
         let (kind, bytes) = (!profile.is_empty()).then(|| schedule::kind(stage))?;
         profile.lookup(&kind, bytes)
     }
@@ -136,13 +136,17 @@ impl Runtime {
 
     fn module(&self, gpu: &dyn Gpu, kernels: &[Kernel], limits: &Limits) -> Result<Module> {
         let source = emit::source(kernels, gpu.dialect(), limits)?;
-        let slot = self.modules.get(&*source).unwrap_or_else(|| self.modules.insert(source.clone(), Arc::default()));
+        let slot = self
+            .shared
+            .modules
+            .get(&*source)
+            .unwrap_or_else(|| self.shared.modules.insert(source.clone(), Arc::default()));
         let mut slot = lock(&slot);
         if let Some(module) = &*slot {
             return Ok(module.clone());
         }
-        self.compiles.fetch_add(1, Ordering::Relaxed);
+        self.shared.compiles.fetch_add(1, Ordering::Relaxed);
         log::trace!("compiling for {}:\n{source}", self.driver.info().name);
-        Ok(slot.insert(gpu.compile(&source, kernels, &self.disk)?.into()).clone())
+        Ok(slot.insert(gpu.compile(&source, kernels, &self.shared.disk)?.into()).clone())
     }
 }

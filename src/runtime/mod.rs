@@ -3,13 +3,14 @@
 mod build;
 mod cache;
 mod disk;
+mod outputs;
 mod pool;
 mod request;
 mod run;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
@@ -17,8 +18,9 @@ pub use self::build::{Executable, Planned};
 use self::cache::Cache;
 use self::disk::Disk;
 pub use self::disk::default_folder;
-use self::pool::Pool;
-pub use self::pool::{Block, Purpose};
+pub use self::outputs::OutputSpec;
+pub use self::pool::Lease;
+use self::pool::{Pool, Purpose, Queue};
 pub use self::request::{Given, Key, Request};
 pub use self::run::Recorder;
 use crate::driver::{DeviceInfo, Driver, Handle, Staging};
@@ -26,6 +28,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::limits::Limits;
 use crate::schedule::Schedule;
+use crate::threads::lock;
 use crate::tune::Store;
 
 const MOST_EXECUTABLES: usize = 1024;
@@ -35,23 +38,28 @@ const MOST_MODULES: usize = 512;
 type Module = Arc<[Handle]>;
 
 /// A graph, with the settings that a [`Key`] holds.
-type Part = (Graph, Schedule, Option<Arc<Limits>>);
+type GraphKey = (Graph, Schedule, Option<Arc<Limits>>);
 
+/// One queue of a device.
 pub struct Runtime {
+    shared: Arc<Shared>,
+    pub driver: Arc<dyn Driver>,
+}
+
+/// What all the queues of a device have in common.
+struct Shared {
     executables: Cache<Key, Arc<Executable>>,
     /// Those of the graphs that no tree stands for: the parts of split programs.
-    parts: Cache<Part, Arc<Executable>>,
+    parts: Cache<GraphKey, Arc<Executable>>,
     /// By source. A slot is locked while it is compiled, so that threads which need the same module compile it once.
     modules: Cache<String, Arc<Mutex<Option<Module>>>>,
+    output_specs: Cache<Key, Arc<[OutputSpec]>>,
     disk: Disk,
-    pub profile: Store,
+    profile: Store,
     pool: Arc<Pool>,
     staging: Mutex<Vec<Staging>>,
-    /// Held while a call is enqueued, so that calls do not interleave.
-    queue: Mutex<()>,
     plans: AtomicU64,
     compiles: AtomicU64,
-    pub driver: Arc<dyn Driver>,
 }
 
 /// What a device has done since it was opened, and the memory that it holds.
@@ -74,79 +82,97 @@ pub struct Counters {
     pub peak_bytes: u64,
 }
 
-/// No panic can leave what our locks guard half changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Runtime {
     pub fn new(driver: Arc<dyn Driver>, memory_cap: Option<u64>, folder: Option<PathBuf>) -> Runtime {
         let DeviceInfo { name, description, .. } = driver.info();
-        Runtime {
+        let shared = Shared {
             executables: Cache::new(MOST_EXECUTABLES),
             parts: Cache::new(MOST_EXECUTABLES / 4),
             modules: Cache::new(MOST_MODULES),
+            output_specs: Cache::new(MOST_EXECUTABLES),
             profile: Store::new(folder.as_deref(), name.split(':').next().unwrap_or(name), description),
             disk: Disk::new(folder),
-            pool: Arc::new(Pool::new(driver.clone(), memory_cap)),
+            pool: Arc::new(Pool::new(driver.info(), memory_cap)),
             staging: Mutex::default(),
-            queue: Mutex::default(),
             plans: AtomicU64::new(0),
             compiles: AtomicU64::new(0),
-            driver,
-        }
+        };
+        Runtime { shared: Arc::new(shared), driver }
+    }
+
+    /// Another queue of the same device, whose `driver` can use this one's kernels and memory.
+    #[cfg(any(feature = "cuda", test))]
+    pub fn sibling(&self, driver: Arc<dyn Driver>) -> Runtime {
+        Runtime { shared: self.shared.clone(), driver }
+    }
+
+    pub fn same_device(&self, other: &Runtime) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
     }
 
     pub fn counters(&self) -> Counters {
-        let pool::Usage { allocations, held_bytes, idle_bytes, peak_bytes } = self.pool.usage();
-        let [plans, compiles, disk_hits] =
-            [&self.plans, &self.compiles, &self.disk.hits].map(|count| count.load(Ordering::Relaxed));
+        let Shared { pool, plans, compiles, disk, .. } = &*self.shared;
+        let pool::Usage { allocations, held_bytes, idle_bytes, peak_bytes } = pool.usage();
+        let [plans, compiles, disk_hits] = [plans, compiles, &disk.hits].map(|count| count.load(Ordering::Relaxed));
         Counters { plans, compiles, disk_hits, allocations, held_bytes, idle_bytes, peak_bytes }
+    }
+
+    pub fn profile(&self) -> &Store {
+        &self.shared.profile
     }
 
     /// The most bytes that may be allocated, where that is known.
     pub fn memory_bytes(&self) -> Option<u64> {
-        self.pool.cap
+        self.shared.pool.cap
     }
 
     pub fn is_planned(&self, key: &Key) -> bool {
-        self.executables.get(key).is_some()
+        self.shared.executables.get(key).is_some()
     }
 
     pub fn forget_plans(&self) {
-        self.executables.clear();
-        self.parts.clear();
+        self.shared.executables.clear();
+        self.shared.parts.clear();
     }
 
     /// Frees idle memory, and has every call planned again.
     pub fn trim(&self) {
         self.forget_plans();
-        self.pool.trim();
-        lock(&self.staging).clear();
+        self.shared.pool.trim(&*self.driver);
+        let _staging = std::mem::take(&mut *lock(&self.shared.staging));
+    }
+
+    /// Where work that is enqueued now goes.
+    fn queue(&self) -> Result<Queue> {
+        Ok(Queue { stream: self.driver.stream(), capture: self.driver.capture()? })
+    }
+
+    fn take(&self, queue: Queue, purpose: Purpose, bytes: u64) -> Result<Lease> {
+        self.shared.pool.take(&*self.driver, queue, purpose, bytes)
     }
 
     /// Memory for a tensor, with anything in it.
-    pub fn allocate(&self, bytes: u64) -> Result<Block> {
-        self.pool.take(Purpose::Tensor, bytes)
+    pub fn allocate(&self, bytes: u64) -> Result<Lease> {
+        self.take(self.queue()?, Purpose::Tensor, bytes)
     }
 
     /// A copy of `data` on the device.
-    pub fn upload(&self, data: &[u8]) -> Result<Block> {
-        let block = self.allocate(data.len() as u64)?;
+    pub fn upload(&self, data: &[u8]) -> Result<Lease> {
+        let lease = self.allocate(data.len() as u64)?;
         match self.driver.gpu() {
             _ if data.is_empty() => {}
             // We fill one buffer while the device drains the other.
             Some(gpu) if data.len() >= Staging::BYTES / 2 => {
-                let mut pair = std::mem::take(&mut *lock(&self.staging));
+                let mut pair = std::mem::take(&mut *lock(&self.shared.staging));
                 for (chunk, offset) in data.chunks(Staging::BYTES).zip((0..).step_by(Staging::BYTES)) {
                     let mut next = if pair.len() < 2 { gpu.staging()? } else { pair.remove(0) };
-                    next.send(&block, offset, chunk)?;
+                    gpu.send(&mut next, &lease, offset, chunk)?;
                     pair.push(next);
                 }
-                let _others = std::mem::replace(&mut *lock(&self.staging), pair);
+                let _others = std::mem::replace(&mut *lock(&self.shared.staging), pair);
             }
-            _ => self.driver.write(&block, data)?,
+            _ => self.driver.write(&lease, data)?,
         }
-        Ok(block)
+        Ok(lease)
     }
 }

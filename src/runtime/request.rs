@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Block;
+use super::Lease;
 use crate::bind::{Input, Options, Signature, View};
 use crate::dtype::DType;
 use crate::graph::InputBuffer;
@@ -26,7 +26,7 @@ pub struct Key {
 /// The memory of one of `Signature::buffers`.
 #[derive(Clone, Copy)]
 pub enum Given<'a> {
-    Block(&'a Block),
+    Device(&'a Lease),
     /// Read in place on the CPU, and uploaded elsewhere.
     Host(&'a [u8]),
 }
@@ -34,7 +34,7 @@ pub enum Given<'a> {
 impl Given<'_> {
     fn is(self, other: Given<'_>) -> bool {
         match (self, other) {
-            (Given::Block(a), Given::Block(b)) => (a.origin, &a.own, a.writable) == (b.origin, &b.own, b.writable),
+            (Given::Device(a), Given::Device(b)) => (a.origin, &a.own, a.writable) == (b.origin, &b.own, b.writable),
             (Given::Host(a), Given::Host(b)) => std::ptr::eq(a, b),
             _ => false,
         }
@@ -73,7 +73,7 @@ impl<'a> Request<'a> {
             self.given.iter().zip(&*buffers).position(|(given, about)| given.is(memory) && about.dtype == dtype);
         let buffer = known.unwrap_or_else(|| {
             let bytes = match memory {
-                Given::Block(block) => block.bytes,
+                Given::Device(lease) => lease.bytes,
                 Given::Host(bytes) if self.on_gpu => bytes.len().max(1).next_multiple_of(16) as u64,
                 Given::Host(bytes) => bytes.len() as u64,
             };

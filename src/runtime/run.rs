@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::build::Code;
-use super::{Block, Executable, Given, Module, Purpose, Runtime, lock};
+use super::{Executable, Given, Lease, Module, Purpose, Runtime, outputs};
 use crate::cpu;
 use crate::driver::host::Host;
 use crate::driver::{Dispatch, Memory};
@@ -18,19 +18,19 @@ pub type Recorder<'a> = &'a mut dyn FnMut(&[Dispatch<'_>], &[&Memory]) -> Result
 /// One of an executable's buffers, during a call.
 enum Slot<'a> {
     Given(Given<'a>),
-    Taken(Block),
+    Taken(Lease),
 }
 
 impl Slot<'_> {
     fn get(&self) -> Given<'_> {
         match self {
             Slot::Given(given) => *given,
-            Slot::Taken(block) => Given::Block(block),
+            Slot::Taken(lease) => Given::Device(lease),
         }
     }
 
-    fn block(&self) -> Option<&Block> {
-        if let Given::Block(block) = self.get() { Some(block) } else { None }
+    fn lease(&self) -> Option<&Lease> {
+        if let Given::Device(lease) = self.get() { Some(lease) } else { None }
     }
 }
 
@@ -43,16 +43,19 @@ impl Runtime {
         given: &[Given<'_>],
         numbers: &[f64],
         recorder: Option<Recorder<'_>>,
-    ) -> Result<SmallVec<[Option<Block>; 4]>> {
+    ) -> Result<SmallVec<[Option<Lease>; 4]>> {
         executable.written.iter().try_for_each(|&buffer| check_writable(given, buffer))?;
+        let queue = self.queue()?;
+        let take =
+            |purpose, bytes| self.take(queue, purpose, bytes).map_err(|it| outputs::blame(it, &executable.outputs));
         let mut slots = SmallVec::<[Slot<'_>; 12]>::new();
         for (at, buffer) in executable.buffers.iter().enumerate() {
             slots.push(match (given.get(at), buffer.role) {
                 (Some(Given::Host(bytes)), _) if self.driver.gpu().is_some() => Slot::Taken(self.upload(bytes)?),
                 (Some(&given), _) => Slot::Given(given),
-                (None, Role::Temporary) => Slot::Taken(self.pool.take(Purpose::Scratch, buffer.bytes)?),
-                (None, Role::Counters) => Slot::Taken(self.pool.take(Purpose::Counters, buffer.bytes)?),
-                (None, _) => Slot::Taken(self.allocate(buffer.bytes)?),
+                (None, Role::Temporary) => Slot::Taken(take(Purpose::Scratch, buffer.bytes)?),
+                (None, Role::Counters) => Slot::Taken(take(Purpose::Counters, buffer.bytes)?),
+                (None, _) => Slot::Taken(take(Purpose::Tensor, buffer.bytes)?),
             });
         }
         let numbers = executable.numbers.evaluate(|input| Scalar::float(Ty::F64, numbers[input]));
@@ -62,20 +65,24 @@ impl Runtime {
                 let recorded = recorder.is_some();
                 let outcome = self.launch(modules, launches, &slots, &numbers, recorder);
                 for (slot, buffer) in slots.iter().zip(&executable.buffers) {
-                    // A call that was cut short may leave counters set. One that was recorded is yet to use its
-                    // tensors, perhaps after they are dropped.
+                    let Some(lease) = slot.lease() else { continue };
+                    // A call that was cut short may leave counters set. One that was recorded or captured is yet to use
+                    // its tensors, perhaps after they are dropped.
                     let unfinished = outcome.is_err() && buffer.role == Role::Counters;
-                    if unfinished || (recorded && matches!(buffer.role, Role::Input(_) | Role::Output(_))) {
-                        slot.block().inspect(|block| block.escape());
+                    let is_tensor = matches!(buffer.role, Role::Input(_) | Role::Output(_));
+                    let captured = queue.capture.is_some() && lease.queue() != Some(queue);
+                    if unfinished || (recorded && is_tensor) || captured {
+                        lease.escape();
                     }
                 }
+                self.driver.release();
                 outcome?;
             }
         }
         let mut outputs: SmallVec<_> = executable.outputs.iter().map(|_| None).collect();
         for (slot, buffer) in slots.into_iter().zip(&executable.buffers) {
-            if let (Slot::Taken(block), Role::Output(output)) = (slot, buffer.role) {
-                outputs[output] = Some(block);
+            if let (Slot::Taken(lease), Role::Output(output)) = (slot, buffer.role) {
+                outputs[output] = Some(lease);
             }
         }
         Ok(outputs)
@@ -89,7 +96,7 @@ impl Runtime {
         numbers: &[Scalar],
         recorder: Option<Recorder<'_>>,
     ) -> Result<()> {
-        let memory: SmallVec<[&Memory; 12]> = slots.iter().filter_map(Slot::block).map(|block| &**block).collect();
+        let memory: SmallVec<[&Memory; 12]> = slots.iter().filter_map(Slot::lease).map(|lease| &**lease).collect();
         let mut blocks = SmallVec::<[u8; 512]>::new();
         for (_, launch) in launches {
             let start = blocks.len();
@@ -101,7 +108,6 @@ impl Runtime {
             let parameters = rest.split_off(..parameters.len()).unwrap_or_default();
             dispatches.push(Dispatch { id, kernel: &modules[module][kernel], groups, bindings, parameters });
         }
-        let _alone = lock(&self.queue);
         match recorder {
             Some(record) => record(&dispatches, &memory),
             None => self.driver.gpu().map_or(Ok(()), |gpu| gpu.launch(&dispatches, &memory)),
@@ -111,11 +117,11 @@ impl Runtime {
 
 fn check_writable(given: &[Given<'_>], buffer: usize) -> Result<()> {
     let refuse = |why: &str| Err(Error::Data(format!("the program writes to {why}")));
-    let Given::Block(block) = given[buffer] else {
+    let Given::Device(lease) = given[buffer] else {
         return refuse("a borrowed host array, which is read-only: make a tensor of it first");
     };
-    let overlaps = |(at, other): (usize, &Given<'_>)| matches!(other, Given::Block(other) if at != buffer && other.overlaps(block));
-    if !block.writable {
+    let overlaps = |(at, other): (usize, &Given<'_>)| matches!(other, Given::Device(other) if at != buffer && other.overlaps(lease));
+    if !lease.writable {
         refuse("a read-only buffer")
     } else if given.iter().enumerate().any(overlaps) {
         refuse(
@@ -134,14 +140,14 @@ fn interpret(program: &cpu::Program, executable: &Executable, slots: &[Slot<'_>]
     }
     let hold = |at: usize| match (slots[at].get(), executable.buffers[at].role) {
         (Given::Host(bytes), _) => Held::Borrowed(bytes),
-        (Given::Block(block), Role::Input(_)) if !executable.written.contains(&at) => {
-            Held::Reading(Host::reading(block))
+        (Given::Device(lease), Role::Input(_)) if !executable.written.contains(&at) => {
+            Held::Reading(Host::reading(lease))
         }
-        (Given::Block(block), _) => Held::Writing(Host::writing(block)),
+        (Given::Device(lease), _) => Held::Writing(Host::writing(lease)),
     };
     // Every call locks its buffers in the same order, so no two wait for each other.
     let mut order: SmallVec<[usize; 12]> = (0..slots.len()).collect();
-    order.sort_unstable_by_key(|&at| slots[at].block().map(|block| block.origin));
+    order.sort_unstable_by_key(|&at| slots[at].lease().map(|lease| lease.origin));
     let mut held: SmallVec<[_; 12]> = order.into_iter().map(|at| (at, hold(at))).collect();
     held.sort_unstable_by_key(|&(at, _)| at);
     let mut memory = SmallVec::<[cpu::Memory<'_>; 12]>::new();

@@ -9,7 +9,8 @@ on_every_device!(
     views_share_their_elements,
     outputs_go_into_given_tensors,
     host_arrays_are_read_but_never_written,
-    explain_compiles_nothing
+    explain_compiles_nothing,
+    tensors_print_their_values
 );
 
 #[track_caller]
@@ -143,7 +144,7 @@ fn every_expression_gives_one_tensor() {
     let all = device.eval([doubled.clone(), doubled, x.expr(), empty, Expr::from(0.5f32).astype(DType::F32)]).unwrap();
     let expected: [&[f32]; 5] = [&[2.0, 4.0], &[2.0, 4.0], &[2.0, 4.0], &[], &[0.5]];
     assert_eq!(all.map(|tensor| tensor.to_vec::<f32>().unwrap()), expected);
-    assert!(device.eval([]).unwrap().is_empty());
+    assert!(device.eval([] as [Expr; 0]).unwrap().is_empty());
 
     let copy = x.copy().unwrap();
     program("x[::-1]").bind("x", &x).output("result", &x).eval().unwrap();
@@ -160,4 +161,50 @@ fn a_handle_carries_its_settings_to_its_tensors() {
     let lesser = device.with_limits(&Limits { local_size: 1 << 20, ..Limits::WEBGPU });
     assert_eq!(lesser.limits().unwrap().local_size, device.limits().unwrap().local_size);
     refused(lesser.tensor(&[1.0f64]).unwrap().sum().eval(), "float64");
+    for impossible in [Limits { local_size: 0, ..Limits::WEBGPU }, Limits { groups: 0, ..Limits::WEBGPU }] {
+        refused(device.with_limits(&impossible).tensor(&[1.0f32; 99]).unwrap().sum().eval(), "impossible limits");
+    }
+}
+
+fn tensors_print_their_values(target: &str) {
+    let Some(device) = device(target) else { return };
+    let x = device.tensor((0..3000).collect::<Vec<i32>>()).unwrap();
+    assert_eq!(x.slice(s![..;-2]).unwrap().to_string(), "[2999, 2997, 2995, ...,    5,    3,    1]");
+    let corner = x.reshape([3, 1000]).unwrap().slice(s![1.., ..2]).unwrap().t();
+    assert_eq!(corner.to_string(), "[[1000, 2000],\n [1001, 2001]]");
+    let floats = device.tensor(&[0.1f32, f32::NAN, -2.0]).unwrap();
+    assert_eq!(format!("{floats} {floats:.2}"), "[0.1, nan, -2.0] [0.10, nan, -2.00]");
+    assert_eq!(format!("{floats:?}"), format!("Tensor(on {}, float32[3] = [0.1, nan, -2.0])", device.info().name));
+    assert_eq!(device.tensor(&[half::bf16::from_f32(8192.0)]).unwrap().to_string(), "[8192.0]");
+    assert_eq!(device.counters().compiles, 0);
+}
+
+#[test]
+fn a_misspelt_input_of_a_kept_call_is_an_error() {
+    let mut call = program("sum(x > limit)").bind("x", &[1.0f32, 2.0, 3.0]).bind("limit", 0.5).bind("spare", 1);
+    refused(call.set("limt", 2.5), "did you mean `limit`?");
+    call.set("limit", 2.5).unwrap();
+    assert_eq!(call.eval().unwrap().item::<i64>().unwrap(), 1);
+}
+
+#[test]
+fn shapes_go_back_in_as_they_come_out() {
+    let device = Device::cpu();
+    let (x, flat) = (device.zeros(Spec::f32([2, 3])).unwrap(), device.tensor(vec![1.0f32; 6]).unwrap());
+    let shape: &[usize] = x.shape();
+    assert_eq!(device.zeros(Spec::f32(shape)).unwrap().size(), x.to_vec::<f32>().unwrap().len());
+    assert_eq!(flat.reshape(shape).unwrap().shape(), shape);
+    assert_eq!(flat.slice(s![..3]).unwrap().broadcast_to(shape).unwrap().shape(), shape);
+    assert_eq!((&flat + 1).reshape(shape).eval().unwrap().shape(), shape);
+    refused(flat.reshape([1.5]), "must be an integer");
+}
+
+#[test]
+fn outputs_are_described_before_they_are_computed() {
+    let device = Device::open("cpu").unwrap();
+    let call = program("x *= 2; at = argmax(x, axis=0)").bind("x", device.zeros(Spec::f32([2, 3])).unwrap());
+    let specs = call.output_specs().unwrap();
+    let described: Vec<_> = specs.iter().map(|spec| (&*spec.name, spec.dtype, &*spec.shape, spec.in_place)).collect();
+    assert_eq!(described, [("x", DType::F32, &[2, 3][..], true), ("at", DType::I64, &[3][..], false)]);
+    assert_eq!(device.counters().plans, 0);
 }

@@ -181,6 +181,46 @@ mod wgpu {
     }
 
     #[test]
+    fn a_device_without_compute_shaders_is_refused() {
+        use fusefold::wgpu::{DeviceDescriptor, Instance, Limits};
+        let Some(_) = device() else { return };
+        let adapter = pollster::block_on(Instance::default().request_adapter(&Default::default())).unwrap();
+        let webgl = DeviceDescriptor { required_limits: Limits::downlevel_webgl2_defaults(), ..Default::default() };
+        let (gpu, queue) = pollster::block_on(adapter.request_device(&webgl)).unwrap();
+        refused(Device::from_wgpu(&gpu, &queue), "compute shaders");
+    }
+
+    /// Our own submissions and polls run the user's callbacks.
+    #[test]
+    fn a_callback_may_evaluate() {
+        let Some(device) = device() else { return };
+        let (sender, totals) = std::sync::mpsc::channel();
+        let work = move || {
+            let (gpu, queue) = device.wgpu_queue().unwrap();
+            let (x, large) = (device.tensor(&[1.0f32, 2.0]).unwrap(), vec![0.5f32; 10 << 20]);
+            x.sum().item::<f32>().unwrap();
+            let inner = (x.clone(), sender.clone());
+            queue.on_submitted_work_done(move || inner.1.send(inner.0.sum().item::<f32>().unwrap()).unwrap());
+            x.sum().eval().unwrap();
+            device.wait().unwrap();
+
+            // This one comes before the callbacks of the buffers that uploads go through.
+            let usage = BufferUsages::MAP_READ;
+            let theirs =
+                gpu.create_buffer(&BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: false });
+            device.tensor(&large).unwrap();
+            let inner = device.clone();
+            theirs.map_async(fusefold::wgpu::MapMode::Read, .., move |_| {
+                sender.send(inner.tensor(&large).unwrap().max().item::<f32>().unwrap()).unwrap();
+            });
+            device.wait().unwrap();
+        };
+        let worker = std::thread::spawn(work);
+        assert_eq!([(); 2].map(|()| totals.recv_timeout(std::time::Duration::from_secs(120))), [Ok(3.0), Ok(0.5)]);
+        worker.join().unwrap();
+    }
+
+    #[test]
     fn a_lost_device_is_an_error() {
         let Some(device) = device() else { return };
         let x = device.tensor(&[1.0f32]).unwrap();

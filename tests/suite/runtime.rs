@@ -3,6 +3,7 @@
 use fusefold::{Call, Counters, Device, Error, Expr, OpenOptions, Outputs, Program, Spec, Tensor};
 use rayon::prelude::*;
 
+use crate::api::refused;
 use crate::common::{device, on_every_device, skip};
 
 on_every_device!(
@@ -11,7 +12,7 @@ on_every_device!(
     eight_threads_share_a_device,
     many_calls_leak_nothing,
     exhausted_memory_leaves_the_device_usable,
-    a_second_device_finds_the_disk_cache
+    a_forked_child_computes_or_is_refused
 );
 
 fn open(target: &str, options: OpenOptions) -> Option<Device> {
@@ -41,8 +42,8 @@ fn a_repeated_call_does_no_new_work(target: &str) {
         assert_eq!((a * &x).sum().item::<f32>().unwrap(), expected);
         let parsed = text.parse::<Program>().unwrap().bind("x", &x).bind("a", a);
         assert_eq!(parsed.eval().unwrap().item::<f32>().unwrap(), expected);
-        kept.set("x", &x);
-        kept.set("a", a);
+        kept.set("x", &x).unwrap();
+        kept.set("a", a).unwrap();
         assert_eq!(kept.eval().unwrap().item::<f32>().unwrap(), expected);
         // The kept call holds one round's tensor while the next is made, so two rounds fill the pool.
         if round >= 2 {
@@ -125,21 +126,51 @@ fn exhausted_memory_leaves_the_device_usable(target: &str) {
     assert_eq!(device.zeros(Spec::u8([3])).unwrap().to_vec::<u8>().unwrap(), [0; 3]);
 }
 
-/// Only CUDA, and OpenCL on a GPU, store kernels. Damage must be harmless on all.
-fn a_second_device_finds_the_disk_cache(target: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    let hits = || {
-        let device = open(target, OpenOptions { cache_dir: Some(folder.path().into()), ..Default::default() })?;
-        assert_eq!(device.tensor(&[1.0f32, 2.0]).unwrap().sum().item::<f32>().unwrap(), 3.0);
-        let stores = ["cuda", "opencl"].contains(&target) && device.info().kind.is_gpu();
-        Some((device.counters().disk_hits, u64::from(stores)))
-    };
-    let Some((0, stored)) = hits() else { return assert!(hits().is_none()) };
-    assert_eq!(hits().unwrap().0, stored);
-    let list =
-        |folder: std::path::PathBuf| std::fs::read_dir(folder).into_iter().flatten().map(|it| it.unwrap().path());
-    for file in list(folder.path().join("kernels")).flat_map(list) {
-        std::fs::File::options().write(true).open(file).unwrap().set_len(100).unwrap();
+#[test]
+fn outputs_past_the_hosts_memory_are_refused_by_name() {
+    let device = Device::open("cpu").unwrap();
+    // Each of these could be granted alone, until it is touched.
+    let len = device.memory_bytes().unwrap() / 5;
+    let program: Program = "least = min(x); D = broadcast_to(x, (n,)) + 1; E = D * 2".parse().unwrap();
+    let call = program.bind("x", &[1.0f32]).bind("n", len).on(&device);
+    assert!(matches!(call.eval(), Err(Error::OutOfMemory { .. })));
+    refused(call.eval(), &format!("the output `E`, float32 ({len},)"));
+    refused(call.eval(), "`_E`");
+}
+
+#[test]
+fn an_array_past_wgpus_largest_buffer_is_told_the_limit() {
+    let Some(device) = device("webgpu") else { return };
+    refused(device.zeros(Spec::u8([(256 << 20) + 1])), "limit of 256.0 MiB for one buffer");
+    refused(device.zeros(Spec::u8([1 << 30])), "Call::stream");
+}
+
+/// Only the forking thread lives on in a child, so this runs in a process where no other test may hold a lock.
+fn a_forked_child_computes_or_is_refused(target: &str) {
+    #[cfg(unix)]
+    if std::env::var_os("FUSEFOLD_TEST_ALONE").is_none() {
+        let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
+        alone.args(["--exact", std::thread::current().name().unwrap()]).env("FUSEFOLD_TEST_ALONE", "1");
+        let done = alone.output().unwrap();
+        let said = String::from_utf8_lossy(&done.stdout);
+        assert!(done.status.success() && said.contains("1 passed"), "{said}");
+    } else if let Some(device) = device(target) {
+        let total = |device: &Device| device.tensor(&vec![1.0f32; 1 << 22])?.sum().item::<f32>();
+        assert_eq!([total(&device).unwrap(), total(&Device::cpu()).unwrap()], [4_194_304.0; 2]);
+        let in_child = || {
+            let refused = |outcome| matches!(outcome, Err(Error::Unavailable(why)) if why.contains("forked"));
+            let on_cpu = Device::best().and_then(|best| total(&best)).is_ok_and(|sum| sum == 4_194_304.0);
+            on_cpu && (target == "cpu" || refused(total(&device).map(drop)) && refused(device.wait()))
+        };
+        let mut status = -1;
+        // SAFETY: the child ends without returning, and by a signal if it hangs.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::alarm(60);
+                libc::_exit((!in_child()).into());
+            }
+            libc::wait(&mut status);
+        }
+        assert_eq!(status, 0);
     }
-    assert_eq!([hits().unwrap().0, hits().unwrap().0], [0, stored]);
 }

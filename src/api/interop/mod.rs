@@ -1,7 +1,7 @@
 //! Devices made from the user's queues, tensors that view the user's buffers, and other crates' host arrays.
 
 #[cfg(feature = "cuda")]
-mod cuda;
+pub mod cuda;
 #[cfg(feature = "nalgebra")]
 mod nalgebra;
 #[cfg(feature = "ndarray")]
@@ -29,6 +29,6 @@ impl super::Device {
         }
         let offset = layout.offset.wrapping_add((bytes.start / size) as i64);
         let layout = crate::layout::Layout { offset, ..layout.clone() };
-        Ok(super::Tensor::new(self, crate::runtime::Block::foreign(memory), dtype, layout))
+        Ok(super::Tensor::new(self, crate::runtime::Lease::foreign(memory), dtype, layout))
     }
 }

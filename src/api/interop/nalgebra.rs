@@ -33,6 +33,6 @@ impl Tensor {
             [rows, columns] => (rows, columns),
             ref shape => return Err(Error::Data(format!("shape {} is not that of a matrix", tuple(shape)))),
         };
-        Ok(DMatrix::from_row_slice(rows as usize, columns as usize, &self.to_vec()?))
+        Ok(DMatrix::from_row_slice(rows, columns, &self.to_vec()?))
     }
 }

@@ -29,7 +29,6 @@ impl<'a, T: Element, S: Data<Elem = T>, D: Dimension> From<&'a ArrayBase<S, D>> 
 impl Tensor {
     /// Its elements, as an array of the same shape. `T` must be its type.
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
-        let shape: Vec<usize> = self.shape().iter().map(|&extent| extent as usize).collect();
-        ArrayD::from_shape_vec(shape, self.to_vec()?).map_err(|error| Error::Data(error.to_string()))
+        ArrayD::from_shape_vec(self.shape(), self.to_vec()?).map_err(|error| Error::Data(error.to_string()))
     }
 }

@@ -29,7 +29,7 @@ impl Tensor {
     /// The buffer that holds it, and the byte offset of its first element. fusefold never reuses that buffer.
     pub fn opencl_buffer(&self) -> Result<(&ocl::core::Mem, u64)> {
         self.device().driver::<OpenCl>("OpenCL")?;
-        self.0.block.escape();
-        Ok((opencl::buffer(&self.0.block), self.byte_offset()))
+        self.0.lease.escape();
+        Ok((opencl::buffer(&self.0.lease), self.byte_offset()))
     }
 }

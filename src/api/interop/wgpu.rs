@@ -47,8 +47,8 @@ impl Tensor {
     /// The buffer that holds it, and the byte offset of its first element. fusefold never reuses that buffer.
     pub fn wgpu_buffer(&self) -> Result<(&wgpu::Buffer, u64)> {
         self.device().driver::<Wgpu>("wgpu")?;
-        self.0.block.escape();
-        Ok((buffer(&self.0.block), self.byte_offset()))
+        self.0.lease.escape();
+        Ok((buffer(&self.0.lease), self.byte_offset()))
     }
 
     /// As [`to_vec`](Self::to_vec) on a wgpu device, but it yields instead of blocking. It works with any executor,
@@ -59,7 +59,7 @@ impl Tensor {
         let mut words = self.room::<T::Bits>()?;
         if !words.is_empty() {
             let packed = self.packed()?;
-            driver.read_async(&packed.0.block, packed.byte_offset(), bytemuck::cast_slice_mut(&mut words)).await?;
+            driver.read_async(&packed.0.lease, packed.byte_offset(), bytemuck::cast_slice_mut(&mut words)).await?;
         }
         Ok(words.into_iter().map(T::from_bits).collect())
     }

@@ -11,7 +11,7 @@ use crate::api::{Call, Device, HostArray, Outputs};
 use crate::bind::{Input, View};
 use crate::dsl::Spec;
 use crate::error::{Error, Result};
-use crate::runtime::{Block, Given, Request};
+use crate::runtime::{Given, Lease, Request};
 
 /// A chunk takes at most this part of a device's memory, which leaves room for the next one and for scratch.
 const SHARE_OF_MEMORY: u64 = 3;
@@ -171,7 +171,7 @@ impl<'a, 'b> Stream<'a, 'b> {
                 let mut piece = self.piece(device, &request, chunk(start));
                 place(&mut piece.request, &blocks);
                 let outputs = self.whole.start(&piece, pass, results)?;
-                held += outputs.tensors.iter().map(|tensor| tensor.0.block.bytes).sum::<u64>();
+                held += outputs.tensors.iter().map(|tensor| tensor.0.lease.bytes).sum::<u64>();
                 waiting.push((piece.rows, outputs));
                 if start + step >= rows.end || waiting.len() == MOST_WAITING || held > room / 16 {
                     collect(std::mem::take(&mut waiting))?;
@@ -215,7 +215,7 @@ impl<'a, 'b> Stream<'a, 'b> {
 }
 
 /// For each buffer of `request`, a copy on the device if it is wanted and a GPU needs one.
-fn upload(request: &Request<'_>, device: &Device, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<Block>>> {
+fn upload(request: &Request<'_>, device: &Device, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<Lease>>> {
     let copy = |(buffer, given): (usize, &Given<'_>)| match given {
         Given::Host(bytes) if device.limits().is_some() && wanted(buffer) => device.runtime().upload(bytes).map(Some),
         _ => Ok(None),
@@ -224,8 +224,8 @@ fn upload(request: &Request<'_>, device: &Device, wanted: impl Fn(usize) -> bool
 }
 
 /// Makes `request` use the copies that [`upload`] made.
-fn place<'a>(request: &mut Request<'a>, copies: &'a [Option<Block>]) {
+fn place<'a>(request: &mut Request<'a>, copies: &'a [Option<Lease>]) {
     for (given, copy) in request.given.iter_mut().zip(copies) {
-        *given = copy.as_ref().map_or(*given, Given::Block);
+        *given = copy.as_ref().map_or(*given, Given::Device);
     }
 }

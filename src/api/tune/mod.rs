@@ -66,19 +66,19 @@ impl Device {
 
     /// The profile as text, to embed in an application.
     pub fn profile(&self) -> String {
-        self.runtime().profile.get().text()
+        self.runtime().profile().get().text()
     }
 
     /// Uses this profile from now on, in place of the stored one, which stays as it is.
     pub fn set_profile(&self, text: &str) -> Result<()> {
-        self.runtime().profile.replace(Profile::parse(text)?);
+        self.runtime().profile().replace(Profile::parse(text)?);
         self.runtime().forget_plans();
         Ok(())
     }
 
     /// The file that holds the profile, or would. Copy it to the same place on another machine with this hardware.
     pub fn profile_path(&self) -> Option<&Path> {
-        self.runtime().profile.path.as_deref()
+        self.runtime().profile().path.as_deref()
     }
 
     /// The code that runs a call, which is tuned first if this handle asks for that.
@@ -92,6 +92,9 @@ impl Device {
     fn tune_if_new(&self, request: &Request<'_>) -> Result<()> {
         let runtime = self.runtime();
         if runtime.is_planned(&request.key) || request.key.pins != Schedule::default() || self.limits().is_none() {
+            return Ok(());
+        }
+        if runtime.driver.capture()?.is_some() {
             return Ok(());
         }
         let planned = runtime.plan(&request.key)?;
@@ -112,6 +115,8 @@ impl Device {
         options: &TuneOptions,
         wanted: impl Fn(&Stage) -> bool,
     ) -> Result<Tuning> {
+        // Under graph capture this fails, before the tuner's own work can get into the graph.
+        self.wait()?;
         let (start, budget) = (Instant::now(), options.budget.unwrap_or(BUDGET));
         let plain = self.plain();
         let mut bytes_left = planned.plan.bytes_moved();
@@ -148,7 +153,7 @@ impl Device {
         let entry = Entry { kind: kind.clone(), bytes: size, schedule: found.schedule, gain };
         // A search that tried nothing has not shown the default to be best, and must not displace what another found.
         if found.candidates.len() > 1 || found.stop != tune::Stop::Budget {
-            self.runtime().profile.update(|profile| profile.insert(entry.clone()));
+            self.runtime().profile().update(|profile| profile.insert(entry.clone()));
             self.runtime().forget_plans();
         }
         let (description, bytes) = (stage.describe(), trial.plan().bytes_moved());
@@ -176,15 +181,15 @@ impl Device {
 
     /// How fast the device reads memory, in GB/s: from the profile, or else measured now if it is `needed`.
     fn memory_limit(&self, needed: bool) -> Result<Option<f64>> {
-        let known = self.runtime().profile.get().limit_gb_s;
+        let known = self.runtime().profile().get().limit_gb_s;
         if known.is_some() || !needed {
             return Ok(known);
         }
-        let block = scratch::poisoned(self, self.roomy_bytes())?;
-        let read = scratch::flat(self, &block, DType::U32).max();
+        let lease = scratch::poisoned(self, self.roomy_bytes())?;
+        let read = scratch::flat(self, &lease, DType::U32).max();
         let (seconds, _) = tune::median_seconds(|runs| scratch::time(self, runs, || read.eval().map(drop)))?;
-        let limit = Some((block.bytes as f64 / seconds / 1e8).round().max(1.0) / 10.0);
-        self.runtime().profile.update(|profile| profile.limit_gb_s = limit);
+        let limit = Some((lease.bytes as f64 / seconds / 1e8).round().max(1.0) / 10.0);
+        self.runtime().profile().update(|profile| profile.limit_gb_s = limit);
         Ok(limit)
     }
 }

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::kernel;
 use crate::layout::Layout;
 use crate::plan::{BufferId, Plan, Role};
-use crate::runtime::{Block, Executable, Given, Key, Planned, Request};
+use crate::runtime::{Executable, Given, Key, Lease, Planned, Request};
 use crate::schedule::Schedule;
 use crate::tune::Trial;
 
@@ -37,15 +37,15 @@ all((got == want) | (isnan(got) & isnan(want)) | (isfinite(want) & (abs(got - wa
     )
 });
 
-/// All of a block, as a vector.
-pub fn flat(device: &Device, block: &Arc<Block>, dtype: DType) -> Tensor {
-    Tensor::new(device, block.clone(), dtype, Layout::contiguous(&[block.bytes / dtype.size() as u64]))
+/// All of a lease, as a vector.
+pub fn flat(device: &Device, lease: &Arc<Lease>, dtype: DType) -> Tensor {
+    Tensor::new(device, lease.clone(), dtype, Layout::contiguous(&[lease.bytes / dtype.size() as u64]))
 }
 
-pub fn poisoned(device: &Device, bytes: u64) -> Result<Arc<Block>> {
-    let block = Arc::new(device.runtime().allocate(bytes)?);
-    POISON.bind("x", flat(device, &block, DType::U32)).eval()?;
-    Ok(block)
+pub fn poisoned(device: &Device, bytes: u64) -> Result<Arc<Lease>> {
+    let lease = Arc::new(device.runtime().allocate(bytes)?);
+    POISON.bind("x", flat(device, &lease, DType::U32)).eval()?;
+    Ok(lease)
 }
 
 /// The seconds that one of `runs` queued runs takes.
@@ -65,7 +65,7 @@ pub struct Scratch<'a> {
     numbers: &'a [f64],
     planned: &'a Planned,
     /// `None` for an input that is only read, which stays where it is.
-    own: Vec<Option<Arc<Block>>>,
+    own: Vec<Option<Arc<Lease>>>,
 }
 
 impl<'a> Scratch<'a> {
@@ -77,11 +77,11 @@ impl<'a> Scratch<'a> {
             Ok(Some(match buffer.role {
                 Role::Input(input) => Arc::new(match given[input] {
                     Given::Host(bytes) if written(at) || device.limits().is_some() => runtime.upload(bytes)?,
-                    Given::Block(block) if written(at) => {
-                        let mut bytes = vec![0; block.bytes as usize];
-                        let own = block.own.start as usize..block.own.end.min(block.bytes) as usize;
-                        let (offset, data) = (block.own.start, &mut bytes[own]);
-                        runtime.driver.read(&mut [Read { from: block, offset, data }])?;
+                    Given::Device(lease) if written(at) => {
+                        let mut bytes = vec![0; lease.bytes as usize];
+                        let own = lease.own.start as usize..lease.own.end.min(lease.bytes) as usize;
+                        let (offset, data) = (lease.own.start, &mut bytes[own]);
+                        runtime.driver.read(&mut [Read { from: lease, offset, data }])?;
                         runtime.upload(&bytes)?
                     }
                     _ => return Ok(None),
@@ -109,12 +109,12 @@ impl<'a> Scratch<'a> {
 
     /// Moves past a stage, given what [`StageTrial::finish`] returned.
     pub fn advance(&mut self, written: Written) {
-        written.into_iter().for_each(|(buffer, block)| self.own[buffer] = Some(block));
+        written.into_iter().for_each(|(buffer, lease)| self.own[buffer] = Some(lease));
     }
 }
 
-/// A block for each buffer that a stage writes.
-type Written = Vec<(BufferId, Arc<Block>)>;
+/// A lease for each buffer that a stage writes.
+type Written = Vec<(BufferId, Arc<Lease>)>;
 
 pub struct StageTrial<'a> {
     scratch: &'a Scratch<'a>,
@@ -139,15 +139,15 @@ impl StageTrial<'_> {
 
     /// Copies of the written buffers, as they are before the stage.
     fn fresh(&self) -> Result<Written> {
-        let blocks = self.written.iter().filter_map(|&(buffer, _)| Some((buffer, self.scratch.own[buffer].as_ref()?)));
-        let copy = |block| flat(self.scratch.device, block, DType::U32).copy();
-        blocks.map(|(buffer, block)| Ok((buffer, copy(block)?.0.block.clone()))).collect()
+        let leases = self.written.iter().filter_map(|&(buffer, _)| Some((buffer, self.scratch.own[buffer].as_ref()?)));
+        let copy = |lease| flat(self.scratch.device, lease, DType::U32).copy();
+        leases.map(|(buffer, lease)| Ok((buffer, copy(lease)?.0.lease.clone()))).collect()
     }
 
     fn given<'b>(&'b self, written: &'b Written) -> Vec<Given<'b>> {
         let Scratch { own, given, .. } = self.scratch;
-        let block = |at: usize| written.iter().find(|pair| pair.0 == at).map(|pair| &pair.1).or(own[at].as_ref());
-        (0..own.len()).map(|at| block(at).map_or_else(|| given[at], |block| Given::Block(block))).collect()
+        let lease = |at: usize| written.iter().find(|pair| pair.0 == at).map(|pair| &pair.1).or(own[at].as_ref());
+        (0..own.len()).map(|at| lease(at).map_or_else(|| given[at], |lease| Given::Device(lease))).collect()
     }
 
     fn run(&self, code: &Executable, given: &[Given<'_>]) -> Result<()> {
@@ -164,7 +164,7 @@ impl StageTrial<'_> {
         cached(&self.want, || self.answer(&self.compile(Schedule::default())?.1))
     }
 
-    fn same(&self, got: &Arc<Block>, want: &Arc<Block>, dtype: DType) -> Result<bool> {
+    fn same(&self, got: &Arc<Lease>, want: &Arc<Lease>, dtype: DType) -> Result<bool> {
         let exact = !dtype.is_float() || self.planned.graph.reproducible;
         let (program, dtype) = if exact { (&SAME_BITS, DType::U32) } else { (&SAME_VALUES, dtype) };
         let relative = match dtype {
@@ -172,7 +172,7 @@ impl StageTrial<'_> {
             DType::BF16 => half::bf16::EPSILON.to_f64(),
             _ => 2e-5,
         };
-        let [got_values, want_values] = [got, want].map(|block| flat(self.scratch.device, block, dtype));
+        let [got_values, want_values] = [got, want].map(|lease| flat(self.scratch.device, lease, dtype));
         let call = program.bind("got", got_values).bind("want", want_values).bind("relative", relative);
         call.bind("absolute", if want.bytes <= FEW_BYTES { 1e-6 } else { 0.0 }).eval()?.item()
     }

@@ -39,6 +39,7 @@ impl Device {
     ///
     /// Before each case, `progress` is told how many are done, how many there are, and the program.
     pub fn tune_all(&self, options: &TuneOptions, mut progress: impl FnMut(usize, usize, &str)) -> Result<Vec<Tuning>> {
+        self.wait()?;
         let (start, budget) = (Instant::now(), options.budget.unwrap_or(BUDGET));
         let sizes: Vec<_> = BYTES.into_iter().filter(|&bytes| bytes <= self.roomy_bytes()).collect();
         let cases: Vec<_> = LAYOUTS.iter().flat_map(|layout| sizes.iter().map(move |&bytes| (layout, bytes))).collect();

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaStream, DriverError, result};
 
-use super::{Function, Module, address};
+use super::address;
+use super::context::Context;
+use super::module::{Function, Module};
 use crate::driver::Read;
 
 /// The mailbox is a ticket, and then room for each message. Each subgroup posts one.
@@ -48,7 +50,7 @@ pub struct Mailbox {
     /// The last one that was sent.
     ticket: u32,
     post: Function,
-    stream: Arc<CudaStream>,
+    context: Arc<Context>,
 }
 
 // SAFETY: it owns the memory that it points to.
@@ -56,32 +58,32 @@ unsafe impl Send for Mailbox {}
 
 /// The context must be current in each of these.
 impl Mailbox {
-    /// `cubin` is compiled from [`SOURCE`].
-    pub fn new(stream: &Arc<CudaStream>, cubin: &[u8]) -> Result<Mailbox, DriverError> {
-        let post = Module::load(stream, cubin)?.function(c"post".into(), 32)?;
+    /// `module` holds [`SOURCE`].
+    pub fn new(context: &Arc<Context>, module: &Arc<Module>) -> Result<Mailbox, DriverError> {
+        let post = module.function(c"post".into(), 32)?;
         // SAFETY: the new memory is initialised at once, and the driver writes one address.
         unsafe {
             let host = result::malloc_host(4 + MESSAGES * MESSAGE_BYTES, sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
             host.cast::<u8>().write_bytes(0, 4 + MESSAGES * MESSAGE_BYTES);
-            let mut mailbox = Mailbox { host: host.cast(), device: 0, ticket: 0, post, stream: stream.clone() };
+            let mut mailbox = Mailbox { host: host.cast(), device: 0, ticket: 0, post, context: context.clone() };
             sys::cuMemHostGetDevicePointer_v2(&mut mailbox.device, host, 0).result()?;
             Ok(mailbox)
         }
     }
 
     /// Waits for all that is on the stream.
-    pub fn wait(&mut self) -> Result<(), DriverError> {
+    pub fn wait(&mut self, stream: &CudaStream) -> Result<(), DriverError> {
         self.ticket = self.ticket.wrapping_add(1);
         // SAFETY: the address is the ticket's. By default, the write follows a barrier over all earlier ones.
-        match unsafe { sys::cuStreamWriteValue32_v2(self.stream.cu_stream(), self.device, self.ticket, 0) } {
-            CUresult::CUDA_SUCCESS => self.poll(),
+        match unsafe { sys::cuStreamWriteValue32_v2(stream.cu_stream(), self.device, self.ticket, 0) } {
+            CUresult::CUDA_SUCCESS => self.poll(stream),
             // Not every device has this operation.
-            _ => self.stream.synchronize(),
+            _ => stream.synchronize(),
         }
     }
 
     /// Waits for all that is on the stream, and makes the copies.
-    pub fn fetch(&mut self, reads: &mut [Read<'_>]) -> Result<(), DriverError> {
+    pub fn fetch(&mut self, stream: &CudaStream, reads: &mut [Read<'_>]) -> Result<(), DriverError> {
         let mut messages = Messages::default();
         for (at, read) in reads.iter().enumerate() {
             assert!(read.data.len() <= MESSAGE_BYTES);
@@ -93,8 +95,8 @@ impl Mailbox {
             [(&raw const self.device).cast(), (&raw const self.ticket).cast(), (&raw const messages).cast()];
         // SAFETY: these are the arguments of `post`. Once its ticket has come, the device has finished with the messages.
         unsafe {
-            self.post.launch(1, self.stream.cu_stream(), &mut arguments.map(<*const _>::cast_mut))?;
-            self.poll()?;
+            self.post.launch(1, stream.cu_stream(), &mut arguments.map(<*const _>::cast_mut))?;
+            self.poll(stream)?;
             for (at, Read { data, .. }) in reads.iter_mut().enumerate() {
                 let message = self.host.add(1).cast::<u8>().add(at * MESSAGE_BYTES);
                 data.copy_from_slice(std::slice::from_raw_parts(message, data.len()));
@@ -103,7 +105,7 @@ impl Mailbox {
         Ok(())
     }
 
-    fn poll(&self) -> Result<(), DriverError> {
+    fn poll(&self, stream: &CudaStream) -> Result<(), DriverError> {
         // SAFETY: the word is aligned and ours, and the device writes it whole.
         let arrived = unsafe { AtomicU32::from_ptr(self.host) };
         for _ in 0..MOST_ASKS {
@@ -115,20 +117,18 @@ impl Mailbox {
                 std::hint::spin_loop();
             }
             // SAFETY: the stream is alive.
-            match unsafe { sys::cuStreamQuery(self.stream.cu_stream()) } {
+            match unsafe { sys::cuStreamQuery(stream.cu_stream()) } {
                 CUresult::CUDA_ERROR_NOT_READY => {}
                 status => return status.result(),
             }
         }
-        self.stream.synchronize()
+        stream.synchronize()
     }
 }
 
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        if self.stream.synchronize().is_ok() {
-            // SAFETY: it is ours, and the device has finished with it.
-            let _ = unsafe { result::free_host(self.host.cast()) };
-        }
+        // SAFETY: it is ours, and each use of it has been waited for.
+        self.context.clean_up(|| _ = unsafe { result::free_host(self.host.cast()) });
     }
 }

@@ -1,83 +1,63 @@
-//! CUDA, on one stream. Memory is plain device pointers, so cudarc records no events for it.
+//! CUDA. Memory is plain device pointers, so cudarc records no events for it.
+//!
+//! A [`Cuda`] enqueues on one stream. Those for the other streams of a device are cheap, and share all the rest.
 
+mod capture;
+mod context;
+mod device;
 mod mailbox;
 mod memory;
+mod module;
 pub mod nvrtc;
+mod owners;
 
 use std::ffi::{CString, c_void};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use smallvec::SmallVec;
 
+use self::capture::Capture;
+use self::context::{Context, Visit};
+pub use self::device::list;
 use self::mailbox::Mailbox;
-pub use self::memory::address;
+use self::memory::{Allocation, Pinned};
+pub use self::memory::{address, borrow};
+use self::module::{Function, Module};
 use self::nvrtc::Nvrtc;
-use super::select::Choice;
-use super::{Binaries, DeviceInfo, DeviceKind, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside};
+use self::owners::Owners;
+use super::info::Choice;
+use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, fork, inside};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::limits::Limits;
+use crate::threads::lock;
+
+/// `CU_STREAM_LEGACY`, another name for the null stream, and `CU_STREAM_PER_THREAD`.
+const LEGACY_STREAM: usize = 1;
+const PER_THREAD_STREAM: usize = 2;
 
 pub struct Cuda {
+    /// It is dropped first, so that the last reference to cudarc's context is the one in `shared`.
     pub stream: Arc<CudaStream>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     /// A thread that finds it in use, or missing, waits and copies in the plain way.
     mailbox: Mutex<Option<Mailbox>>,
+    owners: Owners,
+    /// Held while a call is enqueued.
+    launching: Mutex<()>,
+    capture: capture::Query,
     nvrtc: &'static Nvrtc,
     /// Ten times the compute capability.
     architecture: u32,
     info: DeviceInfo,
     limits: Limits,
-}
-
-struct Module {
-    module: sys::CUmodule,
-    stream: Arc<CudaStream>,
-}
-
-struct Function {
-    function: sys::CUfunction,
-    local_size: u32,
-    _module: Arc<Module>,
-}
-
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Module {}
-unsafe impl Sync for Module {}
-unsafe impl Send for Function {}
-unsafe impl Sync for Function {}
-
-impl Module {
-    /// The context must be current.
-    fn load(stream: &Arc<CudaStream>, cubin: &[u8]) -> Result<Arc<Module>, DriverError> {
-        // SAFETY: the cubin is NVRTC's, whole.
-        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) }?;
-        Ok(Arc::new(Module { module, stream: stream.clone() }))
-    }
-
-    fn function(self: &Arc<Self>, name: CString, local_size: u32) -> Result<Function, DriverError> {
-        // SAFETY: the module is loaded.
-        let function = unsafe { result::module::get_function(self.module, name) }?;
-        Ok(Function { function, local_size, _module: self.clone() })
-    }
-}
-
-impl Function {
-    /// `arguments` must point to the kernel's own, which the driver only reads, and copies before it returns.
-    unsafe fn launch(&self, groups: u32, on: sys::CUstream, arguments: &mut [*mut c_void]) -> Result<(), DriverError> {
-        unsafe { result::launch_kernel(self.function, (groups, 1, 1), (self.local_size, 1, 1), 0, on, arguments) }
-    }
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        if self.stream.synchronize().is_ok() {
-            // SAFETY: none of its functions is left, and none is running.
-            let _ = unsafe { result::module::unload(self.module) };
-        }
-    }
+    context: Arc<Context>,
 }
 
 fn failed(error: DriverError) -> Error {
@@ -98,110 +78,144 @@ fn failed(error: DriverError) -> Error {
     }
 }
 
-/// Starts the driver, and gives its version: 13000 for CUDA 13.0.
-fn start() -> Result<i32> {
-    // cudarc panics where the library is missing, and has no way to ask that works under all its features.
-    static LIBRARY: OnceLock<Option<libloading::Library>> = OnceLock::new();
-    let file = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-    // SAFETY: this is NVIDIA's driver, which cudarc is about to load too.
-    if LIBRARY.get_or_init(|| unsafe { libloading::Library::new(file) }.ok()).is_none() {
-        return Err(Error::Unavailable(format!("cuda needs NVIDIA's driver, and {file} was not found")));
+fn check_single(stream: sys::CUstream) -> Result<()> {
+    if stream.addr() == PER_THREAD_STREAM {
+        return Err(Error::Unsupported("a device needs one stream, but the per-thread stream is many".into()));
     }
-    result::init().map_err(|error| Error::Unavailable(failed(error).to_string()))?;
-    let mut version = 0;
-    // SAFETY: it writes one integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(failed)?;
-    Ok(version)
+    Ok(())
 }
 
-fn attribute(ordinal: usize, attribute: Attribute) -> Result<u32> {
-    let device = result::device::get(ordinal as i32).map_err(failed)?;
-    // SAFETY: the driver has just given us this device.
-    Ok(unsafe { result::device::get_attribute(device, attribute) }.map_err(failed)? as u32)
-}
-
-fn describe(ordinal: usize, version: i32) -> Result<DeviceInfo> {
-    let device = result::device::get(ordinal as i32).map_err(failed)?;
-    let integrated = attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
-    Ok(DeviceInfo {
-        name: format!("cuda:{ordinal}"),
-        description: result::device::get_name(device).map_err(failed)?,
-        driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
-        kind: if integrated { DeviceKind::Integrated } else { DeviceKind::Gpu },
-        // SAFETY: the driver has just given us this device.
-        memory_bytes: Some(unsafe { result::device::total_mem(device) }.map_err(failed)? as u64),
-    })
-}
-
-pub fn list() -> Result<Vec<DeviceInfo>> {
-    let version = start()?;
-    (0..result::device::get_count().map_err(failed)? as usize).map(|ordinal| describe(ordinal, version)).collect()
+fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>, DriverError> {
+    let context = CudaContext::new(ordinal)?;
+    // SAFETY: the handle is new, so it has no slices. While it tracks events, its first stream waits for all the work in
+    // the context, which may be another framework's and may be under capture.
+    unsafe {
+        context.disable_event_tracking();
+        let stream = context.new_stream();
+        context.enable_event_tracking();
+        stream
+    }
 }
 
 impl Cuda {
     pub fn open(choice: Choice<'_>) -> Result<Cuda> {
         let (_, ordinal) = choice.among(list()?.into_iter().zip(0..).collect())?;
-        Cuda::new(ordinal, || CudaContext::new(ordinal)?.new_stream())
+        Cuda::new(ordinal, || new_stream(ordinal))
     }
 
     pub fn on_stream(stream: Arc<CudaStream>) -> Result<Cuda> {
-        if stream.cu_stream() == stream.context().per_thread_stream().cu_stream() {
-            return Err(Error::Unsupported("a device needs one stream, but the per-thread stream is many".into()));
-        }
+        fork::check()?;
+        check_single(stream.cu_stream())?;
         Cuda::new(stream.context().ordinal(), || Ok(stream))
     }
 
+    /// The same device on `stream`, which must be of its context, and alive whenever the result is given work.
+    pub unsafe fn sibling(&self, stream: sys::CUstream) -> Result<Cuda> {
+        check_single(stream)?;
+        Ok(Cuda { stream: unsafe { self.stream.context().wrap_borrowed_stream(stream) }, shared: self.shared.clone() })
+    }
+
     fn new(ordinal: usize, stream: impl FnOnce() -> Result<Arc<CudaStream>, DriverError>) -> Result<Cuda> {
-        let version = start()?;
-        let architecture = 10 * attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-            + attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        // NVRTC's first compile pages it in and sets it up. That takes less time than making a context, so do both at
-        // once. It also shows whether this NVRTC knows the architecture.
+        let device::Started { version, capture } = device::start()?;
+        let (info, architecture) = (device::describe(ordinal, version)?, device::architecture(ordinal)?);
+        // NVRTC's first compile pages it in and sets it up. That takes less time than making a context, so do both at once.
         let warm_up = || {
-            // NVRTC 13 dropped the cards before Turing, which its drivers still run.
-            let nvrtc = Nvrtc::find(if architecture < 75 { 12 } else { 13 }.min(version / 1000))?;
-            let cubin = nvrtc.compile(mailbox::SOURCE, architecture);
+            let nvrtc = Nvrtc::find(version / 1000, architecture)?;
+            let cubin = nvrtc.compile(&[device::SOURCE, mailbox::SOURCE].concat(), architecture);
             Ok::<_, Error>((nvrtc, cubin.map_err(|error| Error::Unavailable(error.to_string()))?))
         };
+        let _visit = Visit::begin().map_err(failed)?;
         let (compiled, stream) = std::thread::scope(|scope| {
             let warming = scope.spawn(warm_up);
             let stream = stream();
             (warming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), stream)
         });
-        let limits = Limits {
-            cluster: if architecture >= 90 { 8 } else { 1 },
-            ordered_groups: true,
-            compute_units: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            watchdog: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
-            ..Limits::CUDA
-        };
-        let info = describe(ordinal, version)?;
         let (stream, (nvrtc, cubin)) = (stream.map_err(failed)?, compiled?);
-        stream.context().bind_to_thread().map_err(failed)?;
-        let mailbox = Mutex::new(Mailbox::new(&stream, &cubin).ok());
-        Ok(Cuda { stream, mailbox, nvrtc, architecture, info, limits })
+        let context = Context::new(stream.clone());
+        let _inside = context.enter().map_err(failed)?;
+        let module = Module::load(&context, &cubin).map_err(failed)?;
+        let shared = Shared {
+            mailbox: Mutex::new(Mailbox::new(&context, &module).ok()),
+            owners: Owners::new(context.clone()),
+            launching: Mutex::default(),
+            limits: device::limits(ordinal, &module)?,
+            capture,
+            nvrtc,
+            architecture,
+            info,
+            context,
+        };
+        Ok(Cuda { stream, shared: Arc::new(shared) })
     }
 
-    /// Makes the context current, which only reads a thread-local value where it already is.
-    fn enter(&self) -> Result<sys::CUstream> {
-        self.stream.context().bind_to_thread().map_err(failed)?;
-        Ok(self.stream.cu_stream())
+    fn enter(&self) -> Result<Visit> {
+        fork::check()?;
+        self.shared.context.enter().map_err(failed)
+    }
+
+    /// The context must be current.
+    fn capturing(&self) -> Result<Option<Capture>> {
+        // SAFETY: the stream is alive.
+        unsafe { Capture::of(self.stream.cu_stream(), self.shared.capture) }.map_err(failed)
+    }
+
+    /// Enters the context to do `what`, which involves the host. Trying that under capture would ruin the graph.
+    fn enter_uncaptured(&self, what: &str) -> Result<Visit> {
+        let visit = self.enter()?;
+        match self.capturing()? {
+            None => Ok(visit),
+            Some(_) => Err(Error::Unsupported(format!(
+                "{what} cannot be captured in a CUDA graph: do it before the capture begins, or after it ends"
+            ))),
+        }
     }
 
     fn load(&self, cubin: &[u8], kernels: &[Kernel]) -> Result<Vec<Handle>> {
-        self.enter()?;
-        let module = Module::load(&self.stream, cubin).map_err(failed)?;
+        let _visit = self.enter()?;
+        let module = Module::load(&self.shared.context, cubin).map_err(failed)?;
         let function = |kernel: &Kernel| {
             let name = CString::new(&*kernel.entry).map_err(|error| Error::Compile { log: error.to_string() })?;
-            Ok(Box::new(module.function(name, kernel.local_size).map_err(failed)?) as Handle)
+            Ok(Arc::new(module.function(name, kernel.local_size).map_err(failed)?) as Handle)
         };
         kernels.iter().map(function).collect()
+    }
+
+    fn download(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        let (_visit, stream) = (self.enter_uncaptured("reading a tensor")?, self.stream.cu_stream());
+        let small = reads.iter().all(|read| read.data.len() <= mailbox::MESSAGE_BYTES);
+        if small && let Ok(Some(mailbox)) = self.shared.mailbox.try_lock().as_deref_mut() {
+            let fetch = |reads| mailbox.fetch(&self.stream, reads);
+            return reads.chunks_mut(mailbox::MESSAGES).try_for_each(fetch).map_err(failed);
+        }
+        // SAFETY: each range is inside its buffer, and we wait for the copies, even if one fails.
+        let copy =
+            |read: &mut Read| unsafe { result::memcpy_dtoh_async(read.data, address(read.from) + read.offset, stream) };
+        reads.iter_mut().try_for_each(copy).and(self.stream.synchronize()).map_err(failed)
+    }
+
+    fn finish(&self) -> Result<()> {
+        let _visit = self.enter_uncaptured("waiting for the device")?;
+        if let Ok(Some(mailbox)) = self.shared.mailbox.try_lock().as_deref_mut() {
+            return mailbox.wait(&self.stream).map_err(failed);
+        }
+        self.stream.synchronize().map_err(failed)
+    }
+
+    /// The context must be current.
+    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory]) -> Result<(), DriverError> {
+        let pointers: SmallVec<[u64; 16]> =
+            dispatch.bindings.iter().map(|(buffer, range)| address(memory[*buffer]) + range.start).collect();
+        let mut arguments: SmallVec<[*mut c_void; 20]> =
+            pointers.iter().map(|pointer| std::ptr::from_ref(pointer).cast_mut().cast()).collect();
+        arguments.push(dispatch.parameters.as_ptr().cast_mut().cast());
+        // SAFETY: a kernel takes a pointer for each binding, and then its block.
+        unsafe { inside::<Function>(dispatch.kernel).launch(dispatch.groups, self.stream.cu_stream(), &mut arguments) }
     }
 }
 
 impl Driver for Cuda {
     fn info(&self) -> &DeviceInfo {
-        &self.info
+        &self.shared.info
     }
 
     fn gpu(&self) -> Option<&dyn Gpu> {
@@ -209,41 +223,54 @@ impl Driver for Cuda {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Memory> {
-        self.enter()?;
-        memory::allocate(&self.stream, bytes)
+        let _visit = self.enter()?;
+        match Allocation::new(&self.shared.context, bytes) {
+            Ok(allocation) => Ok(allocation.into_memory(bytes)),
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Err(Error::out_of_memory(bytes)),
+            Err(error) => Err(failed(error)),
+        }
     }
 
     fn write(&self, to: &Memory, data: &[u8]) -> Result<()> {
+        let _visit = self.enter_uncaptured("uploading a host array")?;
         // SAFETY: `to` has room, and we wait before `data` can change. Only from pageable memory, which the caller's
         // need not be, does the driver take a copy before it returns.
-        unsafe { result::memcpy_htod_async(address(to), data, self.enter()?) }.map_err(failed)?;
+        unsafe { result::memcpy_htod_async(address(to), data, self.stream.cu_stream()) }.map_err(failed)?;
         self.stream.synchronize().map_err(failed)
     }
 
     fn zero(&self, memory: &Memory) -> Result<()> {
+        let (_visit, _alone) = (self.enter()?, lock(&self.shared.launching));
+        if let Some(capture) = self.capturing()? {
+            capture.keep(vec![memory.handle.clone()]).map_err(failed)?;
+        }
         // SAFETY: the range is the buffer's own.
-        unsafe { result::memset_d8_async(address(memory), 0, memory.bytes as usize, self.enter()?) }.map_err(failed)
+        unsafe { result::memset_d8_async(address(memory), 0, memory.bytes as usize, self.stream.cu_stream()) }
+            .map_err(failed)
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
-        let stream = self.enter()?;
-        let (mut mailbox, small) = (self.mailbox.try_lock(), |read: &Read| read.data.len() <= mailbox::MESSAGE_BYTES);
-        if let (Ok(Some(mailbox)), true) = (mailbox.as_deref_mut(), reads.iter().all(small)) {
-            return reads.chunks_mut(mailbox::MESSAGES).try_for_each(|reads| mailbox.fetch(reads)).map_err(failed);
-        }
-        drop(mailbox);
-        // SAFETY: each range is inside its buffer, and we wait for the copies, even if one fails.
-        let copy =
-            |read: &mut Read| unsafe { result::memcpy_dtoh_async(read.data, address(read.from) + read.offset, stream) };
-        reads.iter_mut().try_for_each(copy).and(self.stream.synchronize()).map_err(failed)
+        self.download(reads).inspect(|()| self.release())
     }
 
     fn wait(&self) -> Result<()> {
-        self.enter()?;
-        if let Ok(Some(mailbox)) = self.mailbox.try_lock().as_deref_mut() {
-            return mailbox.wait().map_err(failed);
+        self.finish().inspect(|()| self.release())
+    }
+
+    fn stream(&self) -> u64 {
+        match self.stream.cu_stream().addr() {
+            LEGACY_STREAM => 0,
+            address => address as u64,
         }
-        self.stream.synchronize().map_err(failed)
+    }
+
+    fn capture(&self) -> Result<Option<u64>> {
+        let _visit = self.enter()?;
+        Ok(self.capturing()?.map(|capture| capture.id))
+    }
+
+    fn release(&self) {
+        drop((self.shared.owners.take_finished(), capture::take_released()));
     }
 }
 
@@ -253,36 +280,42 @@ impl Gpu for Cuda {
     }
 
     fn limits(&self) -> &Limits {
-        &self.limits
+        &self.shared.limits
     }
 
     fn compile(&self, source: &str, kernels: &[Kernel], binaries: &dyn Binaries) -> Result<Vec<Handle>> {
-        let key = format!("{}\n{}\n{source}", self.info.driver, self.nvrtc.describe(self.architecture));
+        let Shared { nvrtc, architecture, ref info, .. } = *self.shared;
+        let key = format!("{}\n{}\n{source}", info.driver, nvrtc.describe(architecture));
         if let Some(functions) = binaries.load(&key).and_then(|cubin| self.load(&cubin, kernels).ok()) {
             return Ok(functions);
         }
-        let cubin = self.nvrtc.compile(source, self.architecture)?;
+        let cubin = nvrtc.compile(source, architecture)?;
         binaries.store(&key, &cubin);
         self.load(&cubin, kernels)
     }
 
     fn launch(&self, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()> {
-        let stream = self.enter()?;
-        for dispatch in dispatches {
-            let pointers: SmallVec<[u64; 16]> =
-                dispatch.bindings.iter().map(|(buffer, range)| address(memory[*buffer]) + range.start).collect();
-            let mut arguments: SmallVec<[*mut c_void; 20]> =
-                pointers.iter().map(|pointer| std::ptr::from_ref(pointer).cast_mut().cast()).collect();
-            arguments.push(dispatch.parameters.as_ptr().cast_mut().cast());
-            // SAFETY: a kernel takes a pointer for each binding, and then its block.
-            unsafe { inside::<Function>(dispatch.kernel).launch(dispatch.groups, stream, &mut arguments) }
-                .map_err(failed)?;
+        let (_visit, _alone) = (self.enter()?, lock(&self.shared.launching));
+        let enqueue = || dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory));
+        match self.capturing()? {
+            Some(capture) => {
+                let kernels = dispatches.iter().map(|dispatch| dispatch.kernel);
+                let used = memory.iter().map(|memory| &memory.handle).chain(kernels);
+                capture.keep(used.cloned().collect()).and_then(|()| enqueue())
+            }
+            // SAFETY: the stream is alive and not capturing. Some launches may be running even if one has failed.
+            None => enqueue().and(unsafe { self.shared.owners.hold(self.stream.cu_stream(), memory) }),
         }
-        Ok(())
+        .map_err(failed)
     }
 
     fn staging(&self) -> Result<Staging> {
-        self.enter()?;
-        memory::staging(&self.stream)
+        let _visit = self.enter()?;
+        Ok(Staging(Box::new(Pinned::new(&self.shared.context).map_err(failed)?)))
+    }
+
+    fn send(&self, through: &mut Staging, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        let _visit = self.enter_uncaptured("uploading a host array")?;
+        through.inside::<Pinned>().send(&self.stream, address(to) + offset, data).map_err(failed)
     }
 }

@@ -6,12 +6,13 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use libloading::Library;
 
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
+use crate::threads::lock;
 
 type Program = *mut c_void;
 type Texts = *const *const c_char;
@@ -23,6 +24,8 @@ const MAJORS: [i32; 2] = [13, 12];
 
 pub struct Nvrtc {
     version: (c_int, c_int),
+    /// Ten times each compute capability that it compiles for.
+    architectures: Vec<c_int>,
     create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
     compile: unsafe extern "C" fn(Program, c_int, Texts) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
@@ -32,24 +35,38 @@ pub struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// An NVRTC of major version `newest` at most: a driver cannot load a later one's cubins.
-    pub fn find(newest: i32) -> Result<&'static Nvrtc> {
-        static FOUND: [OnceLock<Option<Nvrtc>>; MAJORS.len() + 1] = [const { OnceLock::new() }; _];
-        let search = || {
-            let in_folder = |folder: PathBuf| {
-                MAJORS.into_iter().filter(|&major| major <= newest).find_map(|major| Nvrtc::load(&folder, major))
-            };
-            // An empty folder leaves the search to the loader.
-            let near = std::iter::once(PathBuf::new()).chain(toolkit_folders()).find_map(in_folder);
-            near.or_else(|| wheel_folders().into_iter().find_map(in_folder))
-        };
-        FOUND[MAJORS.iter().filter(|&&major| major > newest).count()].get_or_init(search).as_ref().ok_or_else(|| {
-            Error::Unavailable(format!(
-                "cuda needs NVRTC, of version 12 or later and no later than {newest} for this driver and card. It is not \
-                 on the loader's path, in CUDA_HOME or /usr/local/cuda, or among Python's packages: install the CUDA \
-                 toolkit, or run `pip install nvidia-cuda-nvrtc` (for CUDA 12, nvidia-cuda-nvrtc-cu12)"
-            ))
-        })
+    /// An NVRTC that knows `architecture`, of major version `newest` at most: a driver cannot load a later one's cubins.
+    pub fn find(newest: i32, architecture: u32) -> Result<&'static Nvrtc> {
+        /// Each folder and major version that has been tried, and what was there.
+        type Tried = Vec<((PathBuf, i32), Option<&'static Nvrtc>)>;
+        static TRIED: Mutex<Tried> = Mutex::new(Vec::new());
+        let mut tried = lock(&TRIED);
+        let fits = |nvrtc: &&Nvrtc| nvrtc.version.0 <= newest && nvrtc.architectures.contains(&(architecture as c_int));
+        if let Some(known) = tried.iter().filter_map(|&(_, nvrtc)| nvrtc).find(fits) {
+            return Ok(known);
+        }
+        // An empty folder leaves the search to the loader. Python is asked only if all else fails.
+        let wheels = std::iter::once_with(wheel_folders).flatten();
+        for folder in std::iter::once(PathBuf::new()).chain(toolkit_folders()).chain(wheels) {
+            for place in MAJORS.into_iter().filter(|&major| major <= newest).map(|major| (folder.clone(), major)) {
+                if tried.iter().all(|(other, _)| *other != place) {
+                    let nvrtc = Nvrtc::load(&place.0, place.1).map(|nvrtc| &*Box::leak(Box::new(nvrtc)));
+                    tried.push((place, nvrtc));
+                    if let Some(nvrtc) = nvrtc.filter(fits) {
+                        return Ok(nvrtc);
+                    }
+                }
+            }
+        }
+        let unfit = tried.iter().find_map(|&(_, nvrtc)| nvrtc).map(|nvrtc| nvrtc.version);
+        let unfit = unfit.map(|(major, minor)| format!(" (NVRTC {major}.{minor} is there, and is not one)"));
+        Err(Error::Unavailable(format!(
+            "cuda needs an NVRTC that knows this card, sm_{architecture}, of version 12 or later and no later than \
+             {newest} for this driver. None is on the loader's path, in CUDA_HOME or /usr/local/cuda, or among Python's \
+             packages{}: install the CUDA toolkit, or run `pip install -U nvidia-cuda-nvrtc` (for CUDA 12, and for \
+             cards before Turing, nvidia-cuda-nvrtc-cu12)",
+            unfit.unwrap_or_default()
+        )))
     }
 
     fn load(folder: &Path, major: i32) -> Option<Nvrtc> {
@@ -68,8 +85,14 @@ impl Nvrtc {
             let mut version = (0, 0);
             let ask = library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion").ok()?;
             ask(&mut version.0, &mut version.1);
+            let integers = |name: &str| library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name).ok();
+            let mut count = 0;
+            integers("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut architectures = vec![0; count as usize];
+            integers("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
             Some(Nvrtc {
                 version,
+                architectures,
                 create: *library.get("nvrtcCreateProgram").ok()?,
                 compile: *library.get("nvrtcCompileProgram").ok()?,
                 destroy: *library.get("nvrtcDestroyProgram").ok()?,
@@ -144,10 +167,23 @@ fn wheel_folders() -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::driver::present;
+
+    /// NVRTC 13 knows neither Volta nor a card of the future, and 12.0 does not know Blackwell.
+    #[test]
+    fn one_that_does_not_know_the_card_is_passed_over() {
+        let Some(_) = present("nvrtc", Nvrtc::find(MAJORS[0], 90)) else { return };
+        for architecture in [70, 120, 990] {
+            match Nvrtc::find(MAJORS[0], architecture) {
+                Ok(nvrtc) => assert!(nvrtc.compile("__global__ void k() {}", architecture).is_ok()),
+                Err(error) => assert!(error.to_string().contains(&format!("sm_{architecture},")), "{error}"),
+            }
+        }
+    }
 
     #[test]
     fn compiles_without_a_gpu_and_reports_the_log() {
-        let Ok(nvrtc) = Nvrtc::find(MAJORS[0]) else { return eprintln!("skipped: no NVRTC") };
+        let Some(nvrtc) = present("nvrtc", Nvrtc::find(MAJORS[0], 90)) else { return };
         let cubin = nvrtc.compile("extern \"C\" __global__ void k(float* x) { *x = 1; }", 90).unwrap();
         assert!(cubin.starts_with(b"\x7fELF"));
         let error = nvrtc.compile("__global__ void k() { misspelt = 1; }", 90).unwrap_err();

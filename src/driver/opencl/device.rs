@@ -1,6 +1,6 @@
 //! Finds OpenCL's devices, and reads what each can do.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 use ocl::core::{self, DeviceId, DeviceInfo as Query, PlatformId};
@@ -11,6 +11,7 @@ use crate::driver::{DeviceInfo, DeviceKind};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
+use crate::threads::lock;
 
 fn number<T: Pod>(device: DeviceId, query: Query) -> Result<T> {
     let bytes = core::get_device_info_raw(device, query as u32).map_err(failed)?;
@@ -36,7 +37,7 @@ fn nvidia_attribute(device: DeviceId, query: u32) -> Option<u32> {
 pub fn all() -> Result<Vec<(DeviceInfo, (PlatformId, DeviceId))>> {
     // Some loaders and drivers are not safe to start from two threads at once.
     static STARTING: Mutex<()> = Mutex::new(());
-    let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = lock(&STARTING);
     // With a loader and no driver, ocl would sleep for ten seconds in the hope of one.
     let mut platforms = 0;
     // SAFETY: it writes one integer.
@@ -80,6 +81,12 @@ pub fn is_nvidia(device: DeviceId) -> Result<bool> {
     Ok(text(device, Query::Extensions)?.contains("cl_nv_compiler_options"))
 }
 
+/// OpenCL has no query for this. On Apple's own GPUs it runs on Metal, where a kernel has 31 slots for buffers. The
+/// parameter block takes one, and a few are left for the driver's own use.
+fn bindings(vendor: &str) -> u32 {
+    if vendor.starts_with("Apple") { 27 } else { Limits::OPENCL.bindings }
+}
+
 pub fn limits(device: DeviceId, kind: DeviceKind) -> Result<Limits> {
     let nvidia = is_nvidia(device)?;
     let argument_bytes = number::<usize>(device, Query::MaxParameterSize)?.min(4096) as u32;
@@ -88,6 +95,7 @@ pub fn limits(device: DeviceId, kind: DeviceKind) -> Result<Limits> {
         local_size: 1 << number::<usize>(device, Query::MaxWorkGroupSize)?.clamp(1, 1024).ilog2(),
         // NVIDIA's compiler takes a few bytes of it for itself.
         shared_bytes: number::<u64>(device, Query::LocalMemSize)?.min((48 << 10) - 64) as u32,
+        bindings: bindings(&text(device, Query::Vendor)?),
         binding_bytes: number(device, Query::MaxMemAllocSize)?,
         binding_alignment: (number::<u32>(device, Query::MemBaseAddrAlign)? / 8).max(16),
         parameter_bytes: argument_bytes.saturating_sub(pointer_bytes + 40),

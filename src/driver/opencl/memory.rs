@@ -8,28 +8,28 @@ use ocl::flags::{MapFlags, MemFlags};
 use ocl::{OclCoreError, Queue};
 
 use super::{NO_EVENT, OpenCl, failed};
-use crate::driver::{DeviceKind, Memory, Read, Staging, copy_in_parallel, inside};
+use crate::driver::{DeviceKind, Memory, Read, Staging, copy_in_parallel, fork, inside};
 use crate::error::{Error, Result};
 
-struct Buffer {
+struct Region {
     mem: Mem,
     /// What `mem` is a sub-buffer of, or else itself. Sub-buffers do not nest.
     whole: Mem,
 }
 
 pub fn buffer(memory: &Memory) -> &Mem {
-    &inside::<Buffer>(&memory.handle).mem
+    &inside::<Region>(&memory.handle).mem
 }
 
 pub fn part(memory: &Memory, range: &Range<u64>) -> Result<Mem, OclCoreError> {
     let len = range.end.min(memory.bytes) - range.start;
     let region = BufferRegion::<u8>::new((memory.origin.1 + range.start) as usize, len as usize);
-    core::create_sub_buffer(&inside::<Buffer>(&memory.handle).whole, MemFlags::empty(), &region)
+    core::create_sub_buffer(&inside::<Region>(&memory.handle).whole, MemFlags::empty(), &region)
 }
 
 fn wrap(mem: Mem, whole: Mem, start: u64, bytes: u64) -> Memory {
     let origin = (whole.as_ptr().addr() as u64, start);
-    Memory::new(Buffer { mem, whole }, bytes, origin)
+    Memory::new(Region { mem, whole }, bytes, origin)
 }
 
 pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
@@ -44,7 +44,7 @@ pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
     let mem = made.map_err(|error| match error.api_status() {
         Some(
             CL_INVALID_BUFFER_SIZE | CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY,
-        ) => Error::OutOfMemory { bytes },
+        ) => Error::out_of_memory(bytes),
         _ => failed(error),
     })?;
     Ok(wrap(mem.clone(), mem, 0, bytes))
@@ -122,7 +122,7 @@ impl OpenCl {
 }
 
 /// A host buffer that stays mapped. Drivers page-lock such memory, and copy from it directly.
-struct Pinned {
+pub struct Pinned {
     mem: Mem,
     map: MemMap<u8>,
     /// The last copy from it.
@@ -131,7 +131,7 @@ struct Pinned {
 }
 
 impl Pinned {
-    fn send(&mut self, to: &Memory, offset: u64, data: &[u8]) -> Result<(), OclCoreError> {
+    pub fn send(&mut self, to: &Memory, offset: u64, data: &[u8]) -> Result<(), OclCoreError> {
         self.sent.take().map_or(Ok(()), |sent| sent.wait_for())?;
         // SAFETY: the map has this size, and the device has finished with it.
         let staged = &mut unsafe { self.map.as_slice_mut(Staging::BYTES) }[..data.len()];
@@ -148,6 +148,9 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
+        if fork::check().is_err() {
+            return;
+        }
         // The queue is in order, so this follows the last copy.
         let _ = core::enqueue_unmap_mem_object(&self.queue, &self.mem, &self.map, NO_EVENT, NO_EVENT);
         let _ = core::finish(&self.queue);
@@ -157,12 +160,12 @@ impl Drop for Pinned {
 pub fn staging(device: &OpenCl) -> Result<Staging, OclCoreError> {
     let queue = device.queue.clone();
     // SAFETY: no host memory is given, and the map is blocking, covers the buffer and is initialised at once.
-    let mut pinned = unsafe {
+    let pinned = unsafe {
         let mem = core::create_buffer::<_, u8>(&device.context, MemFlags::ALLOC_HOST_PTR, Staging::BYTES, None)?;
         let mut map: MemMap<u8> =
             core::enqueue_map_buffer(&queue, &mem, true, MapFlags::WRITE, 0, Staging::BYTES, NO_EVENT, NO_EVENT)?;
         map.as_mut_ptr().write_bytes(0, Staging::BYTES);
         Pinned { mem, map, sent: None, queue }
     };
-    Ok(Staging(Box::new(move |to, offset, data| pinned.send(to, offset, data).map_err(failed))))
+    Ok(Staging(Box::new(pinned)))
 }

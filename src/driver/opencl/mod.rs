@@ -2,9 +2,10 @@
 
 mod device;
 mod memory;
+mod pending;
 
 use std::ffi::CString;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ocl::core::{
     self, ArgVal, CommandQueueInfo, CommandQueueInfoResult, DeviceId, KernelWorkGroupInfo, KernelWorkGroupInfoResult,
@@ -15,12 +16,14 @@ use ocl::{OclCoreError, Queue};
 use smallvec::SmallVec;
 
 pub use self::memory::buffer;
-use super::select::Choice;
-use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside};
+use self::pending::Pending;
+use super::info::Choice;
+use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, fork, inside};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::limits::Limits;
+use crate::threads::lock;
 
 /// No list of events to wait for, or no event to make.
 const NO_EVENT: Option<()> = None;
@@ -31,6 +34,10 @@ pub struct OpenCl {
     device: DeviceId,
     options: String,
     nvidia: bool,
+    /// PoCL has a cache of its own, and compiles everything a second time when asked for a binary.
+    pub stores_binaries: bool,
+    /// Held while a call is enqueued.
+    pending: Mutex<Pending>,
     info: DeviceInfo,
     limits: Limits,
 }
@@ -64,6 +71,7 @@ impl OpenCl {
     }
 
     pub fn on_queue(queue: Queue, name: String) -> Result<OpenCl> {
+        fork::check()?;
         if let CommandQueueInfoResult::Properties(set) = queue.info(CommandQueueInfo::Properties).map_err(failed)?
             && set.contains(CommandQueueProperties::OUT_OF_ORDER_EXEC_MODE_ENABLE)
         {
@@ -75,11 +83,18 @@ impl OpenCl {
             context: queue.as_core().context().map_err(failed)?,
             options: device::build_options(device)?,
             nvidia: device::is_nvidia(device)?,
+            stores_binaries: info.kind.is_gpu(),
+            pending: Mutex::default(),
             limits: device::limits(device, info.kind)?,
             queue,
             device,
             info,
         })
+    }
+
+    /// Fails if a kernel that has ended did not finish.
+    fn check_ended(&self) -> Result<()> {
+        lock(&self.pending).check()
     }
 
     fn build(&self, program: &core::Program, kernels: &[Kernel]) -> Result<Vec<Handle>> {
@@ -93,15 +108,15 @@ impl OpenCl {
                 Ok(KernelWorkGroupInfoResult::WorkGroupSize(most)) if most < local_size && !self.nvidia => {
                     Err(Error::Schedule(format!("this kernel fits groups of {most} threads, not of {local_size}")))
                 }
-                _ => Ok(Box::new(Function { kernel: Mutex::new(kernel), local_size }) as Handle),
+                _ => Ok(Arc::new(Function { kernel: Mutex::new(kernel), local_size }) as Handle),
             }
         };
         kernels.iter().map(function).collect()
     }
 
-    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory]) -> Result<(), OclCoreError> {
+    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory], pending: &mut Pending) -> Result<(), OclCoreError> {
         let Function { kernel, local_size } = inside(dispatch.kernel);
-        let kernel = kernel.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernel = lock(kernel);
         // A kernel does not hold its arguments until it is enqueued.
         let mut parts = SmallVec::<[_; 4]>::new();
         for (index, (place, range)) in (0..).zip(dispatch.bindings) {
@@ -114,12 +129,16 @@ impl OpenCl {
             core::set_kernel_arg(&kernel, index, ArgVal::mem(bound))?;
         }
         let (global, local) = ([dispatch.groups as usize * local_size, 1, 1], [*local_size, 1, 1]);
+        // NVIDIA's driver fails every call after a kernel has failed, so it can do without the cost of an event.
+        let mut event = (!self.nvidia).then(core::Event::null);
         // SAFETY: the block is the kernel's last argument, and the bindings cover all that the kernel touches.
         unsafe {
             let block = ArgVal::from_raw(dispatch.parameters.len(), dispatch.parameters.as_ptr().cast(), false);
             core::set_kernel_arg(&kernel, dispatch.bindings.len() as u32, block)?;
-            core::enqueue_kernel(&self.queue, &kernel, 1, None, &global, Some(local), NO_EVENT, NO_EVENT)
+            core::enqueue_kernel(&self.queue, &kernel, 1, None, &global, Some(local), NO_EVENT, event.as_mut())?;
         }
+        pending.extend(event);
+        Ok(())
     }
 }
 
@@ -142,27 +161,39 @@ impl Driver for OpenCl {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Memory> {
+        fork::check()?;
         memory::allocate(self, bytes)
     }
 
     fn write(&self, to: &Memory, data: &[u8]) -> Result<()> {
+        fork::check()?;
         // SAFETY: the call blocks until it has taken the data.
         unsafe { core::enqueue_write_buffer(&self.queue, buffer(to), true, 0, data, NO_EVENT, NO_EVENT) }
             .map_err(failed)
     }
 
     fn zero(&self, memory: &Memory) -> Result<()> {
+        fork::check()?;
         let words = memory.bytes as usize / 4;
         core::enqueue_fill_buffer(&self.queue, buffer(memory), 0u32, 0, words, NO_EVENT, NO_EVENT, None).map_err(failed)
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
-        memory::read(self, reads).map_err(failed)
+        fork::check()?;
+        memory::read(self, reads).map_err(failed)?;
+        self.check_ended()
     }
 
     fn wait(&self) -> Result<()> {
+        fork::check()?;
         // A kernel that faulted is reported here, under a status that differs between drivers.
-        core::finish(&self.queue).map_err(|error| Error::DeviceLost(failed(error).to_string()))
+        core::finish(&self.queue).map_err(|error| Error::DeviceLost(failed(error).to_string()))?;
+        self.check_ended()
+    }
+
+    fn largest_buffer(&self) -> u64 {
+        // NVIDIA's driver reports a quarter of the memory, and allocates more.
+        if self.nvidia { u64::MAX } else { self.limits.binding_bytes }
     }
 }
 
@@ -176,10 +207,9 @@ impl Gpu for OpenCl {
     }
 
     fn compile(&self, source: &str, kernels: &[Kernel], binaries: &dyn Binaries) -> Result<Vec<Handle>> {
+        fork::check()?;
         let key = format!("{}\n{}\n{}\n{source}", self.info.description, self.info.driver, self.options);
-        // PoCL has a cache of its own, and compiles everything a second time when asked for a binary.
-        let cached = !self.limits.software;
-        if cached
+        if self.stores_binaries
             && let Some(binary) = binaries.load(&key)
             && let Ok(program) = core::create_program_with_binary(&self.context, &[self.device], &[&binary])
             && let Ok(functions) = self.build(&program, kernels)
@@ -190,7 +220,7 @@ impl Gpu for OpenCl {
         let program = core::create_program_with_source(&self.context, &[source]).map_err(failed)?;
         let functions = self.build(&program, kernels)?;
         // There is a binary for each device of the context, and only ours is built.
-        if cached
+        if self.stores_binaries
             && let Ok(ProgramInfoResult::Binaries(all)) = core::get_program_info(&program, ProgramInfo::Binaries)
             && let Some(binary) = all.iter().find(|binary| !binary.is_empty())
         {
@@ -200,17 +230,26 @@ impl Gpu for OpenCl {
     }
 
     fn launch(&self, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()> {
-        let enqueued = dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory));
+        fork::check()?;
+        let mut pending = lock(&self.pending);
+        pending.check()?;
+        let enqueued = dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory, &mut pending));
         // Without a flush, a driver may hold the work back until someone waits.
         enqueued.and_then(|()| core::flush(&self.queue)).map_err(|error| match error.api_status() {
             Some(core::Status::CL_MEM_OBJECT_ALLOCATION_FAILURE) => {
-                Error::OutOfMemory { bytes: memory.iter().map(|memory| memory.bytes).sum() }
+                Error::out_of_memory(memory.iter().map(|memory| memory.bytes).sum())
             }
             _ => failed(error),
         })
     }
 
     fn staging(&self) -> Result<Staging> {
+        fork::check()?;
         memory::staging(self).map_err(failed)
+    }
+
+    fn send(&self, through: &mut Staging, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        fork::check()?;
+        through.inside::<memory::Pinned>().send(to, offset, data).map_err(failed)
     }
 }

@@ -4,11 +4,9 @@ use std::sync::LazyLock;
 
 use wgpu::{Adapter, AdapterInfo, Backend, Backends, DeviceType, Features, InstanceDescriptor, InstanceFlags};
 
-use crate::driver::{DeviceInfo, DeviceKind};
+use crate::driver::{Abilities, DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-
-const NVIDIA: u32 = 0x10de;
 
 /// The adapters, in the order of their numbers. wgpu's own variables, such as `WGPU_BACKEND`, apply.
 pub fn all() -> Vec<(DeviceInfo, Adapter)> {
@@ -41,9 +39,9 @@ pub fn describe(info: &AdapterInfo, name: String) -> DeviceInfo {
 }
 
 /// A device with all that the adapter has and we can use, or with only what WebGPU promises.
-pub fn request(adapter: &Adapter, webgpu_defaults: bool) -> Result<(wgpu::Device, wgpu::Queue)> {
+pub fn request(adapter: &Adapter, abilities: Abilities) -> Result<(wgpu::Device, wgpu::Queue)> {
     let mut descriptor = wgpu::DeviceDescriptor { label: Some("fusefold"), ..Default::default() };
-    if !webgpu_defaults {
+    if abilities == Abilities::All {
         let useful = Features::SUBGROUP | Features::SHADER_F64 | Features::SHADER_INT64;
         descriptor.required_features = adapter.features() & useful;
         descriptor.required_limits = adapter.limits();
@@ -52,34 +50,85 @@ pub fn request(adapter: &Adapter, webgpu_defaults: bool) -> Result<(wgpu::Device
         .map_err(|error| Error::Unavailable(format!("wgpu: {error}")))
 }
 
-pub fn limits(device: &wgpu::Device, kind: DeviceKind) -> Limits {
-    let (info, has, most) = (device.adapter_info(), device.features(), device.limits());
+/// Whether this is NVIDIA's own Vulkan driver, whose compiler is known to keep arithmetic as it is written. Mesa's NVK and
+/// the layers over other APIs give the same vendor's id. No trial could prove this of a compiler, only disprove it.
+fn is_nvidias_compiler(info: &AdapterInfo) -> bool {
+    info.backend == Backend::Vulkan && info.driver == "NVIDIA"
+}
+
+/// The API does not tell. Too many only makes groups smaller, where too few leaves part of the GPU idle.
+fn compute_units(name: &str, kind: DeviceKind) -> u32 {
+    /// The most cores that a chip of each of Apple's tiers has had.
+    const APPLE_TIERS: [(&str, u32); 3] = [(" Ultra", 80), (" Max", 40), (" Pro", 20)];
+    let tier = APPLE_TIERS.into_iter().find(|(tier, _)| name.starts_with("Apple") && name.contains(tier));
+    match (tier, kind) {
+        (Some((_, cores)), _) => cores,
+        (None, DeviceKind::Gpu) => 128,
+        (None, DeviceKind::Integrated) => 16,
+        (None, DeviceKind::Cpu | DeviceKind::Software) => {
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+        }
+    }
+}
+
+/// With no subgroups, as those have yet to be tried.
+pub fn limits(info: &AdapterInfo, has: Features, most: &wgpu::Limits) -> Result<Limits> {
+    let kind = describe(info, String::new()).kind;
     let threads = most.max_compute_invocations_per_workgroup.min(most.max_compute_workgroup_size_x);
     let binding_alignment = most.min_storage_buffer_offset_alignment.max(16);
     let binding_bytes = most.max_storage_buffer_binding_size.min(most.max_buffer_size);
     // The parameter block is one more buffer and one more binding.
     let buffers = most.max_buffers_and_acceleration_structures_per_shader_stage.min(most.max_bindings_per_bind_group);
-    let nvidia = info.vendor == NVIDIA && kind.is_gpu() && info.backend == Backend::Vulkan;
-    Limits {
+    let limits = Limits {
         local_size: 1 << threads.clamp(1, 1024).ilog2(),
         groups: most.max_compute_workgroups_per_dimension,
         shared_bytes: most.max_compute_workgroup_storage_size,
         bindings: most.max_storage_buffers_per_shader_stage.min(buffers.saturating_sub(1)).min(Limits::CUDA.bindings),
         binding_bytes: binding_bytes - binding_bytes % u64::from(binding_alignment),
         binding_alignment,
-        subgroup: if has.contains(Features::SUBGROUP) { info.subgroup_min_size.max(1) } else { 1 },
-        fused_multiply_add: nvidia,
-        floats_as_written: nvidia,
+        fused_multiply_add: is_nvidias_compiler(info),
+        floats_as_written: is_nvidias_compiler(info),
         // Only a 64-bit integer reaches the bits of a float64.
         float64: has.contains(Features::SHADER_F64 | Features::SHADER_INT64),
         int64: has.contains(Features::SHADER_INT64),
-        // The API does not tell.
-        compute_units: match kind {
-            DeviceKind::Gpu => 128,
-            DeviceKind::Integrated => 16,
-            _ => std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-        },
+        compute_units: compute_units(&info.name, kind),
         software: kind == DeviceKind::Software,
         ..Limits::WEBGPU
+    };
+    if limits.bindings == 0 || limits.groups == 0 {
+        let why = "the wgpu device's limits allow no compute shaders, as WebGL2's do not: ask for `Limits::downlevel_defaults()` \
+                   or more";
+        return Err(Error::Unsupported(why.into()));
+    }
+    limits.check().map(|()| limits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(name: &str, driver: &str, kind: DeviceType) -> Limits {
+        let info = AdapterInfo {
+            name: name.into(),
+            vendor: 0x10de,
+            driver: driver.into(),
+            ..AdapterInfo::new(kind, Backend::Vulkan)
+        };
+        limits(&info, Features::empty(), &wgpu::Limits::default()).unwrap()
+    }
+
+    #[test]
+    fn only_nvidias_own_driver_goes_without_guards() {
+        for driver in ["NVIDIA", "NVK", "Dozen", "venus"] {
+            let limits = of("NVIDIA GeForce RTX 3060", driver, DeviceType::DiscreteGpu);
+            assert_eq!([limits.floats_as_written, limits.fused_multiply_add], [driver == "NVIDIA"; 2]);
+        }
+    }
+
+    #[test]
+    fn apples_larger_chips_have_more_units() {
+        let units = ["Apple M1", "Apple M2 Max", "Apple M3 Ultra"]
+            .map(|name| of(name, "", DeviceType::IntegratedGpu).compute_units);
+        assert_eq!(units, [16, 40, 80]);
     }
 }

@@ -2,12 +2,16 @@
 //!
 //! wgpu panics on an error that nothing captures, and on polling a lost device. The device may be the user's, so its
 //! handlers are left alone: each use is inside error scopes, and polling goes through wgpu-core, which returns errors.
+//!
+//! Submitting and polling run the user's callbacks, which may call us again. So no lock is held across either.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use wgpu::wgt::PollType;
 use wgpu::{CommandEncoder, ErrorFilter};
 
+use crate::driver::{DeviceKind, fork};
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
@@ -20,14 +24,15 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue, software: bool) -> Result<Link> {
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue, kind: DeviceKind) -> Result<Link> {
         let core = device.as_core().ok_or_else(|| Error::Unsupported("the wgpu device is not a native one".into()))?;
         // A software device needs the core that we would spin on.
-        Ok(Link { device, queue, core, spin: Duration::from_millis(if software { 0 } else { 2 }) })
+        Ok(Link { device, queue, core, spin: Duration::from_millis(if kind == DeviceKind::Software { 0 } else { 2 }) })
     }
 
     /// Runs `work`, which allocates about `bytes`, and reports what wgpu raised meanwhile.
     pub fn checked<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> Result<T> {
+        fork::check()?;
         let memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
         let internal = self.device.push_error_scope(ErrorFilter::Internal);
         let invalid = self.device.push_error_scope(ErrorFilter::Validation);
@@ -37,41 +42,51 @@ impl Link {
             return Err(Error::DeviceLost("wgpu: the device was destroyed, or its driver failed".into()));
         }
         match (memory, internal.or(invalid)) {
-            (Some(_), _) => Err(Error::OutOfMemory { bytes }),
+            (Some(_), _) => Err(Error::out_of_memory(bytes)),
             (None, Some(error)) => Err(Error::Driver(format!("wgpu: {}", error.to_string().trim_end()))),
             (None, None) => Ok(value),
         }
     }
 
-    pub fn buffer(&self, size: u64, usage: wgpu::BufferUsages, mapped_at_creation: bool) -> Result<wgpu::Buffer> {
+    /// A buffer of zeros. One that can be mapped for writing starts out so.
+    pub fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        let mapped_at_creation = usage.contains(wgpu::BufferUsages::MAP_WRITE);
         let descriptor = wgpu::BufferDescriptor { label: Some("fusefold"), size, usage, mapped_at_creation };
         self.checked(size, || self.device.create_buffer(&descriptor))
     }
 
     /// Submits the commands that `record` gives.
-    pub fn submit(&self, record: impl FnOnce(&mut CommandEncoder)) -> Result<Option<wgpu::SubmissionIndex>> {
+    pub fn submit<T>(&self, record: impl FnOnce(&mut CommandEncoder) -> T) -> Result<T> {
         self.checked(0, || {
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            record(&mut encoder);
-            self.queue.submit([encoder.finish()])
+            let value = record(&mut encoder);
+            self.queue.submit([encoder.finish()]);
+            value
         })
     }
 
     /// Runs the callbacks of finished work, and says whether the queue is empty.
-    pub fn poll(&self, block: bool) -> Result<bool> {
-        let how = if block { wgpu::wgt::PollType::wait_indefinitely() } else { wgpu::wgt::PollType::Poll };
+    fn poll(&self, how: PollType<u64>) -> Result<bool> {
+        fork::check()?;
         let status = self.core.poll(how).map_err(|error| Error::DeviceLost(format!("wgpu: {error}")))?;
         Ok(status.is_queue_empty())
+    }
+
+    /// Sleeps until all the work submitted so far is done.
+    pub fn sleep(&self) -> Result<()> {
+        self.poll(PollType::wait_indefinitely()).map(drop)
     }
 
     /// Waits until `done`, or else for all the work submitted so far.
     pub fn wait(&self, mut done: impl FnMut() -> bool) -> Result<()> {
         let start = Instant::now();
         loop {
-            let block = start.elapsed() >= self.spin;
-            if self.poll(block)? || block || done() {
-                return self.core.check_is_valid().map_err(|error| Error::DeviceLost(format!("wgpu: {error}")));
+            if start.elapsed() >= self.spin {
+                self.sleep()?;
+            } else if !self.poll(PollType::Poll)? && !done() {
+                continue;
             }
+            return self.core.check_is_valid().map_err(|error| Error::DeviceLost(format!("wgpu: {error}")));
         }
     }
 }

@@ -3,7 +3,9 @@
 mod adapter;
 mod link;
 mod pipeline;
+mod subgroups;
 mod transfer;
+mod witness;
 
 use std::hash::BuildHasher;
 use std::sync::Mutex;
@@ -12,8 +14,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use wgpu::{BufferUsages, CommandEncoder};
 
 use self::link::Link;
-use self::pipeline::BindGroups;
-use super::select::Choice;
+use self::pipeline::{BindGroups, Delivery, Taken};
+use self::witness::Witness;
+use super::info::{Abilities, Choice};
 use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside, unique};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
@@ -29,28 +32,32 @@ pub struct Wgpu {
     /// The buffer that the last download went through.
     readback: Mutex<Option<wgpu::Buffer>>,
     queued: AtomicU32,
+    /// Only where the backend would not report work that was stopped.
+    witness: Option<Witness>,
+    largest_buffer: u64,
     info: DeviceInfo,
     limits: Limits,
 }
 
-struct Buffer {
+/// A buffer, with what it takes to forget its bind groups.
+struct Tracked {
     buffer: wgpu::Buffer,
     identity: u64,
     bind_groups: BindGroups,
 }
 
-impl Drop for Buffer {
+impl Drop for Tracked {
     fn drop(&mut self) {
         self.bind_groups.forget(self.identity);
     }
 }
 
 pub fn buffer(memory: &Memory) -> &wgpu::Buffer {
-    &inside::<Buffer>(&memory.handle).buffer
+    &inside::<Tracked>(&memory.handle).buffer
 }
 
 fn identity(memory: &Memory) -> u64 {
-    inside::<Buffer>(&memory.handle).identity
+    inside::<Tracked>(&memory.handle).identity
 }
 
 pub fn list() -> Vec<DeviceInfo> {
@@ -58,30 +65,29 @@ pub fn list() -> Vec<DeviceInfo> {
 }
 
 impl Wgpu {
-    pub fn open(choice: Choice<'_>, webgpu_defaults: bool) -> Result<Wgpu> {
+    pub fn open(choice: Choice<'_>, abilities: Abilities) -> Result<Wgpu> {
         let (info, adapter) = choice.among(adapter::all())?;
-        let (device, queue) = adapter::request(&adapter, webgpu_defaults)?;
+        let (device, queue) = adapter::request(&adapter, abilities)?;
         Wgpu::on_queue(device, queue, info.name)
     }
 
     pub fn on_queue(device: wgpu::Device, queue: wgpu::Queue, name: String) -> Result<Wgpu> {
-        let info = adapter::describe(&device.adapter_info(), name);
-        let limits = adapter::limits(&device, info.kind);
-        let link = Link::new(device, queue, limits.software)?;
-        Ok(Wgpu {
-            link,
-            bind_groups: BindGroups::default(),
-            readback: Mutex::default(),
-            queued: 0.into(),
-            info,
-            limits,
-        })
+        let (hardware, most) = (device.adapter_info(), device.limits());
+        let (info, limits) =
+            (adapter::describe(&hardware, name), adapter::limits(&hardware, device.features(), &most)?);
+        let link = Link::new(device, queue, info.kind)?;
+        let witness = (hardware.backend == wgpu::Backend::Metal).then(|| Witness::new(&link)).transpose()?;
+        let (bind_groups, readback, queued) = Default::default();
+        let mut driver =
+            Wgpu { link, bind_groups, readback, queued, witness, largest_buffer: most.max_buffer_size, info, limits };
+        driver.limits.subgroup = subgroups::size(&driver);
+        Ok(driver)
     }
 
     fn wrap(&self, buffer: wgpu::Buffer) -> Memory {
         // A buffer hashes as its address, and this hash of one word loses nothing.
         let (origin, bytes) = ((rustc_hash::FxBuildHasher.hash_one(&buffer), 0), buffer.size() / 4 * 4);
-        Memory::new(Buffer { buffer, identity: unique(), bind_groups: self.bind_groups.clone() }, bytes, origin)
+        Memory::new(Tracked { buffer, identity: unique(), bind_groups: self.bind_groups.clone() }, bytes, origin)
     }
 
     /// The whole 32-bit words of a user's buffer.
@@ -94,7 +100,25 @@ impl Wgpu {
 
     /// As `Gpu::launch`, into an encoder that the user submits at any later time.
     pub fn record(&self, encoder: &mut CommandEncoder, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()> {
-        self.link.checked(0, || self.bind_groups.record(&self.link, encoder, (dispatches, memory), false))?
+        let taken = self.link.checked(0, || self.encode(encoder, dispatches, memory, Delivery::Recorded))??;
+        self.bind_groups.put_back(taken);
+        Ok(())
+    }
+
+    /// Records `dispatches` as one pass.
+    fn encode(
+        &self,
+        encoder: &mut CommandEncoder,
+        dispatches: &[Dispatch<'_>],
+        memory: &[&Memory],
+        delivery: Delivery,
+    ) -> Result<Taken> {
+        let taken = self.bind_groups.take(&self.link, dispatches, memory, delivery)?;
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        self.witness.as_ref().inspect(|witness| witness.begin(&mut pass));
+        taken.dispatch(&mut pass, dispatches);
+        self.witness.as_ref().inspect(|witness| witness.end(&mut pass, delivery));
+        Ok(taken)
     }
 }
 
@@ -117,11 +141,8 @@ impl Driver for Wgpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Memory> {
-        if bytes > self.link.device.limits().max_buffer_size {
-            return Err(Error::OutOfMemory { bytes });
-        }
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let make = || self.link.buffer(bytes, usage, false);
+        let make = || self.link.buffer(bytes, usage);
         // Dropped buffers are freed only when a poll finds their work done.
         make().or_else(|_| self.wait().and_then(|()| make())).map(|buffer| self.wrap(buffer))
     }
@@ -140,7 +161,7 @@ impl Driver for Wgpu {
     }
 
     fn zero(&self, memory: &Memory) -> Result<()> {
-        self.link.submit(|encoder| encoder.clear_buffer(buffer(memory), 0, None)).map(drop)
+        self.link.submit(|encoder| encoder.clear_buffer(buffer(memory), 0, None))
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
@@ -149,7 +170,14 @@ impl Driver for Wgpu {
 
     fn wait(&self) -> Result<()> {
         self.queued.store(0, Ordering::Relaxed);
+        if self.witness.is_some() {
+            self.fetch(&mut [])?;
+        }
         self.link.wait(|| false)
+    }
+
+    fn largest_buffer(&self) -> u64 {
+        self.largest_buffer
     }
 }
 
@@ -170,15 +198,17 @@ impl Gpu for Wgpu {
         if self.queued.fetch_add(1, Ordering::Relaxed) >= MOST_QUEUED {
             self.wait()?;
         }
-        self.link.checked(0, || {
-            let mut encoder = self.link.device.create_command_encoder(&Default::default());
-            self.bind_groups.record(&self.link, &mut encoder, (dispatches, memory), true)?;
-            self.link.queue.submit([encoder.finish()]);
-            Ok(())
-        })?
+        let taken = self.link.submit(|encoder| self.encode(encoder, dispatches, memory, Delivery::Submitted))??;
+        self.witness.as_ref().inspect(|witness| witness.note_submitted());
+        self.bind_groups.put_back(taken);
+        Ok(())
     }
 
     fn staging(&self) -> Result<Staging> {
-        transfer::staging(self.link.clone())
+        Ok(Staging(Box::new(transfer::Upload::new(&self.link)?)))
+    }
+
+    fn send(&self, through: &mut Staging, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        through.inside::<transfer::Upload>().send(&self.link, to, offset, data)
     }
 }

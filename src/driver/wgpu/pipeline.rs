@@ -1,20 +1,30 @@
 //! wgpu's pipelines, and the bind groups that launches of them reuse.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, BufferUsages, CommandEncoder, ComputePipeline};
+use wgpu::{BindGroup, BindGroupLayout, BindingResource, BufferBindingType, BufferUsages, ComputePass, ShaderModule};
 
 use super::link::Link;
 use super::{buffer, identity};
 use crate::driver::{Dispatch, Handle, Memory, inside};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
+use crate::threads::lock;
 
-struct Pipeline {
-    pipeline: ComputePipeline,
+pub struct Pipeline {
+    pipeline: wgpu::ComputePipeline,
     layout: BindGroupLayout,
+}
+
+/// How a pass reaches the queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// We submit it at once.
+    Submitted,
+    /// It is in the user's encoder, to be submitted at any later time.
+    Recorded,
 }
 
 pub fn compile(link: &Link, source: &str, kernels: &[Kernel]) -> Result<Vec<Handle>> {
@@ -27,7 +37,12 @@ pub fn compile(link: &Link, source: &str, kernels: &[Kernel]) -> Result<Vec<Hand
         // SAFETY: every loop of ours counts up to a bound.
         let module = unsafe { link.device.create_shader_module_trusted(descriptor, checks) };
         messages = pollster::block_on(module.get_compilation_info()).messages;
-        kernels.iter().map(|kernel| Box::new(pipeline(&link.device, &module, kernel)) as Handle).collect()
+        let pipeline = |kernel: &Kernel| {
+            let storage = kernel.bindings.iter().map(|it| BufferBindingType::Storage { read_only: !it.writable });
+            let buffers = storage.chain([BufferBindingType::Uniform]);
+            Arc::new(Pipeline::new(&link.device, &module, &kernel.entry, &[], buffers)) as Handle
+        };
+        kernels.iter().map(pipeline).collect()
     });
     compiled.map_err(|error| match error {
         Error::Driver(text) => {
@@ -37,30 +52,60 @@ pub fn compile(link: &Link, source: &str, kernels: &[Kernel]) -> Result<Vec<Hand
     })
 }
 
-fn pipeline(device: &wgpu::Device, module: &wgpu::ShaderModule, kernel: &Kernel) -> Pipeline {
-    let storage = kernel.bindings.iter().map(|binding| BufferBindingType::Storage { read_only: !binding.writable });
-    let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-        count: None,
-    };
-    let entries: Vec<_> = storage.chain([BufferBindingType::Uniform]).zip(0..).map(entry).collect();
-    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
-    let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
-    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some(&kernel.entry),
-        layout: Some(&device.create_pipeline_layout(&groups)),
-        module,
-        entry_point: Some(&kernel.entry),
-        // A kernel writes shared memory before it reads it.
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            zero_initialize_workgroup_memory: false,
-        },
-        cache: None,
-    });
-    Pipeline { pipeline, layout }
+impl Pipeline {
+    fn new(
+        device: &wgpu::Device,
+        module: &ShaderModule,
+        entry_point: &str,
+        constants: &[(&str, f64)],
+        buffers: impl Iterator<Item = BufferBindingType>,
+    ) -> Pipeline {
+        let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let entries: Vec<_> = buffers.zip(0..).map(entry).collect();
+        let layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(entry_point),
+            layout: Some(&device.create_pipeline_layout(&groups)),
+            module,
+            entry_point: Some(entry_point),
+            // A kernel writes shared memory before it reads it.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants,
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        Pipeline { pipeline, layout }
+    }
+
+    /// For one of the driver's own kernels, which binds only the buffer that it writes.
+    pub fn of_one_buffer(
+        device: &wgpu::Device,
+        module: &ShaderModule,
+        entry: &str,
+        constants: &[(&str, f64)],
+    ) -> Pipeline {
+        Pipeline::new(device, module, entry, constants, [BufferBindingType::Storage { read_only: false }].into_iter())
+    }
+
+    pub fn bind<'a>(&self, device: &wgpu::Device, buffers: impl IntoIterator<Item = BindingResource<'a>>) -> BindGroup {
+        let entry = |(resource, binding)| wgpu::BindGroupEntry { binding, resource };
+        let entries: Vec<_> = buffers.into_iter().zip(0..).map(entry).collect();
+        device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries })
+    }
+
+    pub fn dispatch(&self, pass: &mut ComputePass<'_>, group: &BindGroup, groups: u32) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, group, &[]);
+        pass.dispatch_workgroups(groups, 1, 1);
+    }
 }
 
 struct Bound {
@@ -82,64 +127,67 @@ struct Key {
 #[derive(Clone, Default)]
 pub struct BindGroups(Arc<Mutex<FxHashMap<Key, Bound>>>);
 
+/// The bind groups of one call. They are out of the cache until its pass is delivered, so that no other call can rewrite
+/// their parameters meanwhile.
+pub struct Taken(SmallVec<[(Key, Bound); 2]>);
+
 impl BindGroups {
     const MOST: usize = 2048;
 
-    fn lock(&self) -> MutexGuard<'_, FxHashMap<Key, Bound>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Drops the groups that would keep a buffer alive.
     pub fn forget(&self, identity: u64) {
-        self.lock().retain(|key, _| !key.buffers.contains(&identity));
+        lock(&self.0).retain(|key, _| !key.buffers.contains(&identity));
     }
 
-    /// Records `dispatches` as one pass. Unless `next` says that the encoder is the next to be submitted, their
-    /// parameter blocks are never rewritten.
-    pub fn record(
+    /// A group for each of `dispatches`, with its parameters written. Those of a recorded call are never rewritten.
+    pub fn take(
         &self,
         link: &Link,
-        encoder: &mut CommandEncoder,
-        (dispatches, memory): (&[Dispatch<'_>], &[&Memory]),
-        next: bool,
-    ) -> Result<()> {
-        let mut groups = self.lock();
-        if groups.len() >= Self::MOST.max(4 * dispatches.len()) {
-            groups.clear();
-        }
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for dispatch in dispatches {
-            let Pipeline { pipeline, layout } = inside(dispatch.kernel);
+        dispatches: &[Dispatch<'_>],
+        memory: &[&Memory],
+        delivery: Delivery,
+    ) -> Result<Taken> {
+        let take = |dispatch: &Dispatch<'_>| {
             let key = Key {
                 dispatch: dispatch.id,
                 buffers: dispatch.bindings.iter().map(|(place, _)| identity(memory[*place])).collect(),
-                parameters: if next { Vec::new() } else { dispatch.parameters.to_vec() },
+                parameters: if delivery == Delivery::Submitted { Vec::new() } else { dispatch.parameters.to_vec() },
             };
-            let bound = match groups.entry(key) {
-                std::collections::hash_map::Entry::Occupied(found) => found.into_mut(),
-                std::collections::hash_map::Entry::Vacant(free) => free.insert(bind(link, layout, dispatch, memory)?),
-            };
+            let known = lock(&self.0).remove(&key);
+            let mut bound = known.map_or_else(|| bind(link, dispatch, memory), Ok)?;
             if bound.parameters != dispatch.parameters {
                 link.queue.write_buffer(&bound.block, 0, dispatch.parameters);
                 bound.parameters = dispatch.parameters.to_vec();
             }
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &bound.group, &[]);
-            pass.dispatch_workgroups(dispatch.groups, 1, 1);
+            Ok((key, bound))
+        };
+        dispatches.iter().map(take).collect::<Result<_>>().map(Taken)
+    }
+
+    pub fn put_back(&self, Taken(taken): Taken) {
+        let mut groups = lock(&self.0);
+        if groups.len() >= Self::MOST.max(4 * taken.len()) {
+            groups.clear();
         }
-        Ok(())
+        groups.extend(taken);
     }
 }
 
-fn bind(link: &Link, layout: &BindGroupLayout, dispatch: &Dispatch<'_>, memory: &[&Memory]) -> Result<Bound> {
-    let block = link.buffer(dispatch.parameters.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST, false)?;
+impl Taken {
+    pub fn dispatch(&self, pass: &mut ComputePass<'_>, dispatches: &[Dispatch<'_>]) {
+        for (dispatch, (_, bound)) in dispatches.iter().zip(&self.0) {
+            inside::<Pipeline>(dispatch.kernel).dispatch(pass, &bound.group, dispatch.groups);
+        }
+    }
+}
+
+fn bind(link: &Link, dispatch: &Dispatch<'_>, memory: &[&Memory]) -> Result<Bound> {
+    let block = link.buffer(dispatch.parameters.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
     let storage = dispatch.bindings.iter().map(|(place, range)| {
         let size = wgpu::BufferSize::new(range.end.min(memory[*place].bytes) - range.start);
-        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: buffer(memory[*place]), offset: range.start, size })
+        BindingResource::Buffer(wgpu::BufferBinding { buffer: buffer(memory[*place]), offset: range.start, size })
     });
-    let entry = |(resource, binding)| wgpu::BindGroupEntry { binding, resource };
-    let entries: Vec<_> = storage.chain([block.as_entire_binding()]).zip(0..).map(entry).collect();
-    let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
-    let group = link.checked(0, || link.device.create_bind_group(&descriptor))?;
+    let buffers = storage.chain([block.as_entire_binding()]);
+    let group = link.checked(0, || inside::<Pipeline>(dispatch.kernel).bind(&link.device, buffers))?;
     Ok(Bound { group, block, parameters: Vec::new() })
 }

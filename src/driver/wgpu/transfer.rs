@@ -1,16 +1,17 @@
 //! Copies between the host and wgpu's buffers, through mappable ones.
 
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use wgpu::{Buffer, BufferAsyncError, BufferUsages, MapMode};
 
 use super::link::Link;
+use super::witness::{self, Witness};
 use super::{Wgpu, buffer};
 use crate::driver::{COPY_BYTES, Memory, Read, Staging, copy_in_parallel};
 use crate::error::{Error, Result};
-use crate::threads;
+use crate::threads::{self, lock};
 
 /// A request to map a buffer, which is granted once the work that uses the buffer is done.
 struct Mapping(Receiver<Result<(), BufferAsyncError>>);
@@ -29,20 +30,28 @@ impl Mapping {
         link.checked(0, || buffer.map_async(mode, .., granted)).map(|()| Mapping(receiver))
     }
 
-    fn wait(self, link: &Link) -> Result<()> {
+    /// Waits for the request, or until `is_mapped`. Another poll may have granted it and not yet run its callback. That
+    /// poll may be this thread's own, further up, if we are inside one of the user's callbacks.
+    fn wait(self, link: &Link, is_mapped: impl Fn() -> bool) -> Result<()> {
         let mut outcome = None;
-        link.wait(|| {
-            outcome = self.0.try_recv().ok();
+        let mut arrived = || {
+            outcome = outcome.take().or_else(|| self.0.try_recv().ok());
             outcome.is_some()
-        })?;
-        // Another thread's poll may have taken the callback, and not have run it yet.
-        outcome.map_or_else(|| self.0.recv(), Ok).map_err(unmappable)?.map_err(unmappable)
+        };
+        link.wait(&mut arrived)?;
+        while !arrived() && !is_mapped() {
+            link.sleep()?;
+            std::thread::yield_now();
+        }
+        outcome.unwrap_or(Ok(())).map_err(unmappable)
     }
 }
 
-/// Bytes on their way to the host, one read's after another's.
+/// Bytes on their way to the host: room for a witness's counts, and then one read's after another's.
 struct Download {
     through: Buffer,
+    /// What the counts must show, where there is a witness.
+    least_submitted: Option<u32>,
 }
 
 /// The bytes that a read takes up on the way: copies are of whole words.
@@ -50,24 +59,33 @@ fn size(read: &Read<'_>) -> u64 {
     (read.offset % 4 + read.data.len() as u64).next_multiple_of(4)
 }
 
+/// The size of a buffer that `reads` can go through.
+fn room(reads: &[Read<'_>]) -> u64 {
+    Witness::BYTES + reads.iter().map(size).sum::<u64>()
+}
+
 impl Download {
-    fn start(link: &Link, reads: &[Read<'_>], through: Buffer) -> Result<Download> {
+    fn start(Wgpu { link, witness, .. }: &Wgpu, reads: &[Read<'_>], through: Buffer) -> Result<Download> {
         if !reads.iter().all(|read| buffer(read.from).usage().contains(BufferUsages::COPY_SRC)) {
             return Err(Error::Data("the wgpu buffer cannot be read back, as its usage lacks COPY_SRC".into()));
         }
-        link.submit(|encoder| {
-            let mut at = 0;
+        let least_submitted = link.submit(|encoder| {
+            let (least_submitted, mut at) = (witness.as_ref().map(|witness| witness.advance(encoder)), Witness::BYTES);
             for read in reads {
                 encoder.copy_buffer_to_buffer(buffer(read.from), read.offset / 4 * 4, &through, at, size(read));
                 at += size(read);
             }
+            witness.as_ref().inspect(|witness| witness.copy_counts(encoder, &through));
+            least_submitted
         })?;
-        Ok(Download { through })
+        witness.as_ref().inspect(|witness| witness.note_submitted());
+        Ok(Download { through, least_submitted })
     }
 
     /// Takes the bytes once they are mapped, and gives the buffer back.
     fn finish(self, link: &Link, reads: &mut [Read<'_>]) -> Result<Buffer> {
-        let (mapped, mut at) = (self.through.get_mapped_range(..).map_err(unmappable)?, 0);
+        let (mapped, mut at) = (self.through.get_mapped_range(..).map_err(unmappable)?, Witness::BYTES);
+        self.least_submitted.map_or(Ok(()), |least| witness::check(&mapped[..at as usize], least))?;
         for read in reads {
             let bytes = &mapped[(at + read.offset % 4) as usize..][..read.data.len()];
             copy_in_parallel(read.data, bytes);
@@ -83,7 +101,6 @@ const READABLE: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_D
 
 impl Wgpu {
     pub(super) fn download(&self, reads: &mut [Read<'_>]) -> Result<()> {
-        let spare = || self.readback.lock().unwrap_or_else(PoisonError::into_inner);
         let pieces = reads.iter_mut().flat_map(|Read { from, offset, data }| {
             let pieces = data.chunks_mut(Staging::BYTES).zip((*offset..).step_by(Staging::BYTES));
             pieces.map(|(data, offset)| Read { from, offset, data })
@@ -95,45 +112,74 @@ impl Wgpu {
                 bytes += size(&piece);
                 batch.push(piece);
             }
-            let kept = spare().take().filter(|kept| kept.size() >= bytes);
-            let through = kept.map_or_else(|| self.link.buffer(bytes, READABLE, false), Ok)?;
-            let download = Download::start(&self.link, &batch, through)?;
-            Mapping::request(&self.link, &download.through, MapMode::Read, || ())?.wait(&self.link)?;
-            let through = download.finish(&self.link, &mut batch)?;
-            *spare() = Some(through);
+            self.fetch(&mut batch)?;
         }
+        Ok(())
+    }
+
+    /// Makes copies that fit one buffer together.
+    pub(super) fn fetch(&self, reads: &mut [Read<'_>]) -> Result<()> {
+        let kept = lock(&self.readback).take().filter(|kept| kept.size() >= room(reads));
+        let through = kept.map_or_else(|| self.link.buffer(room(reads), READABLE), Ok)?;
+        let download = Download::start(self, reads, through)?;
+        let mapping = Mapping::request(&self.link, &download.through, MapMode::Read, || ())?;
+        mapping.wait(&self.link, || download.through.get_mapped_range(..).is_ok())?;
+        let through = download.finish(&self.link, reads)?;
+        *lock(&self.readback) = Some(through);
         Ok(())
     }
 
     /// As `Driver::read`, but it yields instead of blocking. Nothing else need poll the device.
     pub async fn read_async(&self, from: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        let mut reads = [Read { from, offset, data }];
-        let download = Download::start(&self.link, &reads, self.link.buffer(size(&reads[0]).max(4), READABLE, false)?)?;
-        let waker = std::sync::Arc::new(Mutex::new(Waker::noop().clone()));
+        // All the pieces are taken at once, before other work can change them.
+        let pieces = data.chunks_mut(Staging::BYTES).zip((offset..).step_by(Staging::BYTES));
+        let start = |(data, offset)| {
+            let reads = [Read { from, offset, data }];
+            Ok((Download::start(self, &reads, self.link.buffer(room(&reads), READABLE)?)?, reads))
+        };
+        for (download, mut reads) in pieces.map(start).collect::<Result<Vec<_>>>()? {
+            self.map_async(&download.through).await?;
+            download.finish(&self.link, &mut reads)?;
+        }
+        Ok(())
+    }
+
+    async fn map_async(&self, buffer: &Buffer) -> Result<()> {
+        let waker = Arc::new(Mutex::new(Waker::noop().clone()));
         let shared = waker.clone();
-        let wake = move || shared.lock().unwrap_or_else(PoisonError::into_inner).wake_by_ref();
-        let mapping = Mapping::request(&self.link, &download.through, MapMode::Read, wake)?;
+        let wake = move || lock(&shared).wake_by_ref();
+        let mapping = Mapping::request(&self.link, buffer, MapMode::Read, wake)?;
         // wgpu calls back only from a poll. A failure reaches us through the callback.
         let link = self.link.clone();
-        let poller = std::thread::Builder::new().spawn(move || link.poll(true));
+        let poller = std::thread::Builder::new().spawn(move || link.sleep());
         poller.map_err(|error| Error::Driver(format!("no thread could be started to poll wgpu: {error}")))?;
         let granted = std::future::poll_fn(move |context| {
-            waker.lock().unwrap_or_else(PoisonError::into_inner).clone_from(context.waker());
+            lock(&waker).clone_from(context.waker());
             match mapping.0.try_recv() {
                 Err(mpsc::TryRecvError::Empty) => Poll::Pending,
                 outcome => Poll::Ready(outcome),
             }
         });
-        granted.await.map_err(unmappable)?.map_err(unmappable)?;
-        download.finish(&self.link, &mut reads).map(drop)
+        granted.await.map_err(unmappable)?.map_err(unmappable)
     }
 }
 
-pub fn staging(link: Link) -> Result<Staging> {
-    let through = link.buffer(Staging::BYTES as u64, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, true)?;
-    let mut remapping: Option<Mapping> = None;
-    Ok(Staging(Box::new(move |to, offset, data| {
-        remapping.take().map_or(Ok(()), |mapping| mapping.wait(&link))?;
+/// A buffer that uploads go through.
+pub struct Upload {
+    through: Buffer,
+    /// Granted once the last copy from it is done.
+    remapping: Option<Mapping>,
+}
+
+impl Upload {
+    pub fn new(link: &Link) -> Result<Upload> {
+        let through = link.buffer(Staging::BYTES as u64, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
+        Ok(Upload { through, remapping: None })
+    }
+
+    pub fn send(&mut self, link: &Link, to: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        let Upload { through, remapping } = self;
+        remapping.take().map_or(Ok(()), |mapping| mapping.wait(link, || through.get_mapped_range_mut(..).is_ok()))?;
         let mut view = through.get_mapped_range_mut(..).map_err(unmappable)?;
         let mut rest = view.slice(..data.len());
         let pieces = data.chunks(COPY_BYTES).filter_map(|from| Some((rest.split_off(..from.len())?, from)));
@@ -141,9 +187,9 @@ pub fn staging(link: Link) -> Result<Staging> {
         drop(view);
         link.submit(|encoder| {
             through.unmap();
-            encoder.copy_buffer_to_buffer(&through, 0, buffer(to), offset, (data.len() as u64).next_multiple_of(4));
+            encoder.copy_buffer_to_buffer(through, 0, buffer(to), offset, (data.len() as u64).next_multiple_of(4));
         })?;
-        remapping = Some(Mapping::request(&link, &through, MapMode::Write, || ())?);
+        *remapping = Some(Mapping::request(link, through, MapMode::Write, || ())?);
         Ok(())
-    })))
+    }
 }

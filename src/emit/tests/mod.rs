@@ -49,7 +49,8 @@ struct Rig {
 
 impl Rig {
     fn open(name: &str, webgpu_defaults: bool) -> Option<Rig> {
-        let driver = driver::open(name, false, webgpu_defaults).map_err(|why| skip(name, why)).ok()?;
+        let abilities = if webgpu_defaults { driver::Abilities::WebGpuDefaults } else { driver::Abilities::All };
+        let driver = driver::open(name, driver::Accept::Any, abilities).map_err(|why| skip(name, why)).ok()?;
         let (dialect, limits) = driver.gpu().map(|gpu| (gpu.dialect(), gpu.limits().clone()))?;
         Some(Rig { driver, dialect, limits })
     }
@@ -75,7 +76,7 @@ impl Rig {
 /// Compiles `source` with NVRTC, where that is installed.
 #[cfg(feature = "cuda")]
 fn compile_for_cuda(source: &str, architecture: u32) {
-    let nvrtc = match driver::cuda::nvrtc::Nvrtc::find(13) {
+    let nvrtc = match driver::cuda::nvrtc::Nvrtc::find(13, architecture) {
         Ok(nvrtc) => nvrtc,
         Err(why) => return skip("NVRTC", why),
     };
