@@ -27,6 +27,10 @@ pub enum Error {
     #[error("{0}")]
     Data(String),
 
+    /// A file could not be read or written.
+    #[error("{0}")]
+    File(String),
+
     /// The driver or the device that was asked for is not there.
     #[error("{0}")]
     Unavailable(String),

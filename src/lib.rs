@@ -55,6 +55,8 @@ mod tune;
 
 #[cfg(feature = "cuda")]
 pub use api::CudaArray;
+#[cfg(feature = "files")]
+pub use api::files;
 pub use api::{
     Argument, Call, Device, Element, Explanation, HostArray, OpenOptions, Outputs, Partial, Shard, StageExplanation,
     Tensor, TuneOptions,

@@ -55,7 +55,13 @@ impl<'a> HostArray<'a> {
         HostArray { spec, ..self }
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    /// Its type and layout.
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The buffer that its layout describes.
+    pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Borrowed(bytes) => bytes,
             Data::Shared(owner) => (**owner).as_ref(),

@@ -6,6 +6,8 @@ mod element;
 mod explain;
 #[cfg(test)]
 mod faults;
+#[cfg(feature = "files")]
+pub mod files;
 mod host;
 mod interop;
 mod outputs;

@@ -13,6 +13,8 @@ Examples:
   fusefold eval 'sum(x * y) / (norm(x) * norm(y))' x=f32:1000000 y=f32:1000000
   fusefold eval 'softmax(a * x, axis=1)' 'x=[[1,2],[3,4]]' a=0.5 --json
   fusefold eval 'rms(w, axis=1)' w=model.safetensors:lm_head.weight --out rows.npy
+  fusefold eval 'lo = min(w); hi = max(w)' 'w=model.safetensors:*.weight'
+  fusefold info model.safetensors
   fusefold explain 'mean(((x - mean(x)) / std(x)) ** 4)' x=f32:1000000
   fusefold emit 'sum(x * y)' x=f32:1000000 y=f32:1000000 --dialect wgsl
   fusefold bench 'argmax(x, axis=0)' x=f16:4096x4096 --check
@@ -22,10 +24,13 @@ const INPUTS: &str = "\
 The program's inputs:
   x=data.npy                 a NumPy array
   x=data.npz:KEY             one array of an archive, or of a .safetensors file
+  x=data.npz:layer*.w        with eval, each array whose key fits, in turn; * is any text, and ? one character
   data.npz                   each array of an archive, or of a .safetensors file, under its own name
   a=0.5                      a number
   x=[[1,2],[3,4]]            values as JSON; x=f32:[1,2] gives them a type
   x=f32:4096x512             seeded random data: floats in [0, 1), integers in [0, 100)
+  k=i32:1000000%50           seeded random integers in [0, 50)
+  x=f32:-1x512@dump.bin      a raw little-endian file; one extent may be -1
 Types: bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64";
 
 const DEVICE: &str = "cuda, opencl, wgpu or cpu, optionally with :N [default: the best GPU that can run it, else cpu]";
@@ -47,23 +52,12 @@ pub struct Arguments {
 pub enum Command {
     /// Run a program, and print or save its outputs
     #[command(after_help = EXAMPLES)]
-    Eval {
-        #[command(flatten)]
-        run: Run,
-
-        /// Save the outputs as .npz, .npy or .safetensors instead of printing them
-        #[arg(long, short, value_name = "FILE")]
-        out: Option<PathBuf>,
-
-        /// Use no more of the device's memory than this, as in 2GiB; larger inputs go through in chunks
-        #[arg(long, value_name = "SIZE")]
-        memory_cap: Option<bytesize::ByteSize>,
-    },
+    Eval(Eval),
 
     /// Print a program's kernels, with no device needed; --json adds how to launch them
     Emit {
         #[command(flatten)]
-        work: Work,
+        given: Given,
 
         /// The language of the kernels
         #[arg(long, value_parser = dialect())]
@@ -77,21 +71,16 @@ pub enum Command {
     Explain(Run),
 
     /// Time a program, with its inputs already on the device
-    Bench {
-        #[command(flatten)]
-        run: Run,
-
-        /// Tune the program first, and keep the result in the device's profile
-        #[arg(long)]
-        tune: bool,
-
-        /// Fail unless the outputs agree with the CPU device's
-        #[arg(long)]
-        check: bool,
-    },
+    Bench(Bench),
 
     /// Find a program's fastest schedule or, with no program, profile the device; later runs use what is found
     Tune(Tune),
+
+    /// List the arrays of a file, with their types and shapes
+    Info {
+        /// A .npy, .npz or .safetensors file
+        file: PathBuf,
+    },
 
     /// List the devices, best first
     Devices,
@@ -99,7 +88,7 @@ pub enum Command {
 
 /// A program and its inputs.
 #[derive(Args)]
-pub struct Work {
+pub struct Given {
     #[arg(allow_hyphen_values = true, value_parser = program, help = PROGRAM)]
     pub program: String,
 
@@ -107,17 +96,45 @@ pub struct Work {
     pub inputs: Vec<String>,
 }
 
-/// Work for a device.
+/// A program and its inputs, for a device.
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub work: Work,
+    pub given: Given,
 
     #[arg(long, short, help = DEVICE)]
     pub device: Option<String>,
 
     #[command(flatten)]
     pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Eval {
+    #[command(flatten)]
+    pub run: Run,
+
+    /// Save the outputs as .npz, .npy or .safetensors instead of printing them
+    #[arg(long, short, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+
+    /// Use no more of the device's memory than this, as in 2GiB; larger inputs go through in chunks
+    #[arg(long, value_name = "SIZE")]
+    pub memory_cap: Option<bytesize::ByteSize>,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub run: Run,
+
+    /// Tune the program first, and keep the result in the device's profile
+    #[arg(long)]
+    pub tune: bool,
+
+    /// Fail unless the outputs agree with the CPU device's
+    #[arg(long)]
+    pub check: bool,
 }
 
 #[derive(Args)]

@@ -1,10 +1,10 @@
 //! From inputs on the host to a call on a device, and back.
 
-use anyhow::{Context, Result};
-use fusefold::{Argument, Call, Device, Error, Explanation, HostArray, Outputs, Program, Spec, Tensor};
+use anyhow::{Context, Result, ensure};
+use fusefold::{Argument, Call, Device, Error, Explanation, Outputs, Program, Spec, Tensor};
 
 use super::args::Settings;
-use super::array::{Array, Output};
+use super::array::byte_len;
 use super::input::{Input, Inputs, arrays};
 
 /// Rough costs, which only have to tell a formula that is bound by memory from one that is bound by arithmetic.
@@ -15,7 +15,7 @@ const CORE_OPERATIONS_PER_SECOND: f64 = 4e9;
 pub fn spec(input: &Input) -> Spec {
     match input {
         Input::Number(number) => Spec::number(*number),
-        Input::Array(array) => Spec::strided(array.dtype, &array.shape, array.strides(), 0),
+        Input::Array(array) => array.spec().clone(),
     }
 }
 
@@ -35,9 +35,19 @@ pub fn explain(program: &Program, inputs: &Inputs, device: &Device) -> fusefold:
 fn hosted(program: &Program, inputs: &Inputs) -> Call<'static> {
     let bind = |call: Call<'static>, (name, input): (&String, &Input)| match input {
         Input::Number(number) => call.bind(name, *number),
-        Input::Array(array) => call.bind(name, HostArray::shared(array.bytes.clone(), spec(input))),
+        Input::Array(array) => call.bind(name, array.clone()),
     };
     inputs.iter().fold(program.call(), bind)
+}
+
+pub fn can_run(device: &Device, program: &Program, inputs: &Inputs) -> bool {
+    match explain(program, inputs, device) {
+        Err(Error::Unsupported(why)) => {
+            log::info!("not using {device}: {why}");
+            false
+        }
+        _ => true,
+    }
 }
 
 /// The device with this name. By default, the best real GPU that can run the program, or else the CPU.
@@ -45,13 +55,6 @@ pub fn open(name: Option<&str>, program: &Program, inputs: &Inputs, settings: &S
     if let Some(name) = name {
         return Ok(configured(&Device::open(name)?, settings));
     }
-    let can_run = |device: &Device| match explain(program, inputs, device) {
-        Err(Error::Unsupported(why)) => {
-            log::info!("not using {device}: {why}");
-            false
-        }
-        _ => true,
-    };
     let best = Device::best()?;
     // Listing wakes every driver, so it is put off until the best device has refused.
     let listed = std::iter::once_with(Device::list).flatten();
@@ -59,13 +62,13 @@ pub fn open(name: Option<&str>, program: &Program, inputs: &Inputs, settings: &S
     let devices = [best.clone()].into_iter().chain(others.filter_map(|info| Device::open(&info.name).ok()));
     Ok(devices
         .map(|device| configured(&device, settings))
-        .find(can_run)
+        .find(|device| can_run(device, program, inputs))
         .unwrap_or(configured(&Device::cpu(), settings)))
 }
 
 /// Whether the CPU would be done before a GPU had been opened and given the inputs.
 pub fn cpu_is_sooner(on_cpu: &Explanation, inputs: &Inputs) -> bool {
-    let bytes: usize = arrays(inputs).map(|array| array.bytes.as_ref().len()).sum();
+    let bytes: usize = arrays(inputs).map(|array| array.bytes().len()).sum();
     let cpu = on_cpu.operations as f64 / CORE_OPERATIONS_PER_SECOND / rayon::current_num_threads() as f64;
     cpu < GPU_OPENING_SECONDS + bytes as f64 / UPLOAD_BYTES_PER_SECOND
 }
@@ -84,7 +87,7 @@ impl Resident {
             let value = match input {
                 Input::Number(number) => (*number).into(),
                 Input::Array(array) => {
-                    let tensor = device.tensor(HostArray::shared(array.bytes.clone(), spec(input)))?;
+                    let tensor = device.tensor(array.clone())?;
                     resident.bytes += bytes(&tensor);
                     tensor.into()
                 }
@@ -103,24 +106,35 @@ pub fn bytes(tensor: &Tensor) -> u64 {
     (tensor.size() * tensor.dtype().size()) as u64
 }
 
-pub fn evaluate(program: &Program, inputs: &Inputs, device: &Device) -> Result<Vec<Output>> {
-    let bytes: u64 = arrays(inputs).map(|array| array.bytes.as_ref().len() as u64).sum();
+/// The outputs, complete. Work that does not fit the device at once goes through it in chunks.
+pub fn evaluate(program: &Program, inputs: &Inputs, device: &Device) -> Result<Outputs> {
+    let at_once = || -> Result<Outputs> {
+        let outputs = Resident::new(inputs, device)?.call(program).eval()?;
+        device.wait()?;
+        Ok(outputs)
+    };
+    let bytes: u64 = arrays(inputs).map(|array| array.bytes().len() as u64).sum();
     // The CPU reads its inputs where they are.
     if device.limits().is_none() || device.memory_bytes().is_none_or(|memory| bytes < memory) {
-        match Resident::new(inputs, device).and_then(|resident| fetch(&resident.call(program).eval()?)) {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. })) => log::info!("{error}"),
+        match at_once() {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. }))
+                    && fits_host(program, inputs, device)? =>
+            {
+                log::info!("{error}")
+            }
             outcome => return outcome,
         }
     }
+    ensure!(fits_host(program, inputs, device)?, "the outputs fit neither the memory of {device} nor the host's");
     log::info!("streaming the inputs through {device}");
     let streamed = hosted(program, inputs).stream(std::slice::from_ref(device));
-    fetch(&streamed.with_context(|| format!("the work does not fit the memory of {device} at once"))?)
+    streamed.with_context(|| format!("the work does not fit the memory of {device} at once"))
 }
 
-pub fn fetch(outputs: &Outputs) -> Result<Vec<Output>> {
-    let fetch = |(name, tensor): (&str, &Tensor)| {
-        let shape = tensor.shape().to_vec();
-        Ok((name.to_owned(), Array::row_major(tensor.dtype(), shape, tensor.to_bytes()?)))
-    };
-    outputs.iter().map(fetch).collect()
+/// Whether the host has room for streamed outputs, which it holds twice while their parts are joined.
+fn fits_host(program: &Program, inputs: &Inputs, device: &Device) -> Result<bool> {
+    let specs = hosted(program, inputs).on(device).output_specs()?;
+    let bytes = specs.iter().map(|spec| byte_len(spec.dtype, &spec.shape).map_or(f64::INFINITY, |len| len as f64));
+    Ok(Device::cpu().memory_bytes().is_none_or(|memory| 2.0 * bytes.sum::<f64>() < memory as f64))
 }

@@ -1,11 +1,11 @@
 //! Arrays written out on the command line, as JSON.
 
 use anyhow::{Context, Result, bail, ensure};
-use fusefold::DType;
+use fusefold::{DType, Number, Spec};
 use half::{bf16, f16};
 use serde_json::Value;
 
-use super::array::{Array, Bytes, Element};
+use super::array::{self, Array};
 use super::print::SPECIAL_FLOATS;
 
 /// Nested lists of elements. Without a type it is NumPy's choice: bool, int64 or float64.
@@ -20,33 +20,33 @@ pub fn parse(text: &str, dtype: Option<DType>) -> Result<Array> {
     }
     let elements = level.into_iter().map(element).collect::<Result<Vec<_>>>()?;
     let dtype = dtype.unwrap_or(match elements.as_slice() {
-        all if all.is_empty() || all.iter().any(|element| matches!(element, Element::Float(_))) => DType::F64,
-        all if all.iter().any(|element| matches!(element, Element::Int(_))) => DType::I64,
+        all if all.is_empty() || all.iter().any(|element| matches!(element, Number::Float(_))) => DType::F64,
+        all if all.iter().any(|element| matches!(element, Number::Int(_))) => DType::I64,
         _ => DType::Bool,
     });
     let mut bytes = Vec::new();
     for element in elements {
         bytes.extend(encode(element, dtype).with_context(|| format!("a value does not fit {dtype}"))?);
     }
-    Ok(Array::row_major(dtype, shape, Bytes::copied(&bytes)?))
+    Ok(Array::shared(array::filled(bytes.len(), |copy| copy.copy_from_slice(&bytes))?, Spec::new(dtype, shape)))
 }
 
-fn element(value: &Value) -> Result<Element> {
+fn element(value: &Value) -> Result<Number> {
     let element = match value {
-        Value::Bool(value) => Some(Element::Bool(*value)),
-        Value::Number(number) => number.as_i128().map(Element::Int).or(number.as_f64().map(Element::Float)),
-        Value::String(text) => SPECIAL_FLOATS.iter().find(|(name, _)| name == text).map(|&(_, x)| Element::Float(x)),
+        Value::Bool(value) => Some(Number::Bool(*value)),
+        Value::Number(number) => number.as_i128().map(Number::Int).or(number.as_f64().map(Number::Float)),
+        Value::String(text) => SPECIAL_FLOATS.iter().find(|(name, _)| name == text).map(|&(_, x)| Number::Float(x)),
         Value::Array(_) => bail!("the rows differ in depth"),
         _ => None,
     };
     element.with_context(|| format!("{value} is not a number"))
 }
 
-fn encode(element: Element, dtype: DType) -> Result<Vec<u8>> {
+fn encode(element: Number, dtype: DType) -> Result<Vec<u8>> {
     let (float, integer) = match element {
-        Element::Bool(value) => (f64::from(value), Some(i128::from(value))),
-        Element::Int(value) => (value as f64, Some(value)),
-        Element::Float(value) => (value, None),
+        Number::Bool(value) => (f64::from(value), Some(i128::from(value))),
+        Number::Int(value) => (value as f64, Some(value)),
+        Number::Float(value) => (value, None),
     };
     let integer = || integer.with_context(|| format!("{float:?} is not an integer"));
     Ok(match dtype {

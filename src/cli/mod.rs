@@ -5,26 +5,29 @@ mod array;
 mod bench;
 mod call;
 mod check;
+mod eval;
 mod files;
+mod info;
 mod inline;
 mod input;
+mod nudge;
+mod pattern;
 mod print;
 mod random;
 mod tune;
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Parser;
-use fusefold::{Device, Dialect, OpenOptions, Program, Target};
+use fusefold::{Device, Dialect, Program, Target};
 
-use self::args::{Arguments, Command, Run, Settings, Work};
+use self::args::{Arguments, Bench, Command, Given, Run, Settings};
 use self::call::Resident;
-use self::files::Destination;
 use self::input::{Inputs, Need};
+use self::print::Style;
 
 pub fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
@@ -33,21 +36,25 @@ pub fn main() -> ExitCode {
             writeln!(out, "{}: {}", record.level().as_str().to_lowercase().replace("warn", "warning"), record.args())
         })
         .init();
+    let style = if json { Style::Json } else { Style::Text };
     let outcome = match command {
-        Command::Eval { run, out, memory_cap } => eval(&run, out.as_deref(), memory_cap, json),
-        Command::Emit { work, dialect, settings } => emit(&work, dialect, &settings, json),
-        Command::Explain(run) => explain(&run, json),
-        Command::Bench { run, tune, check } => bench(&run, tune, check, json),
-        Command::Tune(arguments) => tune::run(arguments, json),
-        Command::Devices => devices(json),
+        Command::Eval(arguments) => eval::run(&arguments, style),
+        Command::Emit { given, dialect, settings } => emit(&given, dialect, &settings, style),
+        Command::Explain(run) => explain(&run, style),
+        Command::Bench(arguments) => bench(&arguments, style),
+        Command::Tune(arguments) => tune::run(arguments, style),
+        Command::Info { file } => info::run(&file, style),
+        Command::Devices => devices(style),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // A reader that has seen enough, such as `head`, is no failure.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
+    let Err(error) = outcome.or_else(unless_reader_left) else { return ExitCode::SUCCESS };
     eprintln!("error: {}", format!("{error:#}").trim_start_matches("error: "));
     ExitCode::FAILURE
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn unless_reader_left(error: anyhow::Error) -> Result<()> {
+    let left = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+    if left { Ok(()) } else { Err(error) }
 }
 
 impl Run {
@@ -60,39 +67,20 @@ impl Run {
     }
 }
 
-fn eval(run: &Run, out: Option<&Path>, memory_cap: Option<ByteSize>, json: bool) -> Result<()> {
-    let destination = out.map(Destination::new).transpose()?;
-    let (program, inputs) = input::load(&run.work, Need::Values)?;
-    let on_cpu = run.device.is_none() && call::cpu_is_sooner(&call::explain(&program, &inputs, &run.cpu())?, &inputs);
-    let mut device = if on_cpu { run.cpu() } else { run.open(&program, &inputs)? };
-    if let Some(cap) = memory_cap {
-        let options = OpenOptions { memory_cap: Some(cap.as_u64()), ..OpenOptions::default() };
-        device = call::configured(&Device::open_with(&device.info().name, &options)?, &run.settings);
-    }
-    log::info!("running on {device}");
-    let outputs = call::evaluate(&program, &inputs, &device)?;
-    destination.as_ref().map(|destination| destination.write(&outputs)).transpose()?;
-    match destination {
-        _ if json => Ok(print::outputs_as_json(&outputs)?),
-        None => Ok(print::outputs(&outputs)?),
-        Some(_) => Ok(()),
-    }
-}
-
-fn emit(work: &Work, dialect: Dialect, settings: &Settings, json: bool) -> Result<()> {
-    let (program, inputs) = input::load(work, Need::Shapes)?;
+fn emit(given: &Given, dialect: Dialect, settings: &Settings, style: Style) -> Result<()> {
+    let (program, inputs) = input::load(given, Need::Shapes)?;
     let target = Target::from(dialect).float32(settings.modes.float32).reproducible(settings.modes.reproducible);
     let specs = inputs.iter().map(|(name, input)| (name, call::spec(input)));
-    Ok(print::report(&program.emit(target, specs, settings.schedule())?, json)?)
+    print::report(&program.emit(target, specs, settings.schedule())?, style)
 }
 
-fn explain(run: &Run, json: bool) -> Result<()> {
-    let (program, inputs) = input::load(&run.work, Need::Shapes)?;
-    Ok(print::report(&call::explain(&program, &inputs, &run.open(&program, &inputs)?)?, json)?)
+fn explain(run: &Run, style: Style) -> Result<()> {
+    let (program, inputs) = input::load(&run.given, Need::Shapes)?;
+    print::report(&call::explain(&program, &inputs, &run.open(&program, &inputs)?)?, style)
 }
 
-fn bench(run: &Run, tune: bool, check: bool, json: bool) -> Result<()> {
-    let (program, inputs) = input::load(&run.work, Need::Values)?;
+fn bench(&Bench { ref run, tune, check }: &Bench, style: Style) -> Result<()> {
+    let (program, inputs) = input::load(&run.given, Need::Values)?;
     let device = run.open(&program, &inputs)?;
     let resident = Resident::new(&inputs, &device)?;
     if tune {
@@ -103,21 +91,22 @@ fn bench(run: &Run, tune: bool, check: bool, json: bool) -> Result<()> {
     if check {
         // An input that the program updates has been updated many times by now.
         let updates = outputs.iter().any(|(name, _)| inputs.contains_key(name));
-        let outputs = if updates { call::evaluate(&program, &inputs, &device)? } else { call::fetch(&outputs)? };
-        check::agree(&outputs, &inputs, |inputs| call::evaluate(&program, inputs, &run.cpu()))?;
+        let fetched = |inputs: &Inputs, device: &Device| check::fetch(&call::evaluate(&program, inputs, device)?);
+        let outputs = if updates { fetched(&inputs, &device)? } else { check::fetch(&outputs)? };
+        check::agree(&outputs, &inputs, |inputs| fetched(inputs, &run.cpu()))?;
     }
-    Ok(print::report(&timing, json)?)
+    print::report(&timing, style)
 }
 
-fn devices(json: bool) -> Result<()> {
+fn devices(style: Style) -> Result<()> {
     let mut devices = Device::list();
     devices.sort_by_key(|info| (!info.kind.is_gpu()).then_some(info.kind));
-    if json {
-        return Ok(print::json(&devices)?);
+    if style == Style::Json {
+        return print::json(&devices);
     }
     let rows = devices.iter().map(|info| {
         let memory = info.memory_bytes.map_or("-".into(), |bytes| ByteSize(bytes).to_string());
         format!("{}\t{}\t{memory}\t{}\t{}", info.name, info.kind, info.description, info.driver)
     });
-    Ok(print::table(["DEVICE\tKIND\tMEMORY\tHARDWARE\tDRIVER".into()].into_iter().chain(rows))?)
+    print::table("DEVICE\tKIND\tMEMORY\tHARDWARE\tDRIVER", rows)
 }

@@ -1,23 +1,37 @@
-//! Seeded random inputs: floats in [0, 1), integers in [0, 100). They depend on the name, type and size alone.
+//! Seeded random inputs: floats in [0, 1), integers in [0, 100) or under a bound. They depend on the name, type, size
+//! and bound alone.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use fastrand::Rng;
-use fusefold::DType;
+use fusefold::{DType, Spec};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::array::{Array, Bytes, byte_len};
+use super::array::{self, Array, byte_len};
 
 /// Each block has a generator of its own, so that the number of threads changes nothing.
 const BLOCK_BYTES: usize = 2 << 20;
 
-pub fn array(name: &str, dtype: DType, shape: &[usize]) -> Result<Array> {
+/// Fails unless `dtype` has every integer under `bound`.
+pub fn check_bound(dtype: DType, bound: u64) -> Result<()> {
+    let signed = matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
+    ensure!(!dtype.is_float() && dtype != DType::Bool, "`%{bound}` bounds integers, and {dtype} is no integer type");
+    let most = 1u128 << (8 * dtype.size() - usize::from(signed));
+    ensure!((1..=most).contains(&bound.into()), "the bound of {dtype} must be from 1 to {most}, not {bound}");
+    Ok(())
+}
+
+pub fn array(name: &str, dtype: DType, shape: &[usize], bound: Option<u64>) -> Result<Array> {
     let seed = name.bytes().fold(0, |seed, byte| Rng::with_seed(seed ^ u64::from(byte)).u64(..));
-    let len = byte_len(dtype, shape)?;
-    // Whole draws are written, and the excess is cut off.
-    let bytes = Bytes::filled(len.saturating_add(32) & !31, |bytes| {
+    // Whole draws are written, so there may be a few bytes to spare.
+    let bytes = array::filled(byte_len(dtype, shape)?.saturating_add(32) & !31, |bytes| {
+        let under = |bits: u64| (u128::from(bits) * u128::from(bound.unwrap_or(0))) >> 64;
         match dtype {
+            DType::I8 | DType::U8 if bound.is_some() => fill(bytes, seed, |bits| under(bits) as u8),
+            DType::I16 | DType::U16 if bound.is_some() => fill(bytes, seed, |bits| under(bits) as u16),
+            DType::I32 | DType::U32 if bound.is_some() => fill(bytes, seed, |bits| under(bits) as u32),
+            DType::I64 | DType::U64 if bound.is_some() => fill(bytes, seed, |bits| under(bits) as u64),
             DType::Bool => fill(bytes, seed, |bits| bits & 0x0101_0101_0101_0101),
             DType::I8 | DType::U8 => fill(bytes, seed, integers::<u8>),
             DType::I16 | DType::U16 => fill(bytes, seed, integers::<u16>),
@@ -28,9 +42,8 @@ pub fn array(name: &str, dtype: DType, shape: &[usize]) -> Result<Array> {
             DType::F32 => fill(bytes, seed, |bits| [bits as u32, (bits >> 32) as u32].map(single)),
             DType::F64 => fill(bytes, seed, |bits| (bits >> 11) as f64 / (1u64 << 53) as f64),
         }
-        Ok(())
     })?;
-    Ok(Array::row_major(dtype, shape.to_vec(), bytes.slice(0, len)?))
+    Ok(Array::shared(bytes, Spec::new(dtype, shape)))
 }
 
 /// Fills `bytes` with what `draw` makes of each 64 random bits.

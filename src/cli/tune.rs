@@ -1,30 +1,27 @@
 //! Tunes one program, or profiles a device.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use bytesize::ByteSize;
 use fusefold::{Device, TuneOptions, Tuning};
-use indicatif::{ProgressBar, ProgressStyle};
 
-use super::args::{Tune, Work};
+use super::args::{Given, Tune};
 use super::call::{self, Resident};
 use super::input::{self, Need};
-use super::print;
+use super::print::{self, Style};
 
-pub fn run(tune: Tune, json: bool) -> Result<()> {
+pub fn run(tune: Tune, style: Style) -> Result<()> {
     let Tune { program, inputs, device, modes, budget, exhaustive } = tune;
     let (options, settings) = (TuneOptions { budget, exhaustive }, modes.into());
-    let work = program.map(|program| input::load(&Work { program, inputs }, Need::Values)).transpose()?;
+    let work = program.map(|program| input::load(&Given { program, inputs }, Need::Values)).transpose()?;
     let device = match (&work, device) {
         (Some((program, inputs)), name) => call::open(name.as_deref(), program, inputs, &settings)?,
         (None, name) => call::configured(&name.as_deref().map_or_else(Device::best, Device::open)?, &settings),
     };
     match work {
         Some((program, inputs)) => {
-            print::report(&device.tune_with(&Resident::new(&inputs, &device)?.call(&program), &options)?, json)?;
+            print::report(&device.tune_with(&Resident::new(&inputs, &device)?.call(&program), &options)?, style)?;
         }
-        None if json => print::json(&profile(&device, &options)?)?,
+        None if style == Style::Json => print::json(&profile(&device, &options)?)?,
         None => summarise(&profile(&device, &options)?)?,
     }
     device.profile_path().filter(|path| path.exists()).inspect(|path| eprintln!("Profile: {}", path.display()));
@@ -32,9 +29,7 @@ pub fn run(tune: Tune, json: bool) -> Result<()> {
 }
 
 fn profile(device: &Device, options: &TuneOptions) -> Result<Vec<Tuning>> {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed:>3}  {wide_msg}")?;
-    let bar = ProgressBar::no_length().with_style(style);
-    bar.enable_steady_tick(Duration::from_millis(500));
+    let bar = print::progress()?;
     let tunings = device.tune_all(options, |done, all, program| {
         bar.set_length(all as u64);
         bar.set_position(done as u64);
@@ -48,7 +43,7 @@ fn profile(device: &Device, options: &TuneOptions) -> Result<Vec<Tuning>> {
     Ok(tunings)
 }
 
-fn summarise(tunings: &[Tuning]) -> std::io::Result<()> {
+fn summarise(tunings: &[Tuning]) -> Result<()> {
     let stages = tunings.iter().flat_map(|tuning| tuning.stages.iter().map(move |stage| (stage, tuning.limit_gb_s)));
     let rows = stages.map(|(stage, limit)| {
         let (size, speed, gain) = (ByteSize(stage.bytes), stage.gb_s(), stage.default_us / stage.tuned_us);
@@ -56,5 +51,5 @@ fn summarise(tunings: &[Tuning]) -> std::io::Result<()> {
         let times = format!("{:.1}\t{:.1}", stage.default_us, stage.tuned_us);
         format!("{}\t{size}\t{times}\t{gain:.2}x\t{speed:.1}\t{share}", stage.description)
     });
-    print::table(["STAGE\tSIZE\tDEFAULT us\tTUNED us\tGAIN\tGB/s\tOF LIMIT".into()].into_iter().chain(rows))
+    print::table("STAGE\tSIZE\tDEFAULT us\tTUNED us\tGAIN\tGB/s\tOF LIMIT", rows)
 }

@@ -75,6 +75,12 @@ impl Bytes {
     }
 }
 
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self.get()
+    }
+}
+
 impl Host {
     pub fn new() -> Host {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);

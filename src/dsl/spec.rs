@@ -44,6 +44,21 @@ impl Spec {
         Spec(Described::Number(value.into()))
     }
 
+    /// The type of its elements. A number has the one that NumPy would give it alone.
+    pub fn dtype(&self) -> DType {
+        match self.0 {
+            Described::Array(dtype, _) => dtype,
+            Described::Number(Number::Bool(_)) => DType::Bool,
+            Described::Number(Number::Int(_)) => DType::I64,
+            Described::Number(Number::Float(_)) => DType::F64,
+        }
+    }
+
+    /// The extent of each axis. A number has none.
+    pub fn shape(&self) -> Vec<usize> {
+        self.array().iter().flat_map(|(_, layout)| &layout.shape).map(|&extent| extent as usize).collect()
+    }
+
     pub(crate) fn array(&self) -> Option<(DType, &Layout)> {
         if let Described::Array(dtype, layout) = &self.0 { Some((*dtype, layout)) } else { None }
     }

@@ -73,7 +73,7 @@ fn results_print_for_a_person() {
 
 #[test]
 fn json_spells_out_what_it_has_no_numbers_for() {
-    let values = json!([["NaN", "Infinity"], ["-Infinity", 0.1]]);
+    let values = json!([["NaN", "Infinity"], ["-Infinity", 0.5]]);
     assert_eq!(
         Shell::new().json("eval", "x * 1", &format!("x=f32:{values}")),
         json!({"result": {"dtype": "float32", "shape": [2, 2], "values": values}})
@@ -229,7 +229,7 @@ fn the_examples_in_the_help_that_need_no_files_run() {
     let shell = Shell::new();
     let help = shell.run("--help", "", "").1;
     let examples = help.lines().filter_map(|line| line.trim().strip_prefix("fusefold eval '")?.split_once("' "));
-    let runnable: Vec<_> = examples.filter(|(_, rest)| !rest.contains(".np")).collect();
+    let runnable: Vec<_> = examples.filter(|(_, rest)| !rest.contains(".np") && !rest.contains(".safe")).collect();
     assert!(runnable.len() >= 2);
     for (program, rest) in runnable {
         assert!(shell.eval(program, &rest.replace('\'', "")).contains("result"));
@@ -240,4 +240,149 @@ fn the_examples_in_the_help_that_need_no_files_run() {
 fn typed_half_floats_round_to_the_nearest() {
     let near_ties = Shell::new().eval("a = float32(x[0]); b = float32(y[0])", "x=bf16:[7.015626] y=f16:[1.00048829]");
     assert_eq!(near_ties, "a: float32 = 7.03125\nb: float32 = 1.0009766\n");
+}
+
+#[test]
+fn json_gives_each_float_exactly() {
+    let shell = Shell::new();
+    let found = shell.json("eval", "a = +a; b = +b; c = +c", "a=bf16:[8192,0.1] b=f16:[65504,0.1] c=f32:[3e10,0.1]");
+    let expected = [[8192.0, 0.10009765625], [65504.0, 0.0999755859375], [30000001024.0, 0.10000000149011612]];
+    assert_eq!(["a", "b", "c"].map(|name| found[name]["values"].clone()), expected.map(|values| json!(values)));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_follows_links_and_keeps_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let shell = Shell::new();
+    let path = |name: &str| shell.0.path().join(name);
+    fs::create_dir(path("runs")).unwrap();
+    symlink("first.npy", path("runs/latest.npy")).unwrap();
+    symlink("runs/latest.npy", path("link.npy")).unwrap();
+    shell.eval("x + 1", "x=u8:[1] --out link.npy");
+    fs::set_permissions(path("runs/first.npy"), PermissionsExt::from_mode(0o600)).unwrap();
+    shell.eval("x + 1", "x=link.npy --out link.npy");
+    assert!(path("link.npy").is_symlink() && shell.read("runs/first.npy").ends_with(&[3]));
+    assert_eq!(path("runs/first.npy").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    fs::set_permissions(path("runs/first.npy"), PermissionsExt::from_mode(0o400)).unwrap();
+    shell.refuses("x + 1", "x=u8:[1] --out link.npy", &["read-only"]);
+    symlink("loop.npy", path("loop.npy")).unwrap();
+    shell.refuses("x + 1", "x=u8:[1] --out loop.npy", &["not a regular file"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_output_leaves_no_file() {
+    use std::io::Read;
+    use std::os::unix::process::CommandExt;
+    let folder = tempfile::tempdir().unwrap();
+    let files = || fs::read_dir(&folder).unwrap().count();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fusefold"));
+    command.current_dir(&folder).args(["eval", "arange(1000000)", "--device", "cpu", "--json", "--out", "x.npy"]);
+    let heed = || {
+        // SAFETY: this may be called between a fork and an exec.
+        [libc::SIGINT, libc::SIGHUP].into_iter().for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
+        Ok(())
+    };
+    // SAFETY: as above. The tests may have been started with these signals ignored.
+    let mut child = unsafe { command.pre_exec(heed) }.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    // It prints once its draft is full, and then stalls on the pipe.
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert_eq!(files(), 1);
+    // SAFETY: the process is our child, which has not been waited for.
+    unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
+    assert_eq!((child.wait().unwrap().code(), files()), (Some(130), 0));
+}
+
+#[test]
+fn files_as_people_name_and_save_them_are_read() {
+    let shell = Shell::new();
+    shell.write("A.NPY", &npy("|u1", "False", "(2L, 1L)", &[3, 4]));
+    shell.eval("w = x * 2", "x=A.NPY --out lr=0.1.NPZ");
+    assert_eq!(shell.eval("sum(w) * lr", "lr=0.1.NPZ lr=2"), "result: uint64 = 28\n");
+    shell.write("0.1.NPZ", &shell.read("lr=0.1.NPZ"));
+    shell.refuses("sum(w) * lr", "lr=0.1.NPZ", &["./lr=0.1.NPZ", "lr=./0.1.NPZ"]);
+
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    for text in [utf16("\u{feff}# größte\r\nmax(x)\r\n"), b"# gr\xf6\xdfte\nmax(x)".to_vec()] {
+        shell.write("program.py", &text);
+        assert_eq!(shell.eval("@program.py", "x=A.NPY"), "result: uint8 = 4\n");
+    }
+    shell.write("program.py", &utf16("max(x)"));
+    shell.refuses("@program.py", "x=A.NPY", &["program.py", "UTF-16"]);
+}
+
+#[test]
+fn random_integers_take_a_bound() {
+    let shell = Shell::new();
+    for (input, least, most) in
+        [("i32:100x99%50", 0, 49), ("u8:9999%256", 0, 255), ("i16:99%1", 0, 0), ("i64:99999%1000", 0, 999)]
+    {
+        let found = shell.json("eval", "lo = min(k); hi = max(k)", &format!("k={input}"));
+        assert_eq!([&found["lo"]["values"], &found["hi"]["values"]], [least, most], "{input}");
+    }
+    for (input, cause) in [("f32:9%5", "integer"), ("i8:9%129", "128"), ("u8:9%0", "from 1"), ("u8:9%", "bound")] {
+        shell.refuses("k + 1", &format!("k={input}"), &[cause]);
+    }
+}
+
+#[test]
+fn raw_files_take_a_type_and_shape() {
+    let shell = Shell::new();
+    shell.write("50%@home.bin", &[1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 0, 1]);
+    for shape in ["2x3", "-1x3", "2x-1"] {
+        let found = shell.json("eval", "x + 0", &format!("x=i16:{shape}@50%@home.bin"));
+        assert_eq!(found["result"]["values"], json!([[1, 2, 3], [4, 5, 256]]));
+    }
+    for (shape, cause) in
+        [("5", "12 bytes"), ("7", "takes 14"), ("-1x4", "multiple"), ("-1x0", "multiple"), ("-1x-1", "only one")]
+    {
+        shell.refuses("x + 0", &format!("x=i16:{shape}@50%@home.bin"), &["home.bin", cause]);
+    }
+    shell.eval("x + 0", "x=u8:4 --out x.npy");
+    shell.refuses("x + 0", "x=u8:-1@x.npy", &["header"]);
+    shell.refuses("x + 0", "x=u8:-1", &["raw file"]);
+}
+
+#[test]
+fn info_lists_a_files_arrays() {
+    let shell = Shell::new();
+    for file in ["all.npz", "all.safetensors"] {
+        shell.eval("w = x + 0; flag = any(x)", &format!("x=f32:512x4 --out {file}"));
+        let table = "KEY   TYPE     SHAPE     SIZE\nw     float32  [512, 4]  8.0 KiB\nflag  bool     []        1 B\n";
+        assert_eq!(shell.run("info", file, "").1, table);
+    }
+    shell.write("z.npy", &npy("<c16", "False", "(1,)", &[0; 16]));
+    let listed = shell.json("info", "z.npy", "");
+    assert_eq!(
+        [&listed[0]["key"], &listed[0]["stored_as"], &listed[0]["shape"]],
+        [&json!(null), &json!("<c16"), &json!([1])]
+    );
+}
+
+#[test]
+fn a_pattern_runs_the_program_on_each_match() {
+    let shell = Shell::new();
+    shell.eval("a_w = x * 1; a_b = x[0] * 2; b_w = x * 3; b_b = x[1] * 4", "x=[[1,2],[3,4]] --out m.npz");
+    assert_eq!(
+        shell.eval("top = max(w) + k; rows = sum(w, axis=1); all = +w", "w=m.npz:*_w k=1"),
+        "KEY  TYPE   SHAPE   top  rows     all\na_w  int64  [2, 2]  5    [3, 7]   int64[2, 2]\nb_w  int64  [2, 2]  13   [9, 21]  int64[2, 2]\n"
+    );
+    let paired = shell.json("eval", "sum(w + b)", "w=m.npz:?_w b=m.npz:?_b");
+    assert_eq!([&paired["a_w"]["result"]["values"], &paired["b_w"]["result"]["values"]], [22, 86]);
+    shell.eval("-w", "w=m.npz:b* --out some.safetensors");
+    assert_eq!(shell.eval("sum(b_w) + sum(b_b)", "some.safetensors"), "result: int64 = -58\n");
+
+    let (status, out, errors) = shell.run("eval", "sum(w, axis=1)", "w=m.npz:*");
+    assert!(status == 1 && out.contains("[9, 21]") && errors.contains("b_b") && errors.contains("2 of 4"), "{errors}");
+    shell.refuses("sum(w, axis=1)", "w=m.npz:* --out part.npz", &["2 of 4"]);
+    shell.refuses("sum(w)", "w=m.npz:c*", &["`c*`", "a_w, a_b"]);
+    assert!(shell.run("explain", "sum(w)", "w=m.npz:*").2.contains("only `eval`"));
+}
+
+#[test]
+fn an_output_past_the_memory_is_refused_by_name() {
+    let pairs = "D = abs(x[:, None] - x); nearest = min(D + (D == 0), axis=1)";
+    Shell::new().refuses(pairs, "x=f32:4000000 --device cpu", &["`D`", "(4000000, 4000000)", "`_D`"]);
 }

@@ -1,0 +1,25 @@
+//! Lists what a file holds.
+
+use std::path::Path;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use fusefold::files::Entry;
+
+use super::array::byte_len;
+use super::files;
+use super::print::{self, Style};
+
+pub fn run(path: &Path, style: Style) -> Result<()> {
+    let entries = files::open(path)?.entries()?;
+    if style == Style::Json {
+        return print::json(&entries);
+    }
+    let row = |Entry { key, dtype, stored_as, shape, .. }: &Entry| {
+        let bytes = dtype.and_then(|dtype| byte_len(dtype, shape).ok());
+        let size = bytes.map_or("-".into(), |bytes| ByteSize(bytes as u64).to_string());
+        let dtype = dtype.map_or(format!("{} (unsupported)", stored_as.escape_debug()), |dtype| dtype.to_string());
+        format!("{}\t{dtype}\t{shape:?}\t{size}", key.as_deref().unwrap_or("-").escape_debug())
+    };
+    print::table("KEY\tTYPE\tSHAPE\tSIZE", entries.iter().map(row))
+}
