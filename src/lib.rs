@@ -24,6 +24,7 @@
 //! | learn what is fused, and why | [`Call::explain`] |
 //! | get source that runs without fusefold | [`Program::emit`] |
 //! | pin or search for a schedule | [`Schedule`], [`Device::tune`] |
+//! | load and save .npy, .npz and .safetensors | the `files` module, under the feature of that name |
 //! | define a reduction of your own | [`Reducer`] |
 //! | reduce more than one device holds | [`Call::stream`], [`Shard`] |
 //!
@@ -97,3 +98,11 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language.md")]
 struct Language;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/export.md")]
+struct Exporting;
+
+#[cfg(all(doctest, feature = "cuda", feature = "ndarray", feature = "wgpu"))]
+#[doc = include_str!("../docs/interop.md")]
+struct Interop;

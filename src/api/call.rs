@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
     fn new(tree: Arc<Tree>, operands: impl Iterator<Item = Option<Operand>>) -> Self {
         let value = |operand| match operand {
             None => Value::Unbound,
-            Some(Operand::Tensor(tensor)) => Value::Tensor(tensor),
+            Some(Operand::Tensor(held)) => Value::Tensor(Tensor::held(held)),
             Some(Operand::Number(number)) => Value::Number(number),
         };
         let values = operands.map(value).collect();
@@ -182,10 +182,15 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn request(&self, device: &Device) -> Result<Request<'_>> {
-        let (handle, on_gpu) = (&*device.0, device.limits().is_some());
+        let handle = &*device.0;
         handle.limits.as_deref().map_or(Ok(()), Limits::check)?;
-        let mut request =
-            Request::new(self.tree.clone(), handle.options, self.pins.or(handle.pins), handle.limits.clone(), on_gpu);
+        let mut request = Request::new(
+            self.tree.clone(),
+            handle.options,
+            self.pins.or(handle.pins),
+            handle.limits.clone(),
+            &handle.runtime,
+        );
         for value in &self.values {
             let view = match value {
                 Value::Unbound => None,

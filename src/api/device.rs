@@ -32,11 +32,11 @@ use crate::schedule::Schedule;
 /// # Ok::<(), fusefold::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Device(pub(super) Arc<Settings>);
+pub struct Device(pub(super) Arc<DeviceHandle>);
 
 /// A queue, and how its calls are to run.
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(super) struct DeviceHandle {
     pub runtime: Arc<Runtime>,
     pub options: Options,
     pub pins: Schedule,
@@ -92,7 +92,7 @@ impl Device {
     pub(super) fn new(driver: Arc<dyn Driver>, options: &OpenOptions) -> Device {
         let lacks_float64 = driver.gpu().is_some_and(|gpu| !gpu.limits().float64);
         let folder = options.cache_dir.clone().or_else(runtime::default_folder);
-        Device(Arc::new(Settings {
+        Device(Arc::new(DeviceHandle {
             runtime: Arc::new(Runtime::new(driver, options.memory_cap, folder)),
             options: Options { lacks_float64, ..Options::default() },
             pins: Schedule::default(),
@@ -125,8 +125,8 @@ impl Device {
         self.runtime().counters()
     }
 
-    pub(super) fn with(&self, change: impl FnOnce(&mut Settings)) -> Device {
-        let mut handle = Settings::clone(&self.0);
+    pub(super) fn with(&self, change: impl FnOnce(&mut DeviceHandle)) -> Device {
+        let mut handle = DeviceHandle::clone(&self.0);
         change(&mut handle);
         Device(Arc::new(handle))
     }

@@ -152,18 +152,17 @@ fn groups_shrink_until_the_compiler_accepts_them() {
     assert!(matches!(pinned, Err(Error::Schedule(_))));
 }
 
-/// A call with scratch, and a function that gives the buffers which `work` had to allocate.
-fn counting(device: &Device) -> (impl Fn(&Device, &Tensor) -> Result<Tensor>, impl Fn(&dyn Fn()) -> u64) {
-    let call = |device: &Device, x: &Tensor| {
-        let call = "sum(x)".parse::<Program>()?.bind("x", x).on(device).schedule(Schedule::default().groups(4));
-        Ok(call.eval()?[0].clone())
-    };
-    let allocations = |work: &dyn Fn()| {
-        let before = device.counters().allocations;
-        work();
-        device.counters().allocations - before
-    };
-    (call, allocations)
+/// A call that needs scratch.
+fn sum(device: &Device, x: &Tensor) -> Result<Tensor> {
+    let call = "sum(x)".parse::<Program>()?.bind("x", x).on(device).schedule(Schedule::default().groups(4));
+    Ok(call.eval()?[0].clone())
+}
+
+/// The buffers that `work` had to allocate.
+fn allocations<T>(device: &Device, work: impl FnOnce() -> T) -> u64 {
+    let before = device.counters().allocations;
+    work();
+    device.counters().allocations - before
 }
 
 #[test]
@@ -174,15 +173,14 @@ fn streams_share_kernels_but_no_memory() {
         let driver = Arc::new(Faulty { stream, ..Faulty::new(real.clone()) });
         device.with(|handle| handle.runtime = Arc::new(handle.runtime.sibling(driver)))
     };
-    let (call, allocations) = counting(&device);
     let total = |stream| {
         let x = on(stream).tensor(vec![0.5f32; 20_000]).unwrap();
-        assert_eq!(call(&on(stream), &x).unwrap().item::<f32>().unwrap(), 10_000.0);
+        assert_eq!(sum(&on(stream), &x).unwrap().item::<f32>().unwrap(), 10_000.0);
     };
-    let made = [0, 1, 0, 1].map(|stream| allocations(&|| total(stream)));
+    let made = [0, 1, 0, 1].map(|stream| allocations(&device, || total(stream)));
     assert!(made[0] >= 3 && made == [made[0], made[0], 0, 0], "{made:?}");
     assert_eq!(device.counters().plans, 1);
-    let foreign = call(&on(1), &device.tensor(&[1.0f32]).unwrap()).unwrap_err();
+    let foreign = sum(&on(1), &device.tensor(&[1.0f32]).unwrap()).unwrap_err();
     assert!(foreign.to_string().contains("two streams"), "{foreign}");
 }
 
@@ -190,18 +188,17 @@ fn streams_share_kernels_but_no_memory() {
 fn what_a_graph_uses_is_never_given_to_other_work() {
     let Some(faulty) = Faulty::open("wgpu").map(Arc::new) else { return };
     let device = Device::new(faulty.clone(), &OpenOptions::default());
-    let (call, allocations) = counting(&device);
     let input = || device.tensor(vec![0.5f32; 20_000]).unwrap();
     let x = input();
     let mut made = Vec::new();
     for capture in [0, 0, 1, 1, 2, 0] {
         faulty.capture.store(capture, Ordering::Relaxed);
-        made.push(allocations(&|| drop(call(&device, &x).unwrap())));
+        made.push(allocations(&device, || sum(&device, &x).unwrap()));
     }
     // Calls of one capture run in order, so they may share.
     assert!(made[0] >= 2 && made == [made[0], 0, made[0], 0, made[0], 0], "{made:?}");
     drop(x);
-    assert_eq!(allocations(&|| drop(input())), 1);
+    assert_eq!(allocations(&device, input), 1);
 }
 
 /// `open` gives a driver that stores its binaries.

@@ -4,6 +4,7 @@ mod call;
 mod device;
 mod element;
 mod explain;
+mod expr;
 #[cfg(test)]
 mod faults;
 #[cfg(feature = "files")]
@@ -29,6 +30,6 @@ pub use tensor::Tensor;
 pub use tune::TuneOptions;
 
 /// Runs the manual's examples as tests.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "files"))]
 #[doc = include_str!("../../docs/api.md")]
 struct Manual;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Device, Element, HostArray};
 use crate::driver::Read;
-use crate::dsl::{Expr, Spec};
+use crate::dsl::Spec;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::graph::Output;
@@ -17,7 +17,7 @@ use crate::tree::Number;
 
 /// An array on a device. It is a shared handle: a clone or a view has the same elements, and sees updates to them.
 ///
-/// Operators and NumPy's functions on it give a lazy [`Expr`]. Views copy nothing.
+/// Operators and NumPy's functions on it give a lazy [`Expr`](crate::Expr). Views copy nothing.
 ///
 /// ```
 /// use fusefold::{Device, s};
@@ -53,11 +53,6 @@ impl Tensor {
     pub(super) fn output(device: &Device, output: &Output, lease: Option<Lease>) -> Result<Tensor> {
         let lease = lease.map_or_else(|| device.runtime().allocate(0), Ok)?;
         Ok(Tensor::new(device, lease, output.dtype, Layout::contiguous(&output.shape)))
-    }
-
-    /// The same for a handle and its clones.
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
     }
 
     /// The handle that made it.
@@ -215,26 +210,4 @@ fn extents<T: TryFrom<i128>>(shape: impl IntoIterator<Item = impl Into<Number>>)
         Number::Bool(_) | Number::Float(_) => Err(format!("an extent must be an integer, not {extent}")),
     };
     shape.into_iter().map(|item| extent(item.into()).map_err(Error::Data)).collect()
-}
-
-impl Expr {
-    /// Computes it, on the device of its first tensor or else the CPU. It does not wait for a GPU.
-    pub fn eval(&self) -> Result<Tensor> {
-        Ok(super::Call::of(std::slice::from_ref(self)).eval()?[0].clone())
-    }
-
-    /// Computes it, and reads its one element. `T` must be its type.
-    pub fn item<T: Element>(&self) -> Result<T> {
-        self.eval()?.item()
-    }
-
-    /// Computes it, and reads its elements in row-major order. `T` must be its type.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.eval()?.to_vec()
-    }
-
-    /// How it would be computed, and why.
-    pub fn explain(&self) -> Result<super::Explanation> {
-        super::Call::of(std::slice::from_ref(self)).explain()
-    }
 }

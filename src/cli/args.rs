@@ -57,7 +57,7 @@ pub enum Command {
     /// Print a program's kernels, with no device needed; --json adds how to launch them
     Emit {
         #[command(flatten)]
-        given: Given,
+        given: ProgramArgs,
 
         /// The language of the kernels
         #[arg(long, value_parser = dialect())]
@@ -88,7 +88,7 @@ pub enum Command {
 
 /// A program and its inputs.
 #[derive(Args)]
-pub struct Given {
+pub struct ProgramArgs {
     #[arg(allow_hyphen_values = true, value_parser = program, help = PROGRAM)]
     pub program: String,
 
@@ -100,7 +100,7 @@ pub struct Given {
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub given: Given,
+    pub given: ProgramArgs,
 
     #[arg(long, short, help = DEVICE)]
     pub device: Option<String>,

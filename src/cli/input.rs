@@ -9,7 +9,7 @@ use fusefold::files::{ArrayFile, Format};
 use fusefold::{DType, Number, Program};
 use indexmap::IndexMap;
 
-use super::args::Given;
+use super::args::ProgramArgs;
 use super::array::{self, Array};
 use super::pattern::Pattern;
 use super::{files, inline, random};
@@ -37,7 +37,7 @@ pub enum Need {
     Shapes,
 }
 
-pub fn load(given: &Given, need: Need) -> Result<(Program, Inputs)> {
+pub fn load(given: &ProgramArgs, need: Need) -> Result<(Program, Inputs)> {
     let (program, inputs, patterns) = load_with_patterns(given, need)?;
     if let Some(Pattern { name, .. }) = patterns.first() {
         bail!("input `{name}` is a pattern, which only `eval` takes: name one key");
@@ -46,7 +46,7 @@ pub fn load(given: &Given, need: Need) -> Result<(Program, Inputs)> {
 }
 
 /// The program, the inputs that have one value, and those that have many.
-pub fn load_with_patterns(given: &Given, need: Need) -> Result<(Program, Inputs, Vec<Pattern>)> {
+pub fn load_with_patterns(given: &ProgramArgs, need: Need) -> Result<(Program, Inputs, Vec<Pattern>)> {
     let program: Program = match given.program.strip_prefix('@') {
         Some(path) => read_program(path).with_context(|| format!("cannot read {path}"))?.parse()?,
         None => given.program.parse()?,

@@ -24,7 +24,7 @@ use bytesize::ByteSize;
 use clap::Parser;
 use fusefold::{Device, Dialect, Program, Target};
 
-use self::args::{Arguments, Bench, Command, Given, Run, Settings};
+use self::args::{Arguments, Bench, Command, ProgramArgs, Run, Settings};
 use self::call::Resident;
 use self::input::{Inputs, Need};
 use self::print::Style;
@@ -67,7 +67,7 @@ impl Run {
     }
 }
 
-fn emit(given: &Given, dialect: Dialect, settings: &Settings, style: Style) -> Result<()> {
+fn emit(given: &ProgramArgs, dialect: Dialect, settings: &Settings, style: Style) -> Result<()> {
     let (program, inputs) = input::load(given, Need::Shapes)?;
     let target = Target::from(dialect).float32(settings.modes.float32).reproducible(settings.modes.reproducible);
     let specs = inputs.iter().map(|(name, input)| (name, call::spec(input)));

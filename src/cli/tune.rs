@@ -4,7 +4,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use fusefold::{Device, TuneOptions, Tuning};
 
-use super::args::{Given, Tune};
+use super::args::{ProgramArgs, Tune};
 use super::call::{self, Resident};
 use super::input::{self, Need};
 use super::print::{self, Style};
@@ -12,7 +12,7 @@ use super::print::{self, Style};
 pub fn run(tune: Tune, style: Style) -> Result<()> {
     let Tune { program, inputs, device, modes, budget, exhaustive } = tune;
     let (options, settings) = (TuneOptions { budget, exhaustive }, modes.into());
-    let work = program.map(|program| input::load(&Given { program, inputs }, Need::Values)).transpose()?;
+    let work = program.map(|program| input::load(&ProgramArgs { program, inputs }, Need::Values)).transpose()?;
     let device = match (&work, device) {
         (Some((program, inputs)), name) => call::open(name.as_deref(), program, inputs, &settings)?,
         (None, name) => call::configured(&name.as_deref().map_or_else(Device::best, Device::open)?, &settings),

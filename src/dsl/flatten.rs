@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::{Expr, Link, Operand, Part};
+use super::{Content, Expr, Link, Operand};
 use crate::tree::{Kind, Literal, Name, Node, NodeId, Origins, Tree};
 
 /// The tree with these outputs, and the value of each of its inputs that is not named.
@@ -76,14 +76,14 @@ impl<'a> Flattener<'a> {
     fn kind(&mut self, expr: &Expr) -> Kind {
         const OPEN: Kind = Kind::Invalid("a reducer's formulas can use only their own arguments and numbers");
         let own = |parameters: &[Expr], at: usize| parameters.get(at).is_some_and(|own| Arc::ptr_eq(&own.0, &expr.0));
-        let (name, operand) = match (&expr.0.part, self.parameters) {
-            (Part::Node(Kind::Reduce(_)), Some(_)) => return Kind::Invalid("a reducer's formulas cannot reduce"),
-            (Part::Node(kind), _) => return kind.clone(),
-            (&Part::Parameter(at), Some(parameters)) if own(parameters, at) => return Kind::Input(at),
-            (&Part::Operand(Operand::Number(number)), Some(_)) => return Kind::Literal(Literal::Number(number)),
-            (Part::Parameter(_), _) | (_, Some(_)) => return OPEN,
-            (Part::Named(name), None) => (Some(name.clone()), None),
-            (Part::Operand(operand), None) => (None, Some(operand.clone())),
+        let (name, operand) = match (&expr.0.content, self.parameters) {
+            (Content::Node(Kind::Reduce(_)), Some(_)) => return Kind::Invalid("a reducer's formulas cannot reduce"),
+            (Content::Node(kind), _) => return kind.clone(),
+            (&Content::Parameter(at), Some(parameters)) if own(parameters, at) => return Kind::Input(at),
+            (&Content::Operand(Operand::Number(number)), Some(_)) => return Kind::Literal(Literal::Number(number)),
+            (Content::Parameter(_), _) | (_, Some(_)) => return OPEN,
+            (Content::Named(name), None) => (Some(name.clone()), None),
+            (Content::Operand(operand), None) => (None, Some(operand.clone())),
         };
         self.inputs.push(name);
         self.operands.push(operand);
@@ -93,9 +93,9 @@ impl<'a> Flattener<'a> {
 
 /// None for a link that can be reached only once.
 fn identity(expr: &Expr) -> Option<Identity<'_>> {
-    match &expr.0.part {
-        Part::Operand(Operand::Tensor(tensor)) => Some(Identity::Tensor(tensor.id())),
-        Part::Named(name) => Some(Identity::Named(name)),
+    match &expr.0.content {
+        Content::Operand(Operand::Tensor(tensor)) => Some(Identity::Tensor(Arc::as_ptr(tensor).addr())),
+        Content::Named(name) => Some(Identity::Named(name)),
         _ => (Arc::strong_count(&expr.0) > 1).then_some(Identity::Link(Arc::as_ptr(&expr.0))),
     }
 }

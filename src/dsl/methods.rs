@@ -1,16 +1,11 @@
 //! The methods of expressions and tensors: the table's functions, keyword arguments, views and updates.
 
-use super::{Expr, Part};
-use crate::api::Tensor;
+use super::{Content, Expr};
 use crate::dtype::DType;
 use crate::layout::Index;
 use crate::tree::{Function, Kind, Literal, functions};
 
 macro_rules! methods {
-    (methods $table:tt others $others:tt) => {
-        methods!(Expr $table);
-        methods!(Tensor $table);
-    };
     ($array:ident { $(
         $(#[$doc:meta])*
         $variant:ident $name:ident($first:ident $(, $arg:ident)* $(; $($optional:ident),*)*)
@@ -49,15 +44,14 @@ macro_rules! methods {
         }
     };
 }
-functions!(methods);
+pub(crate) use methods;
 
-impl Tensor {
-    /// This tensor as a lazy expression.
-    #[track_caller]
-    pub fn expr(&self) -> Expr {
-        self.into()
-    }
+macro_rules! of_expr {
+    (methods $table:tt others $others:tt) => {
+        methods!(Expr $table);
+    };
 }
+functions!(of_expr);
 
 /// One axis, or an array or slice of them. A negative axis counts from the end.
 #[derive(Clone, Debug)]
@@ -124,7 +118,7 @@ impl Expr {
 
     #[track_caller]
     fn keyword(self, name: &'static str, value: Expr) -> Expr {
-        let Part::Node(kind @ (Kind::Call(_) | Kind::Reduce(_))) = &self.0.part else {
+        let Content::Node(kind @ (Kind::Call(_) | Kind::Reduce(_))) = &self.0.content else {
             return Expr::node(
                 Kind::Invalid("a keyword such as `axis` must follow a call, as in `x.sum().axis(0)`"),
                 [],
@@ -208,15 +202,15 @@ impl Expr {
 
     /// A call from the table. An exponent is structure, as `x ** 2.0` is far cheaper than a general power.
     #[track_caller]
-    fn method<const N: usize>(function: Function, args: [Expr; N]) -> Expr {
+    pub(crate) fn method<const N: usize>(function: Function, args: [Expr; N]) -> Expr {
         let fix = |(at, arg): (usize, Expr)| if function == Function::Power && at == 1 { arg.fixed() } else { arg };
         Expr::call(function, args.into_iter().enumerate().map(fix))
     }
 
     #[track_caller]
-    fn store(self, value: Expr) -> Expr {
-        match (&self.0.part, &self.0.args[..]) {
-            (Part::Node(Kind::Call(Function::Subscript)), [array, index]) => {
+    pub(crate) fn store(self, value: Expr) -> Expr {
+        match (&self.0.content, &self.0.args[..]) {
+            (Content::Node(Kind::Call(Function::Subscript)), [array, index]) => {
                 Expr::node(Kind::Store, [array.clone(), index.clone(), value])
             }
             _ => Expr::node(Kind::Store, [self, Expr::literal(Literal::Ellipsis), value]),

@@ -7,18 +7,20 @@ mod program;
 mod reducer;
 mod spec;
 
+use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::api::Tensor;
 use crate::syntax;
 use crate::tree::{Function, Kind, Literal, Number};
 
 pub(crate) use flatten::flatten;
 pub use methods::Axes;
+pub(crate) use methods::methods;
+pub(crate) use operators::operators;
 pub use program::Program;
 pub use reducer::Reducer;
 pub use spec::Spec;
@@ -26,7 +28,8 @@ pub use spec::Spec;
 /// A value that an expression holds for one of its inputs.
 #[derive(Clone)]
 pub(crate) enum Operand {
-    Tensor(Tensor),
+    /// Only the `api` module, which makes these, knows what they are.
+    Tensor(Arc<dyn Any + Send + Sync>),
     Number(Number),
 }
 
@@ -48,12 +51,12 @@ pub(crate) enum Operand {
 pub struct Expr(Arc<Link>);
 
 struct Link {
-    part: Part,
+    content: Content,
     args: SmallVec<[Expr; 3]>,
     caller: &'static Location<'static>,
 }
 
-enum Part {
+enum Content {
     Node(Kind),
     Named(Arc<str>),
     Operand(Operand),
@@ -79,37 +82,42 @@ impl Expr {
     #[track_caller]
     pub fn input(name: &str) -> Expr {
         if syntax::is_name(name) {
-            Expr::new(Part::Named(name.into()), [])
+            Expr::new(Content::Named(name.into()), [])
         } else {
             Expr::node(Kind::Invalid("an input's name must be one that Python allows for a variable"), [])
         }
     }
 
     #[track_caller]
-    fn new(part: Part, args: impl IntoIterator<Item = Expr>) -> Expr {
-        Expr(Arc::new(Link { part, args: args.into_iter().collect(), caller: Location::caller() }))
+    pub(crate) fn holding(operand: Operand) -> Expr {
+        Expr::new(Content::Operand(operand), [])
+    }
+
+    #[track_caller]
+    fn new(content: Content, args: impl IntoIterator<Item = Expr>) -> Expr {
+        Expr(Arc::new(Link { content, args: args.into_iter().collect(), caller: Location::caller() }))
     }
 
     #[track_caller]
     fn node(kind: Kind, args: impl IntoIterator<Item = Expr>) -> Expr {
-        Expr::new(Part::Node(kind), args)
+        Expr::new(Content::Node(kind), args)
     }
 
     #[track_caller]
-    fn call(function: Function, args: impl IntoIterator<Item = Expr>) -> Expr {
+    pub(crate) fn call(function: Function, args: impl IntoIterator<Item = Expr>) -> Expr {
         Expr::node(Kind::Call(function), args)
     }
 
     #[track_caller]
-    fn literal(literal: Literal) -> Expr {
+    pub(crate) fn literal(literal: Literal) -> Expr {
         Expr::node(Kind::Literal(literal), [])
     }
 
     /// This expression, with a float as a literal: part of the structure, where it can shape the code.
     #[track_caller]
     fn fixed(self) -> Expr {
-        match self.0.part {
-            Part::Operand(Operand::Number(number)) => Expr::literal(Literal::Number(number)),
+        match self.0.content {
+            Content::Operand(Operand::Number(number)) => Expr::literal(Literal::Number(number)),
             _ => self,
         }
     }
@@ -121,26 +129,12 @@ impl From<&Expr> for Expr {
     }
 }
 
-impl From<Tensor> for Expr {
-    #[track_caller]
-    fn from(tensor: Tensor) -> Expr {
-        Expr::new(Part::Operand(Operand::Tensor(tensor)), [])
-    }
-}
-
-impl From<&Tensor> for Expr {
-    #[track_caller]
-    fn from(tensor: &Tensor) -> Expr {
-        tensor.clone().into()
-    }
-}
-
 /// A float is an argument of the compiled code, so a new value costs nothing. Other numbers are part of the code.
 impl<T: Into<Number>> From<T> for Expr {
     #[track_caller]
     fn from(number: T) -> Expr {
         match number.into() {
-            number @ Number::Float(_) => Expr::new(Part::Operand(Operand::Number(number)), []),
+            number @ Number::Float(_) => Expr::new(Content::Operand(Operand::Number(number)), []),
             number => Expr::literal(Literal::Number(number)),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::flatten::Flattener;
-use super::{Expr, Part};
+use super::{Content, Expr};
 use crate::tree::{Definition, Kind, Tree};
 
 /// A reduction of your own over `N` arrays. It runs on every device, along any axes, in one pass with its siblings.
@@ -58,7 +58,7 @@ impl<const N: usize> Reducer<N> {
 }
 
 fn parameters<const N: usize>(first: usize) -> [Expr; N] {
-    std::array::from_fn(|at| Expr::new(Part::Parameter(first + at), []))
+    std::array::from_fn(|at| Expr::new(Content::Parameter(first + at), []))
 }
 
 fn formula(parameters: &[Expr], results: &[Expr]) -> Tree {

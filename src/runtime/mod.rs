@@ -42,12 +42,12 @@ type GraphKey = (Graph, Schedule, Option<Arc<Limits>>);
 
 /// One queue of a device.
 pub struct Runtime {
-    shared: Arc<Shared>,
+    shared: Arc<Common>,
     pub driver: Arc<dyn Driver>,
 }
 
 /// What all the queues of a device have in common.
-struct Shared {
+struct Common {
     executables: Cache<Key, Arc<Executable>>,
     /// Those of the graphs that no tree stands for: the parts of split programs.
     parts: Cache<GraphKey, Arc<Executable>>,
@@ -85,7 +85,7 @@ pub struct Counters {
 impl Runtime {
     pub fn new(driver: Arc<dyn Driver>, memory_cap: Option<u64>, folder: Option<PathBuf>) -> Runtime {
         let DeviceInfo { name, description, .. } = driver.info();
-        let shared = Shared {
+        let shared = Common {
             executables: Cache::new(MOST_EXECUTABLES),
             parts: Cache::new(MOST_EXECUTABLES / 4),
             modules: Cache::new(MOST_MODULES),
@@ -111,7 +111,7 @@ impl Runtime {
     }
 
     pub fn counters(&self) -> Counters {
-        let Shared { pool, plans, compiles, disk, .. } = &*self.shared;
+        let Common { pool, plans, compiles, disk, .. } = &*self.shared;
         let pool::Usage { allocations, held_bytes, idle_bytes, peak_bytes } = pool.usage();
         let [plans, compiles, disk_hits] = [plans, compiles, &disk.hits].map(|count| count.load(Ordering::Relaxed));
         Counters { plans, compiles, disk_hits, allocations, held_bytes, idle_bytes, peak_bytes }

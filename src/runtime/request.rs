@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Lease;
+use super::{Lease, Runtime};
 use crate::bind::{Input, Options, Signature, View};
 use crate::dtype::DType;
 use crate::graph::InputBuffer;
@@ -51,7 +51,8 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A request with no inputs yet. They are added in the tree's order.
-    pub fn new(tree: Arc<Tree>, options: Options, pins: Schedule, limits: Option<Arc<Limits>>, on_gpu: bool) -> Self {
+    pub fn new(tree: Arc<Tree>, options: Options, pins: Schedule, limits: Option<Arc<Limits>>, on: &Runtime) -> Self {
+        let on_gpu = on.driver.gpu().is_some();
         let signature = Signature { inputs: Vec::with_capacity(tree.inputs.len()), options, ..Signature::default() };
         Request { key: Key { tree, signature, pins, limits }, given: SmallVec::new(), numbers: SmallVec::new(), on_gpu }
     }

@@ -155,7 +155,7 @@ fn a_forked_child_computes_or_is_refused(target: &str) {
         let said = String::from_utf8_lossy(&done.stdout);
         assert!(done.status.success() && said.contains("1 passed"), "{said}");
     } else if let Some(device) = device(target) {
-        let total = |device: &Device| device.tensor(&vec![1.0f32; 1 << 22])?.sum().item::<f32>();
+        let total = |device: &Device| device.tensor(vec![1.0f32; 1 << 22])?.sum().item::<f32>();
         assert_eq!([total(&device).unwrap(), total(&Device::cpu()).unwrap()], [4_194_304.0; 2]);
         let in_child = || {
             let refused = |outcome| matches!(outcome, Err(Error::Unavailable(why)) if why.contains("forked"));

@@ -186,13 +186,8 @@ impl<'a, 'b> Stream<'a, 'b> {
     fn piece<'c>(&self, device: &'c Device, whole: &'c Request<'_>, rows: Range<u64>) -> Piece<'c> {
         let (key, halo) = (&whole.key, if rows.is_empty() { 0 } else { self.whole.split.halo });
         let held = rows.start.saturating_sub(halo)..self.total.min(rows.end + halo);
-        let mut request = Request::new(
-            key.tree.clone(),
-            key.signature.options,
-            key.pins,
-            key.limits.clone(),
-            device.limits().is_some(),
-        );
+        let mut request =
+            Request::new(key.tree.clone(), key.signature.options, key.pins, key.limits.clone(), device.runtime());
         for (input, axis) in key.signature.inputs.iter().zip(&self.axes) {
             let Input::Array(View { buffer, dtype, layout }) = input else {
                 request.input(input.clone());

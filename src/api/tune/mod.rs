@@ -120,7 +120,8 @@ impl Device {
         let (start, budget) = (Instant::now(), options.budget.unwrap_or(BUDGET));
         let plain = self.plain();
         let mut bytes_left = planned.plan.bytes_moved();
-        let limit_gb_s = plain.memory_limit(bytes_left >= LARGE_BYTES)?;
+        let limit_gb_s =
+            if bytes_left >= LARGE_BYTES { plain.memory_limit()? } else { self.runtime().profile().get().limit_gb_s };
         let (mut scratch, mut stages) = (Scratch::new(&plain, request, planned)?, Vec::new());
         for (at, stage) in planned.plan.stages.iter().enumerate() {
             let trial = scratch.trial(at);
@@ -179,10 +180,10 @@ impl Device {
         large.min(self.memory_bytes().unwrap_or(4 << 30) / 8)
     }
 
-    /// How fast the device reads memory, in GB/s: from the profile, or else measured now if it is `needed`.
-    fn memory_limit(&self, needed: bool) -> Result<Option<f64>> {
+    /// How fast the device reads memory, in GB/s: from the profile, or else measured now.
+    fn memory_limit(&self) -> Result<Option<f64>> {
         let known = self.runtime().profile().get().limit_gb_s;
-        if known.is_some() || !needed {
+        if known.is_some() {
             return Ok(known);
         }
         let lease = scratch::poisoned(self, self.roomy_bytes())?;

@@ -43,7 +43,7 @@ impl Device {
         let (start, budget) = (Instant::now(), options.budget.unwrap_or(BUDGET));
         let sizes: Vec<_> = BYTES.into_iter().filter(|&bytes| bytes <= self.roomy_bytes()).collect();
         let cases: Vec<_> = LAYOUTS.iter().flat_map(|layout| sizes.iter().map(move |&bytes| (layout, bytes))).collect();
-        self.plain().memory_limit(true)?;
+        self.plain().memory_limit()?;
         let mut tunings = Vec::new();
         for (done, &(&(text, dtype, shape), bytes)) in cases.iter().enumerate() {
             let Some(left) = budget.checked_sub(start.elapsed()) else { break };

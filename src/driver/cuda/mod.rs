@@ -42,10 +42,11 @@ const PER_THREAD_STREAM: usize = 2;
 pub struct Cuda {
     /// It is dropped first, so that the last reference to cudarc's context is the one in `shared`.
     pub stream: Arc<CudaStream>,
-    shared: Arc<Shared>,
+    shared: Arc<CudaDevice>,
 }
 
-struct Shared {
+/// What the streams of a device share.
+struct CudaDevice {
     /// A thread that finds it in use, or missing, waits and copies in the plain way.
     mailbox: Mutex<Option<Mailbox>>,
     owners: Owners,
@@ -134,7 +135,7 @@ impl Cuda {
         let context = Context::new(stream.clone());
         let _inside = context.enter().map_err(failed)?;
         let module = Module::load(&context, &cubin).map_err(failed)?;
-        let shared = Shared {
+        let shared = CudaDevice {
             mailbox: Mutex::new(Mailbox::new(&context, &module).ok()),
             owners: Owners::new(context.clone()),
             launching: Mutex::default(),
@@ -284,7 +285,7 @@ impl Gpu for Cuda {
     }
 
     fn compile(&self, source: &str, kernels: &[Kernel], binaries: &dyn Binaries) -> Result<Vec<Handle>> {
-        let Shared { nvrtc, architecture, ref info, .. } = *self.shared;
+        let CudaDevice { nvrtc, architecture, ref info, .. } = *self.shared;
         let key = format!("{}\n{}\n{source}", info.driver, nvrtc.describe(architecture));
         if let Some(functions) = binaries.load(&key).and_then(|cubin| self.load(&cubin, kernels).ok()) {
             return Ok(functions);

@@ -116,7 +116,7 @@ struct Bound {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct GroupKey {
     dispatch: u64,
     buffers: SmallVec<[u64; 8]>,
     /// Empty where the block is rewritten for each new set of numbers.
@@ -125,11 +125,11 @@ struct Key {
 
 /// Bind groups by what they bind. Making one costs half as much as a whole small call.
 #[derive(Clone, Default)]
-pub struct BindGroups(Arc<Mutex<FxHashMap<Key, Bound>>>);
+pub struct BindGroups(Arc<Mutex<FxHashMap<GroupKey, Bound>>>);
 
 /// The bind groups of one call. They are out of the cache until its pass is delivered, so that no other call can rewrite
 /// their parameters meanwhile.
-pub struct Taken(SmallVec<[(Key, Bound); 2]>);
+pub struct Taken(SmallVec<[(GroupKey, Bound); 2]>);
 
 impl BindGroups {
     const MOST: usize = 2048;
@@ -148,7 +148,7 @@ impl BindGroups {
         delivery: Delivery,
     ) -> Result<Taken> {
         let take = |dispatch: &Dispatch<'_>| {
-            let key = Key {
+            let key = GroupKey {
                 dispatch: dispatch.id,
                 buffers: dispatch.bindings.iter().map(|(place, _)| identity(memory[*place])).collect(),
                 parameters: if delivery == Delivery::Submitted { Vec::new() } else { dispatch.parameters.to_vec() },
