@@ -7,7 +7,7 @@ use super::{Call, Element, Explanation, Tensor};
 use crate::dsl::{Expr, Operand, methods, operators};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::tree::{Function, Literal, functions};
+use crate::tree::{Function, functions};
 
 macro_rules! of_tensor {
     (methods $table:tt others $others:tt) => {

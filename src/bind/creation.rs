@@ -1,13 +1,13 @@
-//! Arrays that take no memory: constants, and ranges of numbers.
+//! New arrays: constants, and conversions and copies of what is given.
 
-use super::promotion::range;
-use super::value::{Args, Term, Value, Weak};
+use super::args::Args;
+use super::value::Value;
 use super::{Binder, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Source};
 use crate::ir::{Ty, Val};
-use crate::layout::{Shape, check_shape};
+use crate::tree::Literal;
 
 impl Binder<'_> {
     /// The numbers at `placement` among `count` in a row, in 32 bits where those hold them and one more.
@@ -17,49 +17,72 @@ impl Binder<'_> {
     }
 
     /// `zeros`, `ones` and their `_like` forms.
-    pub(super) fn filled(&mut self, args: &Args, value: i128) -> Checked<Value> {
-        let (shape, dtype) = match args.get("a") {
-            Some(like) => self.term(like).map(|term| (term.shape, term.dtype))?,
-            None => (views::shape(&args[0])?, self.settled(DType::F64, [])),
-        };
-        let term = self.term_as(&Value::int(value), args.dtype()?.unwrap_or(dtype))?;
-        Ok(self.computed(Term { shape, ..term }))
+    pub(super) fn filled(&mut self, args: &Args, value: u8) -> Checked<Value> {
+        let value = self.constant(f64::from(value));
+        self.full(args, &value)
     }
 
-    pub(super) fn arange(&mut self, args: &Args) -> Checked<Value> {
-        let (zero, one) = (Value::int(0), Value::int(1));
-        let (start, stop) = args.get("stop").map_or((&zero, &args[0]), |stop| (&args[0], stop));
-        let bounds = [start, stop, args.get("step").unwrap_or(&one)];
-        let [Some(from), Some(to), Some(step)] = bounds.map(|bound| self.known(bound)) else {
-            let error = mistake!(Type, "the arguments of `arange` must be literals, integers or sizes");
-            return Err(error.with_hint("write `start + step * arange(count)`"));
-        };
-        if step == 0.0 || ((to - from) / step).is_nan() {
-            return Err(mistake!(Shape, "`arange` cannot count from {from} to {to} in steps of {step}"));
+    /// `value` in the shape and type that the call names, or else that its array `a` has.
+    pub(super) fn full(&mut self, args: &Args, value: &Value) -> Checked<Value> {
+        let model = args.get("a").unwrap_or(value);
+        let shape = args.get("shape").map_or_else(|| self.shape_of(&args[0]), views::shape)?;
+        let cast = self.cast(value, args.dtype()?.map_or_else(|| self.own_type(model), Ok)?)?;
+        let repeated = self.broadcast_to(&cast, &shape)?;
+        self.copy(&repeated)
+    }
+
+    /// `a.fill(value)` and `copyto(a, value)`.
+    pub(super) fn fill(&mut self, args: &Args) -> Checked<Value> {
+        self.store(&args[0], &Value::Literal(Literal::Ellipsis), &args[1]).map(|_| Value::NONE)
+    }
+
+    /// An explicit cast, which is where a half float is rounded.
+    pub(super) fn cast(&mut self, value: &Value, dtype: DType) -> Checked<Value> {
+        let mut term = self.term_as(value, dtype)?;
+        if dtype.is_float() {
+            term.val = self.narrow(term.val, dtype);
         }
-        let wanted = args.dtype()?;
-        let exact = |bound: &Value| if let Value::Weak(Weak::Int { value, .. }) = *bound { Some(value) } else { None };
-        let (count, working, natural) = match bounds.map(exact) {
-            [Some(from), Some(to), Some(step)] => {
-                let count = (to.saturating_sub(from).saturating_mul(step.signum()).max(0) as u128)
-                    .div_ceil(step.unsigned_abs());
-                let is_short = [from, to, step].iter().all(|bound| range(DType::I32).contains(bound));
-                (count.try_into().unwrap_or(u64::MAX), if is_short { DType::I32 } else { DType::I64 }, DType::I64)
-            }
-            _ => {
-                let float = wanted.filter(|dtype| dtype.is_float()).unwrap_or(self.settled(DType::F64, []));
-                (((to - from) / step).ceil() as u64, float, float)
-            }
+        Ok(self.computed(term))
+    }
+
+    pub(super) fn copy(&mut self, value: &Value) -> Checked<Value> {
+        let term = self.term(value)?;
+        Ok(Value::Array(self.new_array(term)))
+    }
+
+    /// An array of this type: `value` itself, if it is one.
+    pub(super) fn as_type(&mut self, value: &Value, dtype: Option<DType>) -> Checked<Value> {
+        let own = self.type_of(value)?;
+        let value = match dtype {
+            Some(dtype) if own.weak || dtype != own.dtype => &self.cast(value, dtype)?,
+            _ => value,
         };
-        let shape = Shape::from_slice(&[count]);
-        check_shape(&shape)?;
-        let (start, step) = (self.term_as(start, working)?.val, self.term_as(bounds[2], working)?.val);
-        let index = self.index(Placement::contiguous(&shape), count);
-        let ir = &mut self.graph.ir;
-        let index = ir.cast(index, Ty::of(working));
-        let distance = ir.mul(index, step);
-        let (val, dtype) = (ir.add(distance, start), wanted.unwrap_or(natural));
-        let val = self.convert(val, working, dtype);
-        Ok(self.computed(Term { val, dtype, shape }))
+        self.array(value).map(Value::Array)
+    }
+
+    pub(super) fn astype(&mut self, args: &Args) -> Checked<Value> {
+        match args.dtype()? {
+            _ if self.flag(args, "copy")? == Some(false) => self.asarray(args),
+            Some(dtype) => self.cast(&args[0], dtype),
+            None => Err(mistake!(Type, "`astype` needs a type such as `float32`")),
+        }
+    }
+
+    pub(super) fn asarray(&mut self, args: &Args) -> Checked<Value> {
+        let array = self.as_type(&args[0], args.dtype()?)?;
+        if self.flag(args, "copy")? == Some(true) { self.copy(&array) } else { Ok(array) }
+    }
+
+    /// `np.array`, which copies unless it is told not to.
+    pub(super) fn new_from(&mut self, args: &Args) -> Checked<Value> {
+        let array = self.asarray(args)?;
+        let array = if args.given("copy").is_none() { self.copy(&array)? } else { array };
+        self.padded(&array, args.get("ndmin").map_or(Ok(0), |rank| rank.count("`ndmin`"))? as usize)
+    }
+
+    pub(super) fn ascontiguousarray(&mut self, args: &Args) -> Checked<Value> {
+        let array = self.asarray(args)?;
+        let array = self.padded(&array, 1)?;
+        if self.array(&array)?.layout.is_contiguous() { Ok(array) } else { self.copy(&array) }
     }
 }

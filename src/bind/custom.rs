@@ -1,8 +1,9 @@
 //! A user's reducer: its four formulas are each bound as a program over scalars.
 
+use super::args::Args;
 use super::promotion::{Type, class, common};
 use super::reductions::Space;
-use super::value::{Args, Value};
+use super::value::Value;
 use super::{Binder, Input, Options, Signature, View};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;

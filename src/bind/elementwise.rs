@@ -1,8 +1,9 @@
 //! Elementwise calls: promotion, broadcasting and casts, and the functions whose types need care.
 
+use super::args::Args;
 use super::promotion::{self, Class, Type, Typing, class, is_integer, is_narrow, promote, range};
-use super::value::{Args, Term, Value, Weak};
-use super::{Binder, formulas};
+use super::value::{Nature, Passing, Term, Value, Weak};
+use super::{Binder, formulas, hints};
 use crate::diagnostic::{Checked, Diagnostic, mistake};
 use crate::dtype::DType;
 use crate::ir::{Ir, Math, Op, Ty, Val};
@@ -10,16 +11,51 @@ use crate::layout::{Shape, broadcast};
 use crate::tree::Function;
 
 pub(super) fn not_data(value: &Value) -> Diagnostic {
-    let error = mistake!(Type, "expected an array or a number, but found {}", value.describe());
-    if matches!(value, Value::List(_)) { error.with_hint("give data as an input") } else { error }
+    match value {
+        Value::Path(path) => hints::unknown_member(path),
+        _ => mistake!(Type, "expected an array or a number, but found {}", value.describe()),
+    }
 }
 
 impl Binder<'_> {
     pub(super) fn type_of(&self, value: &Value) -> Checked<Type> {
         match value {
             Value::Weak(weak) => Ok(Type { dtype: self.weak_dtype(*weak), weak: true }),
-            Value::Array(array) => Ok(Type { dtype: self.objects[array.object].dtype, weak: false }),
+            Value::Array(array) => {
+                Ok(Type { dtype: self.objects[array.object].dtype, weak: array.nature == Nature::Float })
+            }
+            _ if value.listing().is_some() => Ok(Type { dtype: self.nest(value)?.dtype, weak: false }),
             other => Err(not_data(other)),
+        }
+    }
+
+    /// The type that `value` has as an array.
+    pub(super) fn own_type(&self, value: &Value) -> Checked<DType> {
+        Ok(match (value, self.type_of(value)?) {
+            (&Value::Weak(Weak::Int { value, .. }), _) if value > i64::MAX.into() => DType::U64,
+            (_, Type { dtype, weak: true }) => self.settled(dtype, []),
+            (_, Type { dtype, .. }) => dtype,
+        })
+    }
+
+    /// The type that holds all of these, once each is an array.
+    pub(super) fn common_type(&self, values: &[Value]) -> Checked<DType> {
+        let types = values.iter().map(|value| self.own_type(value)).collect::<Checked<Vec<_>>>()?;
+        Ok(self.settled(types.iter().copied().fold(DType::Bool, promote), types))
+    }
+
+    /// The type of a quotient of these.
+    pub(super) fn float_type_of(&self, values: &[&Value]) -> Checked<DType> {
+        let types = self.types_of(values)?;
+        let dtype = self.working_type("", Typing::Quotient, &types)?;
+        Ok(if types.iter().all(|ty| ty.weak) { self.settled(dtype, []) } else { dtype })
+    }
+
+    /// An array or a number, with integers as float64.
+    pub(super) fn as_floats(&mut self, value: &Value) -> Checked<Value> {
+        match self.type_of(value)? {
+            Type { weak: true, .. } => self.python_number(value, DType::F64),
+            _ => self.as_type(value, Some(self.float_type_of(&[value])?)),
         }
     }
 
@@ -74,7 +110,7 @@ impl Binder<'_> {
             return Ok(weak);
         }
         let wide = self.on_host(weak, DType::F64)?;
-        Ok(Weak::Host { val: formulas::cast_for(&mut self.host, wide, dtype), literal: weak.is_literal() })
+        Ok(Weak::Host { val: formulas::cast_for(&mut self.host, wide, dtype), passing: weak.passing() })
     }
 
     /// An array or a number as elements of `dtype`.
@@ -88,18 +124,14 @@ impl Binder<'_> {
                 let term = self.read(array);
                 Ok(Term { val: self.convert(term.val, term.dtype, dtype), dtype, shape: term.shape })
             }
+            _ if value.listing().is_some() => self.listed(value, dtype),
             other => Err(not_data(other)),
         }
     }
 
     /// An array's elements, or a number as an array of rank 0.
     pub(super) fn term(&mut self, value: &Value) -> Checked<Term> {
-        let dtype = match (value, self.type_of(value)?) {
-            (&Value::Weak(Weak::Int { value, .. }), _) if value > i64::MAX.into() => DType::U64,
-            (_, Type { dtype, weak: true }) => self.settled(dtype, []),
-            (_, Type { dtype, .. }) => dtype,
-        };
-        self.term_as(value, dtype)
+        self.term_as(value, self.own_type(value)?)
     }
 
     /// `formula` of the operands, each converted to the type beside it: on the host if all are numbers. The result has
@@ -114,7 +146,9 @@ impl Binder<'_> {
         if let Some(numbers) = operands.iter().map(weak).collect::<Option<Vec<_>>>() {
             let vals = numbers.iter().map(|&(weak, dtype)| self.on_host(weak, dtype)).collect::<Checked<Vec<_>>>()?;
             let val = formula(&mut self.host, &vals);
-            return Ok(Value::Weak(self.weak(val, numbers.iter().all(|(weak, _)| weak.is_literal()))));
+            return Ok(Value::Weak(
+                self.weak(val, numbers.iter().map(|(weak, _)| weak.passing()).fold(Passing::Constant, Passing::max)),
+            ));
         }
         let (mut shape, mut vals) = (Shape::new(), Vec::new());
         for &(value, dtype) in operands {
@@ -130,7 +164,9 @@ impl Binder<'_> {
         if is_integer(dtype) && !in_range && !picks_an_operand && !vals.contains(&val) {
             val = self.narrow(val, dtype);
         }
-        Ok(self.computed(Term { val, dtype, shape }))
+        let result = self.computed(Term { val, dtype, shape });
+        let are_weak = operands.iter().all(|(value, _)| self.type_of(value).is_ok_and(|ty| ty.weak));
+        Ok(if are_weak { self.weakened(result) } else { result })
     }
 
     pub(super) fn map(
@@ -164,7 +200,7 @@ impl Binder<'_> {
                     let weak = self.number_for(weak, dtype)?;
                     let wide = self.on_host(weak, dtype)?;
                     let rounded = self.host.apply(Op::Narrow(dtype), &[wide]);
-                    *operand = Value::Weak(Weak::Host { val: rounded, literal: weak.is_literal() });
+                    *operand = Value::Weak(Weak::Host { val: rounded, passing: weak.passing() });
                 }
                 _ => {}
             }
@@ -183,14 +219,14 @@ impl Binder<'_> {
     pub(super) fn select(&mut self, args: &Args) -> Checked<Value> {
         let types = self.types_of(&[&args[1], &args[2]])?;
         let mut dtype = promotion::common(&types);
-        if args.all().any(|value| matches!(value, Value::Array(_))) {
+        if args.all().any(|value| !matches!(value, Value::Weak(_))) {
             dtype = self.settled(dtype, types.iter().filter(|ty| !ty.weak).map(|ty| ty.dtype));
         }
         self.combine(&[(&args[0], DType::Bool), (&args[1], dtype), (&args[2], dtype)], |ir, x| ir.apply(Op::Select, x))
     }
 
     pub(super) fn power(&mut self, args: &Args) -> Checked<Value> {
-        let (base, exponent) = (&args[0], &args[1]);
+        let (base, exponent) = (&self.data(&args[0])?, &args[1]);
         let (types, known) = (self.types_of(&[base, exponent])?, self.known(exponent));
         let dtype = self.working_type(args.name, Typing::Widened, &types)?;
         let negative = known.is_some_and(|exponent| exponent < 0.0);
@@ -251,35 +287,5 @@ impl Binder<'_> {
             ir.apply(back, &[whole, unit])
         })?;
         self.combine(&[(&rounded, own.dtype)], |_, x| x[0])
-    }
-
-    /// An explicit cast, which is where a half float is rounded.
-    pub(super) fn cast(&mut self, value: &Value, dtype: DType) -> Checked<Value> {
-        let mut term = self.term_as(value, dtype)?;
-        if dtype.is_float() {
-            term.val = self.narrow(term.val, dtype);
-        }
-        Ok(self.computed(term))
-    }
-
-    pub(super) fn astype(&mut self, args: &Args) -> Checked<Value> {
-        match args.dtype()? {
-            _ if self.flag(args, "copy")? == Some(false) => self.asarray(args),
-            Some(dtype) => self.cast(&args[0], dtype),
-            None => Err(mistake!(Type, "`astype` needs a type such as `float32`")),
-        }
-    }
-
-    pub(super) fn asarray(&mut self, args: &Args) -> Checked<Value> {
-        let own = self.type_of(&args[0])?;
-        match args.dtype()? {
-            Some(dtype) if own.weak || dtype != own.dtype => self.cast(&args[0], dtype),
-            _ => self.array(&args[0]).map(Value::Array),
-        }
-    }
-
-    pub(super) fn copy(&mut self, args: &Args) -> Checked<Value> {
-        let term = self.term(&args[0])?;
-        Ok(self.computed(term))
     }
 }

@@ -6,15 +6,16 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Binder;
 use super::elementwise::not_data;
 use super::promotion::class;
-use super::value::{Array, Term, Value, placement, same_elements};
+use super::sequence::Form;
+use super::value::{Array, Nature, Term, Value, placement, same_elements};
+use super::{Binder, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Source, SourceId};
 use crate::ir::{Ty, Val};
-use crate::layout::{Layout, broadcast, tuple};
+use crate::layout::{Layout, Shape, broadcast, tuple};
 use crate::tree::Function;
 
 /// The most writes to one object that are held back at once, as each read looks through them.
@@ -28,11 +29,13 @@ pub struct Object {
     pending: SmallVec<[(Layout, Val); 1]>,
     /// How many times it has been written.
     pub version: usize,
+    /// Why it cannot be written, if it cannot.
+    pub frozen: Option<&'static str>,
 }
 
 impl Object {
     pub fn stored(dtype: DType, source: SourceId) -> Object {
-        Object { dtype, source: Some(source), pending: SmallVec::new(), version: 0 }
+        Object { dtype, source: Some(source), pending: SmallVec::new(), version: 0, frozen: None }
     }
 
     pub fn is_updated(&self) -> bool {
@@ -40,9 +43,7 @@ impl Object {
     }
 
     fn overlaps(&self, layout: &Layout) -> bool {
-        let meets =
-            |region: &Layout| region.span().zip(layout.span()).is_some_and(|(a, b)| a.start < b.end && b.start < a.end);
-        self.pending.iter().any(|(region, _)| meets(region))
+        self.pending.iter().any(|(region, _)| region.may_meet(layout))
     }
 }
 
@@ -50,20 +51,42 @@ impl Binder<'_> {
     /// A new array with these elements.
     pub(super) fn new_array(&mut self, Term { val, dtype, shape }: Term) -> Array {
         let layout = Layout::contiguous(&shape);
-        self.objects.push(Object { dtype, source: None, pending: smallvec![(layout.clone(), val)], version: 0 });
-        Array { object: self.objects.len() - 1, layout, formula: Some((val, 0)), scalar: shape.is_empty() }
+        let pending = smallvec![(layout.clone(), val)];
+        self.objects.push(Object { dtype, source: None, pending, version: 0, frozen: None });
+        Array { object: self.objects.len() - 1, layout, formula: Some((val, 0)), nature: Nature::Array, base: None }
     }
 
+    /// The result of a function, which is a scalar if it has no axes.
     pub(super) fn computed(&mut self, term: Term) -> Value {
-        Value::Array(self.new_array(term))
+        let nature = if term.shape.is_empty() { Nature::Scalar(self.known_scalar(term.val)) } else { Nature::Array };
+        Value::Array(Array { nature, ..self.new_array(term) })
     }
 
-    /// An array as it is, or a number as one of rank 0.
+    /// An array as it is, and a number, a scalar or a list as a new one.
     pub(super) fn array(&mut self, value: &Value) -> Checked<Array> {
         match value {
-            Value::Array(array) => Ok(array.clone()),
+            Value::Array(array @ Array { nature: Nature::Array, .. }) => Ok(array.clone()),
             other => self.term(other).map(|term| self.new_array(term)),
         }
+    }
+
+    /// An array or a number as it is, and a list as an array.
+    pub(super) fn data(&mut self, value: &Value) -> Checked<Value> {
+        if value.is_numeric() { Ok(value.clone()) } else { self.as_type(value, None) }
+    }
+
+    /// Refuses any later update of the memory of `value`, for this reason.
+    pub(super) fn freeze(&mut self, value: &Value, why: &'static str) {
+        if let Value::Array(array) = value {
+            self.objects[array.object].frozen = Some(why);
+        }
+    }
+
+    /// Whether `value` is the whole of an array that has no memory yet.
+    pub(super) fn is_formula(&self, value: &Value) -> bool {
+        let Value::Array(array) = value else { return false };
+        let object = &self.objects[array.object];
+        object.source.is_none() && object.pending.iter().any(|(region, _)| same_elements(region, &array.layout))
     }
 
     /// The array's elements, if they are known as a formula.
@@ -98,7 +121,16 @@ impl Binder<'_> {
             let error = mistake!(Shape, "cannot write through a broadcast view, whose elements share memory");
             return Err(error.with_hint("assign to a new name, or update a `.copy()`"));
         }
+        if self.fence.is_some_and(|fence| array.object < fence.objects) {
+            let error = mistake!(Type, "an array cannot be updated under a condition that depends on the data");
+            return Err(error.with_hint("write `x[...] = where(condition, new, x)`"));
+        }
         let object = &mut self.objects[array.object];
+        if let Some(why) = object.frozen {
+            let error = mistake!(Type, "this array cannot be updated in place: {why}");
+            return Err(error.with_hint("assign to a new name, or update a `.copy()`"));
+        }
+        self.updated_inputs.extend(array.base);
         object.version += 1;
         if let Some(same) = object.pending.iter_mut().find(|(region, _)| same_elements(region, &array.layout)) {
             same.1 = val;
@@ -134,38 +166,54 @@ impl Binder<'_> {
     }
 
     /// `source` as memory that nothing else writes. Equal copies are one source, so a second writer copies again.
-    fn claim(&mut self, mut source: SourceId) -> SourceId {
+    fn claim(&mut self, wanted: SourceId) -> SourceId {
+        let mut source = self.claimed.get(&wanted).copied().unwrap_or(wanted);
         while let Source::Copy { ref shape, dtype, .. } = self.graph.sources[source]
-            && !self.claimed.insert(source)
+            && self.claimed.insert(source, source).is_some()
         {
             let shape = shape.clone();
             let value = self.graph.leaf(Leaf::Read(source, Placement::contiguous(&shape)), Ty::of(dtype));
             source = self.copy_of(value, &shape, dtype);
-            self.work += 1;
         }
+        self.claimed.insert(wanted, source);
         source
     }
 
     /// `target op= value`.
     pub(super) fn update(&mut self, op: Function, target: &Value, value: &Value) -> Checked<Value> {
-        let result = self.call(op, &[target, value])?;
-        let Value::Array(array @ Array { scalar: false, .. }) = target else { return Ok(result) };
-        let (from, to) = (self.type_of(&result)?.dtype, self.objects[array.object].dtype);
+        let is_list = matches!(target.form(), Some(Form::List { .. }));
+        if is_list && op == Function::Add {
+            return self.extend(target, value).map(|_| target.clone());
+        }
+        if is_list {
+            return Err(mistake!(Type, "`{}=` does not take a list", op.symbol()).with_hint("assign to the name"));
+        }
+        let result = self.python_operator(op, target, value)?.map_or_else(|| self.call(op, &[target, value]), Ok)?;
+        if !matches!(target, Value::Array(Array { nature: Nature::Array, .. })) {
+            return Ok(result);
+        }
+        self.overwrite(target, &result, &format!("`{}=`", op.symbol())).map(|()| target.clone())
+    }
+
+    /// Stores in `target` the `result` of `operation`, which may not be of a higher class of type.
+    pub(super) fn overwrite(&mut self, target: &Value, result: &Value, operation: &str) -> Checked<()> {
+        let array = updatable(target)?;
+        let (from, to) = (self.type_of(result)?.dtype, self.objects[array.object].dtype);
         if class(from) > class(to) {
-            let error = mistake!(Type, "`{}=` gives {from}, which cannot update an array of {to}", op.symbol());
+            let error = mistake!(Type, "{operation} gives {from}, which cannot update an array of {to}");
             return Err(error.with_hint("assign to a new name, or cast the right side"));
         }
-        let term = self.term_as(&result, to)?;
+        let term = self.term_as(result, to)?;
         check_fits(&term.shape, &array.layout.shape)?;
-        self.write(array, term.val)?;
-        Ok(target.clone())
+        self.write(array, term.val)
     }
 
     /// `target[index] = value`.
     pub(super) fn store(&mut self, target: &Value, index: &Value, value: &Value) -> Checked<Value> {
-        let Value::Array(array) = target else {
-            return Err(mistake!(Type, "only an array can be updated in place, not {}", target.describe()));
-        };
+        if target.listing().is_some() {
+            return self.set_item(target, index, value).map(|()| target.clone());
+        }
+        let array = updatable(target)?;
         let dtype = self.objects[array.object].dtype;
         if let Value::Array(mask) = index
             && self.objects[mask.object].dtype == DType::Bool
@@ -173,7 +221,7 @@ impl Binder<'_> {
             self.store_masked(array, mask, value)?;
             return Ok(target.clone());
         }
-        let region = Array { layout: array.layout.slice(&self.indices(index)?)?, formula: None, ..array.clone() };
+        let region = Array { layout: array.layout.slice(&views::items(index)?)?, formula: None, ..array.clone() };
         if !matches!(value, Value::Array(same) if same.is(&region)) {
             let term = self.term_as(value, dtype)?;
             // NumPy drops leading axes of extent 1 from the value.
@@ -198,13 +246,24 @@ impl Binder<'_> {
         self.write(array, val)
     }
 
-    /// The shape of an array or a number.
-    pub(super) fn shape_of<'v>(&self, value: &'v Value) -> Checked<&'v [u64]> {
+    /// The shape of an array, a number or a list.
+    pub(super) fn shape_of(&self, value: &Value) -> Checked<Shape> {
         match value {
-            Value::Array(array) => Ok(&array.layout.shape),
-            Value::Weak(_) => Ok(&[]),
+            Value::Array(array) => Ok(array.layout.shape.clone()),
+            Value::Weak(_) => Ok(Shape::new()),
+            _ if value.listing().is_some() => Ok(self.nest(value)?.shape),
             other => Err(not_data(other)),
         }
+    }
+}
+
+fn updatable(target: &Value) -> Checked<&Array> {
+    match target {
+        Value::Array(Array { nature: Nature::Scalar(Some(_)), .. }) | Value::Weak(_) => {
+            Err(mistake!(Type, "only an array can be updated in place, not a number"))
+        }
+        Value::Array(array) => Ok(array),
+        _ => Err(mistake!(Type, "only an array can be updated in place, not {}", target.describe())),
     }
 }
 

@@ -3,39 +3,62 @@
 //! It runs the program as NumPy would, node by node, but on formulas instead of data. Every rule of typing and shape
 //! lives here, for both front ends. It knows nothing of text or devices.
 
+mod args;
+mod calls;
+mod contraction;
+mod control;
 mod creation;
 mod custom;
 mod elementwise;
 mod formulas;
+mod frames;
+mod grids;
+mod hints;
+mod joins;
 mod memory;
+mod names;
 mod norms;
 mod numbers;
+mod numerics;
+mod outputs;
+mod products;
 mod promotion;
+mod python;
 mod reductions;
 mod rules;
+mod sequence;
+mod shapes;
 mod signature;
 mod statistics;
+mod types;
+mod ufuncs;
 mod value;
 mod views;
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexSet;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::diagnostic::{Checked, Diagnostic, mistake};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Output, OutputValue, Source, SourceId};
-use crate::ir::{Ir, Ty, Val};
-use crate::layout::tuple;
-use crate::tree::{Kind, Literal, MAX_NODES, Node, NodeId, Origins, Tree, too_many_nodes};
+use crate::graph::{Graph, Source, SourceId};
+use crate::ir::{Ir, Scalar, Ty, Val};
+use crate::tree::{Literal, MAX_NODES, NodeId, Tree, too_many_nodes};
+use control::Turn;
+use frames::Frames;
 use memory::Object;
-use value::{Args, Array, Value, Weak};
+use value::{Array, Passing, Value, Weak};
 
 pub use signature::{Input, Options, Signature, View};
 
-/// The most scalar operations that views and reductions may take in all. Each works through its whole operand, so
-/// without this a long program would take quadratic time.
-const MAX_WORK: usize = 1_000_000;
+/// The most names, literals and operations that a program may evaluate, with its loops and calls written out.
+const MAX_STEPS: usize = 4_000_000;
+/// The most scalar operations of a graph.
+const MAX_OPERATIONS: usize = 4_000_000;
+/// The most that views may look through in all, as each takes time for those of the formula that it views.
+const MAX_VIEWED: usize = 64_000_000;
 
 pub fn bind(tree: &Tree, signature: &Signature) -> Result<Graph> {
     let mut binder = Binder::new(tree, signature);
@@ -46,23 +69,42 @@ pub fn bind(tree: &Tree, signature: &Signature) -> Result<Graph> {
     }
 }
 
+/// Where the branches of a choice that the data decides begin. Both are evaluated, so neither may change what is older.
+#[derive(Clone, Copy)]
+struct Fence {
+    objects: usize,
+    steps: usize,
+}
+
 struct Binder<'a> {
     tree: &'a Tree,
     signature: &'a Signature,
     graph: Graph,
-    /// The value of each node so far.
+    /// The last value of each node, and the turn in which it was evaluated.
     values: Vec<Value>,
+    evaluated: Vec<Turn>,
+    /// The turn that is running, and the last that has started.
+    turn: Turn,
+    turns: Turn,
+    frames: Frames,
+    fence: Option<Fence>,
+    /// The `return` that ended the program.
+    ending: Option<NodeId>,
     /// The input buffers, in order, and then every array that the program computes.
     objects: Vec<Object>,
-    /// The copies that some array has taken as its own memory, to write to.
-    claimed: FxHashSet<SourceId>,
+    updated_inputs: BTreeSet<usize>,
+    /// For each copy that some array has taken as its own memory, the last copy of it that one has.
+    claimed: FxHashMap<SourceId, SourceId>,
     /// The formulas of numbers, which the host computes.
     host: Ir,
     /// Those of them that kernels take.
     parameters: IndexSet<Val>,
+    /// The value of each scalar formula that has been looked at, if no data decides it.
+    constants: FxHashMap<Val, Option<Scalar>>,
     uses_float64: bool,
     refused_float64: bool,
-    work: usize,
+    steps: usize,
+    viewed: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -75,25 +117,48 @@ impl<'a> Binder<'a> {
             signature,
             objects: (0..signature.buffers.len()).map(input).collect(),
             graph,
-            values: Vec::with_capacity(tree.nodes.len()),
-            claimed: FxHashSet::default(),
+            values: vec![Value::NONE; tree.nodes.len()],
+            evaluated: vec![0; tree.nodes.len()],
+            turn: 1,
+            turns: 1,
+            frames: Frames::new(tree),
+            fence: None,
+            ending: None,
+            updated_inputs: BTreeSet::new(),
+            claimed: FxHashMap::default(),
             host: Ir::default(),
             parameters: IndexSet::default(),
+            constants: FxHashMap::default(),
             uses_float64: false,
             refused_float64: false,
-            work: 0,
+            steps: 0,
+            viewed: 0,
         }
     }
 
     fn run(&mut self) -> Checked<()> {
-        if self.tree.nodes.len() > MAX_NODES {
-            return Err(too_many_nodes());
+        match &self.tree.script {
+            Some(script) => self.run_from(script.body),
+            None if self.tree.nodes.len() > MAX_NODES => Err(too_many_nodes()),
+            None => (0..self.tree.nodes.len()).try_for_each(|node| self.run_from(node)),
         }
-        for (at, node) in self.tree.nodes.iter().enumerate() {
-            let value = self.located(at, |binder| binder.evaluate(node))?;
-            self.values.push(value);
-        }
-        Ok(())
+    }
+
+    /// Counts some steps toward the limit.
+    fn spend(&mut self, steps: usize) -> Checked<()> {
+        self.steps += steps;
+        let Some((limit, what)) = self.limit_passed() else { return Ok(()) };
+        let error = mistake!(Limit, "with its loops and calls written out, the program has over {limit} {what}");
+        Err(error.with_hint("work on whole arrays, or keep the outer loop in the caller"))
+    }
+
+    fn limit_passed(&self) -> Option<(usize, &'static str)> {
+        let counts = [
+            (self.steps, MAX_STEPS, "steps"),
+            (self.graph.ir.len(), MAX_OPERATIONS, "scalar operations"),
+            (self.viewed, MAX_VIEWED, "scalar operations under its views"),
+        ];
+        counts.into_iter().find(|(count, limit, _)| count > limit).map(|(_, limit, what)| (limit, what))
     }
 
     /// Runs one step, and blames `node` for what goes wrong in it.
@@ -103,10 +168,7 @@ impl<'a> Binder<'a> {
                 let hint = "cast with `float32(...)` or `dtype=float32`, or use the float32 setting (`--float32`)";
                 return Err(self.refuse_float64("this is computed in float64").with_hint(hint));
             }
-            if self.work > MAX_WORK {
-                return Err(mistake!(Limit, "the program's views and reductions span over {MAX_WORK} operations"));
-            }
-            Ok(value)
+            self.spend(0).map(|()| value)
         });
         checked.map_err(|diagnostic| self.tree.locate(node, diagnostic))
     }
@@ -116,114 +178,27 @@ impl<'a> Binder<'a> {
         mistake!(Type, "{what}, which the device lacks")
     }
 
-    fn evaluate(&mut self, node: &Node) -> Checked<Value> {
-        let mut args: Vec<Value> = node.args.iter().map(|&arg| self.values[arg].clone()).collect();
-        match &node.kind {
-            &Kind::Input(input) => self.input(input),
-            &Kind::Literal(literal) => Ok(self.literal(literal)),
-            Kind::Tuple | Kind::List => Value::sequence(args, node.kind == Kind::List),
-            Kind::Slice => self.slice(&args),
-            Kind::Keyword(_) => Ok(args.remove(0)),
-            &Kind::Call(function) => {
-                let args = Args::new(function.symbol(), function.parameters(), self.keywords(node).zip(args))?;
-                self.apply(function, &args)
-            }
-            Kind::Reduce(definition) => {
-                let args = Args::new("reduce", custom::PARAMETERS, self.keywords(node).zip(args))?;
-                self.custom(definition, &args)
-            }
-            &Kind::Update(function) => self.update(function, &args[0], &args[1]),
-            Kind::Store => self.store(&args[0], &args[1], &args[2]),
-            Kind::Invalid(why) => Err(mistake!(Syntax, "{why}")),
-        }
-    }
-
-    /// The keyword of each of a call's arguments.
-    fn keywords(&self, call: &Node) -> impl Iterator<Item = Option<&str>> {
-        call.args
-            .iter()
-            .map(|&arg| if let Kind::Keyword(name) = &self.tree.nodes[arg].kind { Some(&**name) } else { None })
-    }
-
     fn literal(&mut self, literal: Literal) -> Value {
         match literal {
-            Literal::Number(number) => Value::Weak(self.number(number, true)),
+            Literal::Number(number) => self.constant(number),
             other => Value::Literal(other),
         }
     }
 
     fn input(&mut self, input: usize) -> Checked<Value> {
-        let name = self.tree.inputs[input].as_deref();
+        let name = self.tree.inputs[input].as_deref().unwrap_or_default();
         Ok(match self.signature.inputs[input] {
             Input::Array(ref view) if view.dtype == DType::F64 && self.signature.options.lacks_float64 => {
                 let error = self.refuse_float64("this input is float64");
                 return Err(error.with_hint("convert the data to float32 first, or use the `cpu` device"));
             }
-            Input::Array(ref view) => Value::Array(Array::of(view)),
-            Input::Float => Value::Weak(Weak::Host { val: self.host.input(input, Ty::F64), literal: false }),
-            Input::Int(value) => Value::Weak(Weak::Int { value, literal: false }),
-            Input::Bool(value) => Value::Weak(self.number(value.into(), false)),
-            Input::Unbound => match name.and_then(Literal::built_in) {
-                Some(literal) => self.literal(literal),
-                None => return Err(self.unbound(name.unwrap_or_default())),
-            },
+            Input::Array(ref view) => Value::Array(Array { base: Some(input), ..Array::of(view) }),
+            Input::Float => {
+                Value::Weak(Weak::Host { val: self.host.input(input, Ty::F64), passing: Passing::Parameter })
+            }
+            Input::Int(value) => Value::size(value),
+            Input::Bool(value) => Value::Weak(self.number(value.into(), Passing::Parameter)),
+            Input::Unbound => self.built_in(name).ok_or_else(|| hints::unbound(name, &self.tree.origins))?,
         })
-    }
-
-    fn unbound(&self, name: &str) -> Diagnostic {
-        let error = mistake!(Name, "no value was given for `{name}`");
-        match (name, &self.tree.origins) {
-            ("e", _) => error.with_hint("Euler's number is `np.e`"),
-            ("true" | "false" | "none", _) => error.with_hint("Python writes `True`, `False` and `None`"),
-            (_, Origins::Text(text, _)) => {
-                let words = text.split(|next: char| !next.is_alphanumeric() && next != '_');
-                error.suggesting(name, words.chain(["pi", "inf", "nan"]).chain(DType::ALL.map(DType::name)))
-            }
-            _ => error,
-        }
-    }
-
-    fn finish(&mut self) -> Checked<()> {
-        let mut terms = Vec::new();
-        for (at, &(_, node)) in self.tree.outputs.iter().enumerate() {
-            let value = self.values[node].clone();
-            let term = self.located(node, |binder| match value {
-                Value::Tuple(_) => {
-                    let hint = "for several outputs, assign each to a name: `lo = min(x); hi = max(x)`";
-                    Err(mistake!(Type, "an output cannot be a tuple").with_hint(hint))
-                }
-                _ => binder.term(&value),
-            })?;
-            let value = self.updated_input(&value).map_or(OutputValue::New(term.val), OutputValue::Updated);
-            let (name, shape) = (self.tree.output_name(at), term.shape.clone());
-            self.graph.outputs.push(Output { name, dtype: term.dtype, shape, value });
-            terms.push(term);
-        }
-        for (at, &(output, ref view)) in self.signature.destinations.iter().enumerate() {
-            let Some(term) = terms.get(output) else {
-                return Err(mistake!(Shape, "there is no output {output}, as the program has {}", terms.len()));
-            };
-            if (term.dtype, &term.shape) != (view.dtype, &view.layout.shape) {
-                let name = self.tree.output_name(output);
-                let has = format!("{} with shape {}", term.dtype, tuple(&term.shape));
-                let wanted = format!("{} with shape {}", view.dtype, tuple(&view.layout.shape));
-                return Err(mistake!(Shape, "the output `{name}` is {has}, but its destination is {wanted}"));
-            }
-            self.write(&Array::of(view), term.val)?;
-            self.graph.outputs[output].value = OutputValue::Updated(self.signature.inputs.len() + at);
-        }
-        for buffer in 0..self.signature.buffers.len() {
-            let last = self.flush(buffer);
-            self.graph.writes.extend((self.graph.sources[last] != Source::Input(buffer)).then_some(last));
-        }
-        self.graph.numbers = self.host.extract(&self.parameters.iter().copied().collect::<Vec<_>>());
-        Ok(())
-    }
-
-    /// The input that `value` is, if the program has written to its buffer.
-    fn updated_input(&self, value: &Value) -> Option<usize> {
-        let Value::Array(array) = value else { return None };
-        let is_it = |input: &Input| matches!(input, Input::Array(view) if array.is(&Array::of(view)));
-        self.objects[array.object].is_updated().then(|| self.signature.inputs.iter().position(is_it))?
     }
 }

@@ -1,29 +1,64 @@
 //! Python's numbers: exact integer arithmetic, and the way from a number on the host into a kernel.
 
 use super::Binder;
+use super::args::Args;
 use super::promotion::{is_integer, range};
-use super::value::{Args, Value, Weak};
+use super::value::{Array, Nature, Passing, Value, Weak};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::Leaf;
-use crate::ir::{Scalar, Ty, Val};
+use crate::ir::{Op, Scalar, Ty, Val, eval};
 use crate::tree::{Function, Number};
 
 impl Binder<'_> {
-    pub(super) fn number(&mut self, number: Number, literal: bool) -> Weak {
+    pub(super) fn number(&mut self, number: Number, passing: Passing) -> Weak {
         match number {
-            Number::Bool(value) => Weak::Host { val: self.host.bool(value), literal },
-            Number::Int(value) => Weak::Int { value, literal },
-            Number::Float(value) => Weak::Host { val: self.host.float(Ty::F64, value), literal },
+            Number::Bool(value) => Weak::Host { val: self.host.bool(value), passing },
+            Number::Int(value) => Weak::Int { value, passing },
+            Number::Float(value) => Weak::Host { val: self.host.float(Ty::F64, value), passing },
         }
     }
 
+    pub(super) fn constant(&mut self, number: impl Into<Number>) -> Value {
+        Value::Weak(self.number(number.into(), Passing::Constant))
+    }
+
+    /// An optional argument, or else this number.
+    pub(super) fn number_or(&mut self, args: &Args, name: &str, default: f64) -> Value {
+        args.get(name).cloned().unwrap_or_else(|| self.constant(default))
+    }
+
     /// The number that this formula on the host gives.
-    pub(super) fn weak(&self, val: Val, literal: bool) -> Weak {
+    pub(super) fn weak(&self, val: Val, passing: Passing) -> Weak {
         match self.host.as_constant(val) {
-            Some(known @ Scalar { ty: Ty::I64, .. }) => Weak::Int { value: known.to_int(), literal },
-            _ => Weak::Host { val, literal },
+            Some(known @ Scalar { ty: Ty::I64, .. }) => Weak::Int { value: known.to_int(), passing },
+            _ => Weak::Host { val, passing },
         }
+    }
+
+    /// The value of a scalar's formula, if it reads no data and no float input. Each node is looked at once.
+    pub(super) fn known_scalar(&mut self, root: Val) -> Option<Scalar> {
+        let mut waiting = vec![root];
+        while let Some(&val) = waiting.last() {
+            let node = self.graph.ir.node(val);
+            if let Some(&next) = node.args().iter().find(|arg| !self.constants.contains_key(arg)) {
+                waiting.push(next);
+                continue;
+            }
+            let known = match node.op {
+                Op::Input(leaf) => match self.graph.leaves[leaf as usize] {
+                    Leaf::Number(parameter) => self.host.as_constant(self.parameters[parameter]),
+                    _ => self.fixed_position(leaf as usize).map(|position| Scalar::int(node.ty, position.into())),
+                },
+                op => {
+                    let operands: Option<Vec<Scalar>> = node.args().iter().map(|arg| self.constants[arg]).collect();
+                    operands.map(|operands| eval(op, node.ty, &operands))
+                }
+            };
+            self.constants.insert(val, known);
+            waiting.pop();
+        }
+        self.constants[&root]
     }
 
     /// The type that a number has on its own.
@@ -39,6 +74,7 @@ impl Binder<'_> {
         match *value {
             Value::Weak(Weak::Int { value, .. }) => Some(value as f64),
             Value::Weak(Weak::Host { val, .. }) => self.host.as_constant(val).map(Scalar::to_float),
+            Value::Array(Array { nature: Nature::Scalar(known), .. }) => known.map(Scalar::to_float),
             _ => None,
         }
     }
@@ -67,7 +103,7 @@ impl Binder<'_> {
         let ty = Ty::of(dtype);
         self.uses_float64 |= ty == Ty::F64;
         let val = match self.host.as_constant(val) {
-            Some(constant) if weak.is_literal() => self.graph.ir.constant(constant),
+            Some(constant) if weak.passing() == Passing::Constant => self.graph.ir.constant(constant),
             _ => self.graph.leaf(Leaf::Number(self.parameters.insert_full(val).0), ty),
         };
         let fits = matches!(weak, Weak::Int { .. }) || dtype.is_float();
@@ -77,10 +113,10 @@ impl Binder<'_> {
     /// The operators that could overflow 64 bits, where every operand is a Python integer.
     pub(super) fn integer_arithmetic(&self, function: Function, args: &Args) -> Checked<Option<Value>> {
         let integer = |value: &Value| match *value {
-            Value::Weak(Weak::Int { value, literal }) => Some((value, literal)),
+            Value::Weak(Weak::Int { value, passing }) => Some((value, passing)),
             _ => None,
         };
-        let Some((values, literals)) = args.all().map(integer).collect::<Option<(Vec<_>, Vec<_>)>>() else {
+        let Some((values, passings)) = args.all().map(integer).collect::<Option<(Vec<_>, Vec<_>)>>() else {
             return Ok(None);
         };
         let power = |base: i128, exponent: i128| base.checked_pow(exponent.try_into().ok()?);
@@ -98,21 +134,7 @@ impl Binder<'_> {
             _ => return Ok(None),
         };
         let too_large = || mistake!(Limit, "this integer does not fit 128 bits").with_hint("write it as a float");
-        let literal = literals.iter().all(|&literal| literal);
-        Ok(Some(Value::Weak(Weak::Int { value: exact.ok_or_else(too_large)?, literal })))
-    }
-
-    /// Python's `float` and `int`. A number stays weak, and an array is cast.
-    pub(super) fn python_number(&mut self, args: &Args, dtype: DType) -> Checked<Value> {
-        match args[0] {
-            Value::Weak(weak) => {
-                let val = self.on_host(weak, dtype)?;
-                Ok(Value::Weak(self.weak(val, weak.is_literal())))
-            }
-            ref array => {
-                let term = self.term(array)?;
-                self.cast(array, self.settled(dtype, [term.dtype]))
-            }
-        }
+        let passing = passings.into_iter().fold(Passing::Constant, Passing::max);
+        Ok(Some(Value::Weak(Weak::Int { value: exact.ok_or_else(too_large)?, passing })))
     }
 }

@@ -4,8 +4,9 @@
 
 use smallvec::SmallVec;
 
+use super::args::Args;
 use super::promotion::{Class, class, promote, range};
-use super::value::{Args, Term, Value, Weak};
+use super::value::{Term, Value, Weak};
 use super::{Binder, formulas, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
@@ -13,7 +14,6 @@ use crate::graph::{Leaf, Placement, Reduction, Source};
 use crate::ir::{Op, Ty, Val};
 use crate::layout::{Shape, Strides, row_major, tuple};
 use crate::reducer::{ArgExtremum, ExactSum, FloatSum, Operator, Reducer, SmallSum};
-use crate::tree::Function;
 
 /// A reduction's result, and its type.
 pub type Reduced = (Val, DType);
@@ -122,7 +122,6 @@ impl Binder<'_> {
     /// The result, of type `ty`, of one reducer.
     pub(super) fn fold(&mut self, space: &Space, reducer: Reducer, args: &[Val], ty: Ty) -> Val {
         let reduced: SmallVec<_> = (0..space.shape.len()).map(|axis| space.axes.contains(&axis)).collect();
-        self.work += self.graph.ir.reachable(args).len();
         let reduction = Reduction { reducer, args: args.to_vec(), shape: space.shape.clone(), reduced };
         let source = self.graph.source(Source::Reduction(reduction));
         self.graph.leaf(Leaf::Read(source, Placement::contiguous(&space.kept())), ty)
@@ -244,21 +243,6 @@ impl Binder<'_> {
     pub(super) fn count_nonzero(&mut self, over: &Over) -> Checked<Reduced> {
         let val = self.graph.ir.cast(over.val, Ty::Bool);
         Ok((self.small_sum(&over.space, val, DType::Bool, DType::I64), DType::I64))
-    }
-
-    pub(super) fn dot(&mut self, args: &Args) -> Checked<Value> {
-        let (a, b) = (self.shape_of(&args[0])?, self.shape_of(&args[1])?);
-        if a.len() != 1 || a != b {
-            let error =
-                mistake!(Shape, "`dot` takes two vectors of one length, not shapes {} and {}", tuple(a), tuple(b));
-            let hint = "a matrix times a vector is `sum(m * v, axis=1)`";
-            return Err(if a.len() > 1 || b.len() > 1 { error.with_hint(hint) } else { error });
-        }
-        let product = self.call(Function::Multiply, &[&args[0], &args[1]])?;
-        let Term { val, dtype, shape } = self.term(&product)?;
-        let over = Over { args, space: Space::new(&shape, args)?, val, from: dtype, dtype: None, counts: None };
-        let total = self.accumulate(&over, Op::Add, dtype);
-        self.result(args, &over.space, (total, dtype))
     }
 }
 

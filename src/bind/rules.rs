@@ -2,14 +2,35 @@
 
 use std::f64::consts::PI;
 
+use super::args::Args;
+use super::grids::Grid;
 use super::promotion::Typing::{self, *};
+use super::promotion::is_integer;
 use super::reductions::{Over, Reduced};
-use super::value::{Args, Value, Weak};
+use super::sequence::Form;
+use super::value::Value;
+use super::views::shape;
 use super::{Binder, formulas};
-use crate::diagnostic::Checked;
+use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::ir::{Ir, Math, Op, Val};
-use crate::tree::{Function, functions};
+use crate::tree::{Function, Function as F, functions};
+
+/// Nested calls of the table's functions, as in `formula!(self, Add(Multiply(a, b), 1))`. An operand is a call, a
+/// number, or a value: a name, or any expression in brackets. A mistake is returned from the function around it.
+macro_rules! formula {
+    ($binder:ident, $function:ident($($operand:tt $(($($inner:tt)*))?),+)) => {{
+        let operands = [$(formula!($binder, $operand $(($($inner)*))?)),+];
+        $binder.call($crate::tree::Function::$function, &operands.each_ref())?
+    }};
+    ($binder:ident, $number:literal) => {
+        $binder.constant($number)
+    };
+    ($binder:ident, $value:tt) => {
+        Value::clone(&$value)
+    };
+}
+pub(super) use formula;
 
 type Reduction<'a> = fn(&mut Binder<'a>, &Over) -> Checked<Reduced>;
 
@@ -52,8 +73,16 @@ fn math<'a>(function: Math) -> Rule<'a> {
 
 impl Binder<'_> {
     pub(super) fn apply(&mut self, function: Function, args: &Args) -> Checked<Value> {
+        // These take no longer for a long list, whose length the others are charged for.
+        let is_quick = matches!(function, F::Subscript | F::Len | F::Append | F::Extend);
+        self.spend(
+            args.all().filter(|_| !is_quick).try_fold(1, |steps, arg| Checked::Ok(steps + arg.walk(&mut |_| ())?))?,
+        )?;
         if let Some(exact) = self.integer_arithmetic(function, args)? {
             return Ok(exact);
+        }
+        if let Some(known) = self.known_reduction(function, args)? {
+            return Ok(known);
         }
         let operands: Vec<&Value> = args.all().collect();
         match rule(function) {
@@ -66,6 +95,11 @@ impl Binder<'_> {
             Rule::Normalise(reduction) => self.normalise(args, reduction),
             Rule::Other(rule) => rule(self, args),
         }
+    }
+
+    /// Whether it is arithmetic on each element.
+    pub(super) fn is_ufunc(&self, function: Function) -> bool {
+        function == F::Power || matches!(rule(function), Rule::Op(..) | Rule::Formula(..))
     }
 
     /// A call with positional arguments, for functions that are written in terms of others.

@@ -1,5 +1,7 @@
 //! The methods of expressions and tensors: the table's functions, keyword arguments, views and updates.
 
+use std::borrow::Cow;
+
 use super::{Content, Expr};
 use crate::dtype::DType;
 use crate::layout::Index;
@@ -30,7 +32,14 @@ macro_rules! methods {
             /// Converts to another type.
             #[track_caller]
             pub fn astype(&self, dtype: DType) -> Expr {
-                Expr::call(Function::Astype, [self.into(), Expr::literal(Literal::DType(dtype))])
+                Expr::call(Function::Astype, [self.into(), dtype.into()])
+            }
+
+            /// When evaluated, sets the main diagonal in place, and has the array's new value.
+            #[track_caller]
+            pub fn fill_diagonal(&self, value: impl Into<Expr>) -> Expr {
+                let array = Expr::from(self);
+                array.after(Expr::call(Function::FillDiagonal, [array.clone(), value.into()]))
             }
 
             /// `self[...] = value`: when evaluated, updates this array in place, and has its new value.
@@ -89,22 +98,22 @@ impl Expr {
     /// Keeps the reduced axes, with extent 1.
     #[track_caller]
     pub fn keepdims(self) -> Expr {
-        self.keyword("keepdims", true.into())
+        self.keyword("keepdims", true)
     }
 
-    /// The type that a reduction converts its elements to, and that its result has.
+    /// The type of the result. A reduction converts its elements to it.
     #[track_caller]
     pub fn dtype(self, dtype: DType) -> Expr {
-        self.keyword("dtype", Expr::literal(Literal::DType(dtype)))
+        self.keyword("dtype", dtype)
     }
 
     /// What a variance takes from the count before dividing by it.
     #[track_caller]
     pub fn ddof(self, ddof: impl Into<Expr>) -> Expr {
-        self.keyword("ddof", ddof.into())
+        self.keyword("ddof", ddof)
     }
 
-    /// The order of a norm: 1, 2 or `f64::INFINITY`.
+    /// The order of a norm, such as 1 or `f64::INFINITY`.
     #[track_caller]
     pub fn ord(self, ord: impl Into<Expr>) -> Expr {
         self.keyword("ord", ord.into().fixed())
@@ -113,34 +122,35 @@ impl Expr {
     /// The decimal places that `round` keeps.
     #[track_caller]
     pub fn decimals(self, decimals: i64) -> Expr {
-        self.keyword("decimals", decimals.into())
+        self.keyword("decimals", decimals)
     }
 
+    /// The weights of an `average`.
     #[track_caller]
-    fn keyword(self, name: &'static str, value: Expr) -> Expr {
-        let Content::Node(kind @ (Kind::Call(_) | Kind::Reduce(_))) = &self.0.content else {
+    pub fn weights(self, weights: impl Into<Expr>) -> Expr {
+        self.keyword("weights", weights)
+    }
+
+    /// Any other, by NumPy's name: `x.triu().keyword("k", 1)`.
+    #[track_caller]
+    pub fn keyword(self, name: impl Into<Cow<'static, str>>, value: impl Into<Expr>) -> Expr {
+        let Content::Node(kind @ (Kind::Call(_) | Kind::Reduce(_) | Kind::Invoke)) = &self.0.content else {
             return Expr::node(
                 Kind::Invalid("a keyword such as `axis` must follow a call, as in `x.sum().axis(0)`"),
                 [],
             );
         };
-        let keyword = Expr::node(Kind::Keyword(name.into()), [value]);
+        let keyword = Expr::node(Kind::Keyword(name.into()), [value.into()]);
         Expr::node(kind.clone(), self.0.args.iter().cloned().chain([keyword]))
     }
 }
 
 /// Views and sizes.
 impl Expr {
-    /// The numbers from 0 up to `stop`, as `int64`. They take no memory.
-    #[track_caller]
-    pub fn arange(stop: impl Into<Expr>) -> Expr {
-        Expr::call(Function::Arange, [stop.into().fixed()])
-    }
-
     /// A subscript: `x.slice(s![1..-1, ..;2])` is `x[1:-1, ::2]`.
     #[track_caller]
     pub fn slice(&self, items: impl AsRef<[Index]>) -> Expr {
-        let none = Expr::literal(Literal::None);
+        let none = Expr::none();
         let bound = |bound: Option<i64>| bound.map_or_else(|| none.clone(), Expr::from);
         let item = |&item: &Index| match item {
             Index::At(position) => position.into(),
@@ -186,18 +196,13 @@ impl Expr {
     /// `.shape[axis]`, as a number.
     #[track_caller]
     pub fn shape(&self, axis: i64) -> Expr {
-        Expr::call(Function::Subscript, [Expr::call(Function::Shape, [self.clone()]), axis.into()])
+        Expr::call(Function::Shape, [self.clone()]).nth(axis)
     }
 
     /// The count of elements, as a number.
     #[track_caller]
     pub fn size(&self) -> Expr {
         Expr::call(Function::Size, [self.clone()])
-    }
-
-    #[track_caller]
-    fn tuple(items: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
-        Expr::node(Kind::Tuple, items.into_iter().map(Into::into))
     }
 
     /// A call from the table. An exponent is structure, as `x ** 2.0` is far cheaper than a general power.

@@ -1,5 +1,6 @@
 //! The Rust front end: lazy expressions that flatten to the same tree as text does.
 
+mod arrays;
 mod flatten;
 mod methods;
 mod operators;

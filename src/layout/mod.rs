@@ -152,6 +152,16 @@ impl Layout {
         self.size() > 0 && axes.iter().try_fold(0, reach).is_none()
     }
 
+    /// Whether the two may have an element in common. Beside their spans, it applies the GCD test of dependence.
+    pub fn may_meet(&self, other: &Layout) -> bool {
+        fn gcd(a: u64, b: u64) -> u64 {
+            if b == 0 { a } else { gcd(b, a % b) }
+        }
+        let pitch = self.moving_axes().chain(other.moving_axes()).fold(0, |all, (_, it)| gcd(all, it.unsigned_abs()));
+        self.span().zip(other.span()).is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+            && self.offset.abs_diff(other.offset).is_multiple_of(pitch)
+    }
+
     fn push(&mut self, extent: u64, stride: i64) {
         self.shape.push(extent);
         self.strides.push(stride);
@@ -228,6 +238,35 @@ impl Layout {
         let mut order: Vec<usize> = (0..self.shape.len()).collect();
         order.swap(resolve_axes(&[a], self.shape.len())?[0], resolve_axes(&[b], self.shape.len())?[0]);
         Ok(self.permuted(order))
+    }
+
+    /// The layout of this rank in which each axis is at its place in `places`. Axes with one place become their
+    /// diagonal, and a place with none has extent 1.
+    pub fn regrouped(&self, places: &[usize], rank: usize) -> Checked<Layout> {
+        let axes = |place| (0..places.len()).filter(move |&axis| places[axis] == place);
+        let shape: Shape = (0..rank).map(|place| axes(place).map(|axis| self.shape[axis]).min().unwrap_or(1)).collect();
+        check_shape(&shape)?;
+        let stride = |place| axes(place).fold(0, |stride: i64, axis| stride.wrapping_add(self.strides[axis]));
+        Ok(Layout { shape, strides: (0..rank).map(stride).collect(), offset: self.offset })
+    }
+
+    /// With each axis of `from` at its place in `to`, and the others in their order.
+    pub fn moveaxis(&self, from: &[i64], to: &[i64]) -> Checked<Layout> {
+        let rank = self.shape.len();
+        if from.len() != to.len() {
+            return Err(mistake!(Shape, "axes {} cannot be moved to {}", tuple(from), tuple(to)));
+        }
+        let (from, to) = (resolve_axes(from, rank)?, resolve_axes(to, rank)?);
+        let mut others = (0..rank).filter(|axis| !from.contains(axis));
+        let axis_at = |place| to.iter().position(|&to| to == place).map(|at| from[at]).or_else(|| others.next());
+        Ok(self.permuted((0..rank).filter_map(axis_at)))
+    }
+
+    /// The diagonal of two axes that starts `offset` along the second, or its negative along the first. It goes last.
+    pub fn diagonal(&self, offset: i64, plane: [i64; 2]) -> Checked<Layout> {
+        let corner = [Index::Ellipsis, Index::from((-offset).max(0)..), Index::from(offset.max(0)..)];
+        let (matrices, rank) = (self.moveaxis(&plane, &[-2, -1])?.slice(&corner)?, self.shape.len() - 1);
+        matrices.regrouped(&(0..rank).chain([rank - 1]).collect::<Vec<_>>(), rank)
     }
 
     pub fn broadcast_to(&self, shape: &[u64]) -> Checked<Layout> {

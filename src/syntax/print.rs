@@ -1,4 +1,4 @@
-//! A tree as text that parses to a program with the same meaning.
+//! A tree from Rust as text that parses to a program with the same meaning.
 //!
 //! A value is written where it is used, unless it is used twice, an update comes between, or brackets would nest too
 //! deep. Then it gets a statement of its own.
@@ -96,6 +96,11 @@ pub fn print(tree: &Tree, number: impl Fn(usize) -> Option<Number>) -> String {
                 let _ = writeln!(lines, "{} = {}", array.clone().subscript(args.remove(0)).text, args[0].text);
                 array
             }
+            Kind::Block => {
+                let value = args.pop().unwrap_or_default();
+                args.iter().for_each(|effect| lines.extend([&effect.text, "\n"]));
+                value
+            }
             kind => expression(kind, args),
         };
         let named = is_nameable(node) && (needs_name[at] || text.depth > MAX_DEPTH);
@@ -110,12 +115,12 @@ pub fn print(tree: &Tree, number: impl Fn(usize) -> Option<Number>) -> String {
 
 /// Whether it is a computed value, and not a name already or a piece of syntax.
 fn is_nameable(node: &Node) -> bool {
-    matches!(node.kind, Kind::Call(_) | Kind::Reduce(_))
+    matches!(node.kind, Kind::Call(_) | Kind::Reduce(_) | Kind::Invoke)
 }
 
 /// For each node, whether it is used twice or after an update; and whether an output has an input's name.
 fn needs_names(tree: &Tree) -> (Vec<bool>, bool) {
-    let is_effect = |node: &Node| matches!(node.kind, Kind::Update(_) | Kind::Store);
+    let is_effect = |node: &Node| matches!(node.kind, Kind::Update(_) | Kind::Store | Kind::Block);
     let (mut uses, mut updates_after_use) = (vec![0usize; tree.nodes.len()], vec![0; tree.nodes.len()]);
     tree.outputs.iter().for_each(|&(_, node)| uses[node] += 1);
     let (mut needs, mut updates) = (vec![false; tree.nodes.len()], 0);
@@ -139,7 +144,6 @@ fn literal(literal: Literal) -> Text {
         Literal::DType(dtype) => format!("np.{dtype}"),
         Literal::None => "None".into(),
         Literal::Ellipsis => "...".into(),
-        Literal::Frobenius => "'fro'".into(),
     };
     let precedence = if text.starts_with('-') { UNARY } else { ATOM };
     Text::new(text, precedence)
@@ -149,6 +153,20 @@ fn expression(kind: &Kind, mut args: Vec<Text>) -> Text {
     let open = |text: &str, precedence| Text::new(text.into(), precedence);
     match kind {
         Kind::Literal(value) => literal(*value),
+        Kind::String(text) => open(&format!("{text:?}"), ATOM),
+        Kind::Module(name) => open(if &**name == "numpy" { "np" } else { name }, ATOM),
+        Kind::Attribute(name) | Kind::Method(name) => {
+            // The dot of `1.real` would be the number's.
+            let tightness = ATOM + u8::from(args[0].text.starts_with(|first: char| first.is_ascii_digit()));
+            let mut object = args.remove(0).binding(tightness);
+            object.text.extend([".", name]);
+            object
+        }
+        Kind::Invoke => {
+            let mut callee = args.remove(0);
+            callee.text.push('(');
+            callee.list(args, ", ", ")")
+        }
         Kind::Tuple if args.is_empty() => open("()", ATOM),
         Kind::Tuple if args.len() == 1 => open("", SEQUENCE).list(args, "", ","),
         Kind::Tuple => open("", SEQUENCE).list(args, ", ", ""),
@@ -160,7 +178,6 @@ fn expression(kind: &Kind, mut args: Vec<Text>) -> Text {
         }
         Kind::Keyword(name) => open(&format!("{name}="), ARGUMENT).list(args, "", ""),
         Kind::Call(Function::Subscript) if args.len() == 2 => args.remove(0).subscript(args.remove(0)),
-        Kind::Call(Function::Unpack) => args.remove(0),
         Kind::Call(function) => match function.operator() {
             Some((symbol, UNARY)) if args.len() == 1 => open(symbol, UNARY).then(args.remove(0).binding(UNARY), ""),
             Some((symbol, precedence)) if args.len() == 2 && precedence != UNARY => {
@@ -177,30 +194,5 @@ fn expression(kind: &Kind, mut args: Vec<Text>) -> Text {
         },
         Kind::Reduce(_) => open("reduce(", ATOM).list(args, ", ", ")"),
         _ => open("<invalid>", ATOM),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::print;
-    use crate::syntax::parse;
-
-    #[test]
-    fn brackets_go_where_precedence_needs_them() {
-        let operators = ["<", "|", "^", "&", "<<", "+", "-", "*", "//", "**"];
-        for (first, second) in operators.iter().flat_map(|first| operators.map(|second| (first, second))) {
-            for text in [format!("(-x {first} y) {second} z"), format!("(-x) {first} (y {second} ~z)")] {
-                let printed = print(&parse(&text).unwrap(), |_| None);
-                assert_eq!(print(&parse(&printed).unwrap(), |_| None), printed);
-                let calls = |text: &str| format!("{:?}", parse(text).unwrap().nodes);
-                assert_eq!(calls(&printed), calls(&text), "{text} was printed as {printed}");
-            }
-        }
-    }
-
-    #[test]
-    fn updates_keep_their_order() {
-        let tree = parse("_old = sum(x); x[1:] += 2; _old / sum(x)").unwrap();
-        assert_eq!(print(&tree, |_| None), "_0 = sum(x)\n_1 = x[1:]\n_1 += 2\nx[1:] = _1\n_0 / sum(x)");
     }
 }

@@ -197,7 +197,7 @@ fn mistakes_are_pointed_at() {
         ("1 + sum(x ^ 2)", Type, "x ^ 2", "`**`"),
         ("sum(x, dim=1)", Type, "sum(x, dim=1)", "`axis`"),
         ("max(x, 0.0)", Type, "max(x, 0.0)", "maximum"),
-        ("max(sum(x), 0)", Shape, "max(sum(x), 0)", "maximum"),
+        ("np.max(sum(x), 0)", Shape, "np.max(sum(x), 0)", "maximum"),
         ("x[x > 0]", Type, "x[x > 0]", "where"),
         ("u + 256 * k", Type, "u + 256 * k", "256 does not fit uint8"),
         ("i += a", Type, "i += a", "float64"),

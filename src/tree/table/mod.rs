@@ -1,18 +1,38 @@
-//! Every function of the language, in one table with a file for each family. The parser, the DSL and the binder are each
-//! generated from it.
+//! Every function of the language, in one table with a file for each family. The DSL's methods, the lookup of names and
+//! the binder's rules are each generated from it.
 //!
 //! An entry reads `Variant name(required; optional; keyword only) "other names" => rule`. Each entry under `methods` is
-//! also a method of `Expr` and `Tensor`. Only `bind::rules` expands the rules, so the names in them are looked up there.
+//! also a method of `Expr` and `Tensor`. Only `bind::rules` expands the rules, so their names are looked up there.
+//!
+//! A last optional parameter called `rest` takes any further positional arguments, as a tuple. A `name` that starts
+//! with `_` cannot be called. A plain name is found bare, as a method, and in `numpy`, `scipy.special` and their like.
+//! A name with a prefix is found only there, and before a plain one:
+//!
+//! | name | is written | first argument |
+//! |---|---|---|
+//! | `"scipy.signal.lfilter"` | in that module | |
+//! | `"builtins.max"` | bare | |
+//! | `"ndarray.fill"`, `"list.append"` | as a method | the array or the list |
+//! | `"ufunc.reduce"` | `add.reduce(...)` | the function |
+//! | `".T"` | as an attribute | the array |
+//!
+//! A rule may give a tuple. One that is called for its effect gives `None`, and is listed in [`Function::updates`].
 
 pub(crate) mod arrays;
 pub(crate) mod elementwise;
+pub(crate) mod numerics;
 pub(crate) mod products;
+pub(crate) mod python;
 pub(crate) mod reductions;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
 
 /// Calls `$then!` with the `methods` and the `others` of every family.
 macro_rules! functions {
     ($then:ident) => {
-        $crate::tree::table::gather! { $then [elementwise reductions products arrays] }
+        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays python] }
     };
 }
 pub(crate) use functions;
@@ -40,7 +60,7 @@ pub struct Parameters {
 macro_rules! define {
     ($($section:ident { $(
         $(#[$doc:meta])*
-        $variant:ident $name:ident($($required:ident),+ $(; $($optional:ident),* $(; $($keyword:ident),+)?)?)
+        $variant:ident $name:ident($($required:ident),* $(; $($optional:ident),* $(; $($keyword:ident),+)?)?)
         $($alias:literal)* => $rule:expr;
     )+ })+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +75,7 @@ macro_rules! define {
 
             pub fn name(self) -> &'static str {
                 match self {
-                    $($(Function::$variant => stringify!($name).trim_end_matches('_'),)+)+
+                    $($(Function::$variant => stringify!($name).trim_matches('_'),)+)+
                 }
             }
 
@@ -63,11 +83,11 @@ macro_rules! define {
                 match self {
                     $($(Function::$variant => Parameters {
                         names: &[
-                            $(stringify!($required),)+
+                            $(stringify!($required),)*
                             $($(stringify!($optional),)* $($(stringify!($keyword),)+)?)?
                         ],
-                        required: [$(stringify!($required)),+].len(),
-                        positional: [$(stringify!($required),)+ $($(stringify!($optional),)*)?].len(),
+                        required: <[&str]>::len(&[$(stringify!($required)),*]),
+                        positional: <[&str]>::len(&[$(stringify!($required),)* $($(stringify!($optional),)*)?]),
                     },)+)+
                 }
             }
@@ -80,7 +100,20 @@ impl Function {
     /// The names that a program may call. Those that start with `_` stand for syntax, and are left out.
     pub fn spellings() -> impl Iterator<Item = (&'static str, Function)> {
         let public = Function::SPELLINGS.iter().filter(|(name, _)| !name.starts_with('_'));
-        public.map(|&(name, function)| (name.trim_end_matches('_'), function))
+        // An entry's own name ends in `_` where Rust reserves the word.
+        public.map(|&(name, function)| {
+            (name.strip_suffix('_').filter(|&it| it == function.name()).unwrap_or(name), function)
+        })
+    }
+
+    pub fn named(name: &str) -> Option<Function> {
+        static BY_NAME: LazyLock<FxHashMap<&str, Function>> = LazyLock::new(|| Function::spellings().collect());
+        BY_NAME.get(name).copied()
+    }
+
+    /// The function called `name` after the first of `prefixes` that has one.
+    pub fn within(prefixes: &[&str], name: &str) -> Option<Function> {
+        prefixes.iter().find_map(|prefix| Function::named(&[prefix, name].concat()))
     }
 
     /// The operator that stands for this function, and how tightly it binds.
@@ -101,6 +134,7 @@ impl Function {
             Add => ("+", 6),
             Subtract => ("-", 6),
             Multiply => ("*", 7),
+            Matmul => ("@", 7),
             Divide => ("/", 7),
             FloorDivide => ("//", 7),
             Remainder => ("%", 7),
@@ -120,6 +154,19 @@ impl Function {
     /// Whether the result may share its first argument's memory.
     pub fn is_view(self) -> bool {
         use Function::*;
-        matches!(self, Subscript | Transpose | Swapaxes | Reshape | Ravel | ExpandDims | Squeeze | Flip | Asarray)
+        matches!(self, Subscript | Reshape | ReshapeMethod | Ravel | Flat | ExpandDims | Squeeze | Real | Imag)
+            || matches!(self, Transpose | TransposeMethod | Swapaxes | Moveaxis | MatrixTranspose)
+            || matches!(self, Flip | Fliplr | Flipud | Rot90 | Asarray | Ascontiguousarray)
+            || matches!(self, Atleast1d | Atleast2d | Atleast3d)
+    }
+
+    /// Whether it is called for its effect, which is to change its first array in place.
+    pub fn updates(self) -> bool {
+        matches!(self, Function::FillDiagonal | Function::Fill | Function::Copyto)
+    }
+
+    /// Whether it is written with square brackets, as `mgrid[:3, :4]` is.
+    pub fn is_subscripted(self) -> bool {
+        matches!(self, Function::Mgrid | Function::Ogrid | Function::IndexTuple)
     }
 }

@@ -1,0 +1,107 @@
+//! Arrays made of others: of the items of a list, and of parts laid end to end.
+
+use super::Binder;
+use super::elementwise::not_data;
+use super::promotion::promote;
+use super::value::{Term, Value};
+use crate::diagnostic::{Checked, mistake};
+use crate::dtype::DType;
+use crate::graph::Placement;
+use crate::ir::{Op, Val};
+use crate::layout::{Index, Shape, check_shape, row_major, tuple};
+use crate::tree::Function;
+
+/// Nested lists, taken apart.
+pub struct Nest {
+    /// The lengths of the lists, outermost first.
+    outer: Shape,
+    /// The numbers or arrays within, in order.
+    leaves: Vec<Value>,
+    pub shape: Shape,
+    pub dtype: DType,
+}
+
+impl Binder<'_> {
+    /// `lists` as `np.array` would read it.
+    pub(super) fn nest(&self, lists: &Value) -> Checked<Nest> {
+        lists.walk(&mut |_| ())?;
+        let ragged = || mistake!(Shape, "the items of this list differ in shape, so it is no array");
+        let (mut outer, mut leaves) = (Shape::new(), vec![lists.clone()]);
+        while !leaves.is_empty() && leaves.iter().all(|item| item.listing().is_some()) {
+            let rows: Vec<Vec<Value>> = leaves.iter().map(Value::items).collect();
+            if rows.iter().any(|row| row.len() != rows[0].len()) {
+                return Err(ragged());
+            }
+            outer.push(rows[0].len() as u64);
+            leaves = rows.concat();
+        }
+        let (mut inner, mut types) = (None, Vec::new());
+        for leaf in &leaves {
+            if !leaf.is_numeric() && leaf.listing().is_none() {
+                return Err(not_data(leaf));
+            }
+            let shape = self.shape_of(leaf)?;
+            if *inner.get_or_insert_with(|| shape.clone()) != shape {
+                return Err(ragged());
+            }
+            types.push(self.own_type(leaf)?);
+        }
+        let shape: Shape = outer.iter().chain(inner.iter().flatten()).copied().collect();
+        check_shape(&shape)?;
+        let dtype = types.iter().copied().reduce(promote).unwrap_or(DType::F64);
+        Ok(Nest { outer, leaves, shape, dtype: self.settled(dtype, types) })
+    }
+
+    /// The elements of nested lists. They take no memory: the formula selects among them by position.
+    pub(super) fn listed(&mut self, lists: &Value, dtype: DType) -> Checked<Term> {
+        let Nest { outer, leaves, shape, .. } = self.nest(lists)?;
+        self.spend(leaves.len())?;
+        let leaf = |leaf| self.term_as(leaf, dtype).map(|term| term.val);
+        let choices = leaves.iter().map(leaf).collect::<Checked<Vec<_>>>()?;
+        let val = if choices.is_empty() {
+            self.term_as(&Value::int(0), dtype)?.val
+        } else {
+            let strides: Vec<i64> =
+                row_major(&outer).into_iter().chain(std::iter::repeat(0)).take(shape.len()).collect();
+            let position = self.index(Placement::new(0, &shape, &strides), choices.len() as u64);
+            self.chosen(position, 0, &choices)
+        };
+        Ok(Term { val, dtype, shape })
+    }
+
+    /// `choices[position - first]`, by bisection.
+    fn chosen(&mut self, position: Val, first: u64, choices: &[Val]) -> Val {
+        let (low @ [_, ..], high) = choices.split_at(choices.len() / 2) else { return choices[0] };
+        let middle = first + low.len() as u64;
+        let (low, high) = (self.chosen(position, first, low), self.chosen(position, middle, high));
+        let is_low = self.graph.ir.with(Op::Lt, position, middle);
+        self.graph.ir.select(is_low, low, high)
+    }
+
+    /// Arrays of one shape, along a new first axis.
+    pub(super) fn stacked(&mut self, parts: impl IntoIterator<Item = Value>) -> Checked<Value> {
+        self.call(Function::Array, &[&Value::tuple(parts)])
+    }
+
+    /// `parts` end to end along `axis`, in new memory.
+    pub(super) fn joined(&mut self, parts: &[Value], axis: usize) -> Checked<Value> {
+        let shapes = parts.iter().map(|part| self.shape_of(part)).collect::<Checked<Vec<_>>>()?;
+        let mut whole = shapes[0].clone();
+        for shape in &shapes[1..] {
+            if shape.len() != whole.len() || (0..whole.len()).any(|at| at != axis && shape[at] != whole[at]) {
+                let (a, b) = (tuple(&shapes[0]), tuple(shape));
+                return Err(mistake!(Shape, "shapes {a} and {b} cannot be joined along axis {axis}"));
+            }
+            whole[axis] += shape[axis];
+        }
+        let dtype = Value::dtype(self.common_type(parts)?);
+        let (joined, mut end) = (self.call(Function::Zeros, &[&Value::sizes(whole), &dtype])?, 0);
+        for (part, shape) in parts.iter().zip(shapes) {
+            let start = end;
+            end += shape[axis] as i64;
+            let region = self.along(&joined, &[axis], Index::from(start..end))?;
+            self.call(Function::Copyto, &[&region, part])?;
+        }
+        Ok(joined)
+    }
+}

@@ -1,0 +1,205 @@
+//! Functions that NumPy writes as short formulas of others. So does this, in the same order of operations.
+
+use super::args::Args;
+use super::promotion::promote;
+use super::rules::formula;
+use super::value::Value;
+use super::{Binder, views};
+use crate::diagnostic::{Checked, mistake};
+use crate::dtype::DType;
+use crate::layout::{Index, tuple};
+use crate::s;
+use crate::tree::Function;
+
+impl Binder<'_> {
+    /// `function` of `value` along the call's `axis`, and with its `keepdims`.
+    pub(super) fn reduced_as_asked(&mut self, function: Function, value: &Value, args: &Args) -> Checked<Value> {
+        let keywords = ["axis", "keepdims"].map(|name| (Some(name), args.or_none(name)));
+        self.call_with(function, [(None, value.clone())].into_iter().chain(keywords).collect())
+    }
+
+    pub(super) fn average(&mut self, args: &Args) -> Checked<Value> {
+        let (values, shape) = (self.as_type(&args[0], None)?, self.shape_of(&args[0])?);
+        let axes = views::axes(args, shape.len())?;
+        let (mean, total) = match args.get("weights") {
+            None => {
+                let count = formula!(self, Size(values, (args.or_none("axis"))));
+                (self.reduced_as_asked(Function::Mean, &values, args)?, count)
+            }
+            Some(weights) => {
+                let (own, of_weights) = (self.own_type(&values)?, self.own_type(weights)?);
+                let dtype = promote(promote(own, of_weights), if own.is_float() { own } else { DType::F64 });
+                let dtype = self.settled(dtype, [own, of_weights]);
+                let (mut weights, found) = (self.as_type(weights, Some(dtype))?, self.shape_of(weights)?);
+                if found != shape {
+                    let Some(axes) = axes.filter(|axes| axes.iter().map(|&axis| &shape[axis]).eq(&found)) else {
+                        let (found, shape) = (tuple(&found), tuple(&shape));
+                        let error = mistake!(Shape, "weights of shape {found} do not fit an array of shape {shape}");
+                        return Err(error.with_hint("give them the array's shape, or that of the axes in `axis`"));
+                    };
+                    weights = self.view(&weights, |layout| layout.regrouped(&axes, shape.len()))?;
+                }
+                let weighted = formula!(self, Multiply((self.as_type(&values, Some(dtype))?), weights));
+                let sum = self.reduced_as_asked(Function::Sum, &weighted, args)?;
+                let total = self.reduced_as_asked(Function::Sum, &weights, args)?;
+                (formula!(self, Divide(sum, total)), total)
+            }
+        };
+        if self.flag(args, "returned")? != Some(true) {
+            return Ok(mean);
+        }
+        Ok(Value::tuple([mean.clone(), formula!(self, FullLike(mean, total))]))
+    }
+
+    /// The part of `value` that `items` takes along one axis.
+    fn part(&mut self, value: &Value, axis: usize, items: impl Into<Index>) -> Checked<Value> {
+        self.along(value, &[axis], items.into())
+    }
+
+    pub(super) fn diff(&mut self, args: &Args) -> Checked<Value> {
+        let (mut value, times) = (self.data(&args[0])?, args.get("n").map_or(Ok(1), |times| times.count("`n`"))?);
+        if times == 0 {
+            return Ok(value);
+        }
+        let (axis, mut slab) = (self.axis(args, &value, -1)?, self.shape_of(&value)?);
+        slab[axis] = 1;
+        let mut parts = Vec::new();
+        for part in [args.get("prepend"), Some(&value), args.get("append")].into_iter().flatten() {
+            parts.push(if self.rank(part)? == 0 { self.broadcast_to(part, &slab)? } else { part.clone() });
+        }
+        if parts.len() > 1 {
+            value = self.joined(&parts, axis)?;
+        }
+        let op = if self.own_type(&value)? == DType::Bool { Function::NotEqual } else { Function::Subtract };
+        for _ in 0..times.min(self.shape_of(&value)?[axis] + 1) {
+            let (later, earlier) = (self.part(&value, axis, 1..)?, self.part(&value, axis, ..-1)?);
+            value = self.call(op, &[&later, &earlier])?;
+        }
+        Ok(value)
+    }
+
+    pub(super) fn gradient(&mut self, args: &Args) -> Checked<Value> {
+        let values = self.as_floats(&args[0])?;
+        let rank = self.rank(&values)?;
+        let axes = views::axes(args, rank)?.unwrap_or_else(|| (0..rank).collect());
+        let spacings = match &args.rest()[..] {
+            [] => vec![Value::int(1); axes.len()],
+            [all] if self.rank(all)? == 0 => vec![all.clone(); axes.len()],
+            each if each.len() == axes.len() => each.to_vec(),
+            _ => {
+                return Err(mistake!(Type, "`gradient` takes one spacing, or one for each of its {} axes", axes.len()));
+            }
+        };
+        let order = args.integer_or("edge_order", 1)?;
+        if !(1..=2).contains(&order) {
+            return Err(mistake!(Type, "the `edge_order` of `gradient` is 1 or 2, not {order}"));
+        }
+        let along = |(&axis, spacing)| self.derivative(&values, axis, spacing, order);
+        let mut slopes = axes.iter().zip(&spacings).map(along).collect::<Checked<Vec<_>>>()?;
+        Ok(if slopes.len() == 1 { slopes.remove(0) } else { Value::tuple(slopes) })
+    }
+
+    /// The gradient along one axis. `spacing` is one number, or the coordinates.
+    fn derivative(&mut self, f: &Value, axis: usize, spacing: &Value, order: i64) -> Checked<Value> {
+        let (shape, dtype) = (self.shape_of(f)?, self.own_type(f)?);
+        if shape[axis] <= order as u64 {
+            let (needed, found) = (order + 1, shape[axis]);
+            return Err(mistake!(Shape, "`gradient` needs {needed} elements along axis {axis}, and there are {found}"));
+        }
+        let is_even = self.rank(spacing)? == 0;
+        let gaps = match self.shape_of(spacing)? {
+            _ if is_even => spacing.clone(),
+            found if found[..] == [shape[axis]] => {
+                let gaps = formula!(self, Diff((self.as_floats(spacing)?)));
+                self.view(&gaps, |layout| layout.regrouped(&[axis], shape.len()))?
+            }
+            found => {
+                let (found, extent) = (tuple(&found), shape[axis]);
+                return Err(mistake!(Shape, "coordinates of shape {found} do not fit an axis of extent {extent}"));
+            }
+        };
+        let gap = |it: &mut Self, items: Index| if is_even { Ok(gaps.clone()) } else { it.part(&gaps, axis, items) };
+
+        let [before, here, after] = s![..-2, 1..-1, 2..].map(|items| self.part(f, axis, items));
+        let (before, here, after) = (before?, here?, after?);
+        let middle = if is_even {
+            formula!(self, Divide(Subtract(after, before), Multiply(2.0, gaps)))
+        } else {
+            let (p, q) = (gap(self, Index::from(..-1))?, gap(self, Index::from(1..))?);
+            let a = formula!(self, Divide(Negative(q), Multiply(p, Add(p, q))));
+            let b = formula!(self, Divide(Subtract(q, p), Multiply(p, q)));
+            let c = formula!(self, Divide(p, Multiply(q, Add(p, q))));
+            formula!(self, Add(Add(Multiply(a, before), Multiply(b, here)), Multiply(c, after)))
+        };
+        // The slope at an end, going inward from it: `nth` gives the elements in that order.
+        let inward = |it: &mut Self, nth: fn(i64) -> Index| -> Checked<Value> {
+            let (end, next, p) = (it.part(f, axis, nth(0))?, it.part(f, axis, nth(1))?, gap(it, nth(0))?);
+            if order == 1 {
+                return Ok(formula!(it, Divide(Subtract(next, end), p)));
+            }
+            let (third, q) = (it.part(f, axis, nth(2))?, gap(it, nth(1))?);
+            let a = formula!(it, Divide(Negative(Add(Multiply(2.0, p), q)), Multiply(p, Add(p, q))));
+            let b = formula!(it, Divide(Add(p, q), Multiply(p, q)));
+            let c = formula!(it, Divide(Negative(p), Multiply(q, Add(p, q))));
+            Ok(formula!(it, Add(Add(Multiply(a, end), Multiply(b, next)), Multiply(c, third))))
+        };
+        let first = inward(self, |at| Index::from(at..at + 1))?;
+        let last = inward(self, |at| Index::from(-at - 1..-at - 2).step(-1))?;
+        let parts = [first, middle, formula!(self, Subtract(0, last))].map(|part| self.as_type(&part, Some(dtype)));
+        self.joined(&parts.into_iter().collect::<Checked<Vec<_>>>()?, axis)
+    }
+
+    pub(super) fn trapezoid(&mut self, args: &Args) -> Checked<Value> {
+        let (y, axis) = (self.data(&args[0])?, self.axis(args, &args[0], -1)?);
+        let widths = match args.get("x") {
+            None => self.number_or(args, "dx", 1.0),
+            Some(x) if self.rank(x)? == 1 => {
+                let (widths, rank) = (formula!(self, Diff(x)), self.rank(&y)?);
+                self.view(&widths, |layout| layout.regrouped(&[axis], rank))?
+            }
+            Some(x) => formula!(self, Diff(x, 1, (Value::size(args.integer_or("axis", -1)?)))),
+        };
+        let heights = formula!(self, Add((self.part(&y, axis, 1..)?), (self.part(&y, axis, ..-1)?)));
+        Ok(formula!(self, Sum(Divide(Multiply(widths, heights), 2.0), (Value::size(args.integer_or("axis", -1)?)))))
+    }
+
+    /// `holds`, or else that both arguments are NaN if the call counts those as equal.
+    fn or_both_nan(&mut self, args: &Args, holds: Value) -> Checked<Value> {
+        if self.flag(args, "equal_nan")? != Some(true) {
+            return Ok(holds);
+        }
+        Ok(formula!(self, LogicalOr(holds, LogicalAnd(IsNan((args[0])), IsNan((args[1]))))))
+    }
+
+    pub(super) fn isclose(&mut self, args: &Args) -> Checked<Value> {
+        let (a, b) = (self.data(&args[0])?, self.as_floats(&args[1])?);
+        let (relative, absolute) = (self.number_or(args, "rtol", 1e-5), self.number_or(args, "atol", 1e-8));
+        let is_near = formula!(self, LessEqual(Abs(Subtract(a, b)), Add(absolute, Multiply(relative, Abs(b)))));
+        let is_close = formula!(self, LogicalOr(LogicalAnd(is_near, IsFinite(b)), Equal(a, b)));
+        self.or_both_nan(args, is_close)
+    }
+
+    pub(super) fn allclose(&mut self, args: &Args) -> Checked<Value> {
+        Ok(formula!(self, All((self.isclose(args)?))))
+    }
+
+    pub(super) fn array_equal(&mut self, args: &Args) -> Checked<Value> {
+        if self.shape_of(&args[0])? != self.shape_of(&args[1])? {
+            return Ok(self.constant(false));
+        }
+        let is_equal = formula!(self, Equal(Asarray((args[0])), Asarray((args[1]))));
+        Ok(formula!(self, All((self.or_both_nan(args, is_equal)?))))
+    }
+
+    /// By Horner's rule.
+    pub(super) fn polyval(&mut self, args: &Args) -> Checked<Value> {
+        let (coefficients, x) = (self.as_type(&args[0], None)?, self.as_type(&args[1], None)?);
+        let zeros = formula!(self, ZerosLike(x));
+        self.iterate(&coefficients)?.iter().try_fold(zeros, |sum, next| Ok(formula!(self, Add(Multiply(sum, x), next))))
+    }
+
+    pub(super) fn divmod(&mut self, args: &Args) -> Checked<Value> {
+        let (x, y) = (&args[0], &args[1]);
+        Ok(Value::tuple([formula!(self, FloorDivide(x, y)), formula!(self, Remainder(x, y))]))
+    }
+}

@@ -1,0 +1,104 @@
+//! The methods of NumPy's functions of two operands, such as `add.reduce`. Each is given the function first.
+
+use super::Binder;
+use super::args::Args;
+use super::promotion::{Typing, is_integer};
+use super::sequence::Form;
+use super::value::{Callable, Value};
+use crate::diagnostic::{Checked, mistake};
+use crate::dtype::DType;
+use crate::ir::Op;
+use crate::layout::Index;
+use crate::tree::Function;
+
+/// The function whose method is called.
+pub fn ufunc(args: &Args) -> Checked<Function> {
+    match args[0] {
+        Value::Callable(Callable::Table(function)) if function.parameters().names.len() == 2 => Ok(function),
+        _ => Err(mistake!(Type, "`{}` is a method of the functions of two operands, such as `add`", args.name)),
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn ufunc_outer(&mut self, args: &Args) -> Checked<Value> {
+        let (a, b) = (self.as_type(&args[1], None)?, self.as_type(&args[2], None)?);
+        let items = [vec![Index::Ellipsis], vec![Index::NewAxis; self.rank(&b)?]].concat();
+        let rows = self.sliced(&a, &items)?;
+        self.call(ufunc(args)?, &[&rows, &b])
+    }
+
+    pub(super) fn ufunc_reduce(&mut self, args: &Args) -> Checked<Value> {
+        let (function, dtype) = (ufunc(args)?, args.dtype()?);
+        let mut array = self.as_type(&args[1], dtype)?;
+        let reduction = match function {
+            Function::Add => Function::Sum,
+            Function::Multiply => Function::Prod,
+            Function::Maximum => Function::Max,
+            Function::Minimum => Function::Min,
+            Function::Fmax => Function::NanMax,
+            Function::Fmin => Function::NanMin,
+            Function::LogicalAnd | Function::BitwiseAnd => Function::All,
+            Function::LogicalOr | Function::BitwiseOr => Function::Any,
+            Function::LogicalXor => Function::CountNonzero,
+            Function::Logaddexp => Function::Logsumexp,
+            Function::Hypot => Function::VectorNorm,
+            _ => return Err(mistake!(Name, "the function `{}.reduce` is not supported", function.name())),
+        };
+        if matches!(function, Function::Logaddexp | Function::Hypot) {
+            array = self.map(args.name, Typing::Float, &[&array], |_, x| x[0])?;
+        }
+        let axis = args.given("axis").cloned().unwrap_or(Value::int(0));
+        let mut given = vec![(None, array.clone()), (Some("axis"), axis), (Some("keepdims"), args.or_none("keepdims"))];
+        match (function, self.own_type(&array)?) {
+            (Function::Add | Function::Multiply, _) => given.push((Some("dtype"), args.or_none("dtype"))),
+            (Function::BitwiseAnd | Function::BitwiseOr, own) if own != DType::Bool => {
+                if !is_integer(own) {
+                    return Err(mistake!(Type, "`{}` does not take {own}", function.name()));
+                }
+                let op = if function == Function::BitwiseAnd { Op::And } else { Op::Or };
+                let args = Args::new(args.name, reduction.parameters(), given)?;
+                return self.reduce(&args, false, |it, over| {
+                    let bits = it.repeat(&over.space, op, over.val);
+                    Ok((it.narrow(bits, own), own))
+                });
+            }
+            _ => {}
+        }
+        let result = self.call_with(reduction, given)?;
+        if function != Function::LogicalXor {
+            return Ok(result);
+        }
+        let parity = self.call(Function::BitwiseAnd, &[&result, &Value::int(1)])?;
+        self.cast(&parity, DType::Bool)
+    }
+
+    /// A reduction of a list of known integers or bools, such as `prod(x.shape[1:])`. It is done in turn, so that the
+    /// result is known too, and can be an extent.
+    pub(super) fn known_reduction(&mut self, function: Function, args: &Args) -> Checked<Option<Value>> {
+        let Some(items) = args.all().next().filter(|list| list.form().is_some_and(|form| form != Form::Slice)) else {
+            return Ok(None);
+        };
+        let (op, start) = match function {
+            Function::Sum => (Function::Add, Some(0)),
+            Function::Prod => (Function::Multiply, Some(1)),
+            Function::Min => (Function::Minimum, None),
+            Function::Max => (Function::Maximum, None),
+            Function::Any => (Function::LogicalOr, Some(0)),
+            Function::All => (Function::LogicalAnd, Some(1)),
+            _ => return Ok(None),
+        };
+        let (own, items) = (self.own_type(items)?, items.items());
+        let is_plain = matches!(own, DType::Bool | DType::I64) || items.is_empty();
+        if args.all().count() > 1 || !is_plain || items.iter().any(|item| self.known(item).is_none()) {
+            return Ok(None);
+        }
+        let Some(start) = start.map(Value::int).or(items.first().cloned()) else { return Ok(None) };
+        let dtype = match function {
+            Function::Any | Function::All => DType::Bool,
+            Function::Sum | Function::Prod if own == DType::Bool => DType::I64,
+            _ => own,
+        };
+        let start = self.cast(&start, dtype)?;
+        self.reduced_in_turn(op, start, &items).map(Some)
+    }
+}
