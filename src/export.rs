@@ -183,7 +183,9 @@ impl Program {
             inputs.map(|(buffer, (name, input))| ExportInput { name: name.clone(), dtype: input.dtype, buffer });
         let outputs = graph.outputs.iter().enumerate().map(|(number, output)| {
             let buffer = match output.value {
-                OutputValue::New(_) => job.buffers.iter().position(|buffer| buffer.role == Role::Output(number)),
+                OutputValue::New(_) | OutputValue::Interleaved(..) => {
+                    job.buffers.iter().position(|buffer| buffer.role == Role::Output(number))
+                }
                 OutputValue::Updated(input) => {
                     names.iter().position(|name| self.tree.inputs[input].as_deref() == Some(name))
                 }

@@ -228,7 +228,7 @@ impl<'a> Call<'a> {
         let mut tensors = SmallVec::new();
         for (output, lease) in executable.outputs.iter().zip(leases) {
             tensors.push(match output.value {
-                OutputValue::New(_) => Tensor::output(device, output, lease)?,
+                OutputValue::New(_) | OutputValue::Interleaved(..) => Tensor::output(device, output, lease)?,
                 OutputValue::Updated(at) => match self.values.get(at) {
                     Some(Value::Host(array)) => device.tensor(HostArray::clone(array))?,
                     Some(value) => value.tensor().cloned().ok_or_else(|| Error::Data("a number was updated".into()))?,

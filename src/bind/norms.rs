@@ -127,19 +127,6 @@ impl Binder<'_> {
             let sum = self.sum_of_squares(over, val);
             return self.sqrt(sum);
         }
-        if !self.graph.reproducible {
-            return self.fold(&over.space, Reducer::new(Norm(ty)), &[val], ty);
-        }
-        // `Norm` rescales as it goes, in an order that the schedule decides. This finds the scale first.
-        let magnitude = self.graph.ir.abs(val);
-        let largest = self.largest(&over.space, magnitude);
-        let ir = &mut self.graph.ir;
-        let (finite, nonzero, one) = (ir.is_finite(largest), ir.with(Op::Ne, largest, 0), ir.int(ty, 1));
-        let usable = ir.and(finite, nonzero);
-        let unit = ir.select(usable, largest, one);
-        let scaled = ir.div(val, unit);
-        let sum = self.sum_of_squares(over, scaled);
-        let root = self.sqrt(sum);
-        self.graph.ir.mul(root, unit)
+        self.fold(&over.space, Reducer::new(Norm(ty)), &[val], ty)
     }
 }

@@ -13,7 +13,7 @@ use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Reduction, Source};
 use crate::ir::{Op, Ty, Val};
 use crate::layout::{Shape, Strides, row_major, tuple};
-use crate::reducer::{ArgExtremum, ExactSum, FloatSum, Operator, Reducer, SmallSum};
+use crate::reducer::{ArgExtremum, Reducer, SmallSum};
 
 /// A reduction's result, and its type.
 pub type Reduced = (Val, DType);
@@ -127,28 +127,17 @@ impl Binder<'_> {
         self.graph.leaf(Leaf::Read(source, Placement::contiguous(&space.kept())), ty)
     }
 
-    /// `op` repeated over `val`, with the logical counterparts for `Bool`s. Every sum of floats gets its reducer here.
+    /// `op` repeated over `val`, with the logical counterparts for `Bool`s.
     pub(super) fn repeat(&mut self, space: &Space, op: Op, val: Val) -> Val {
-        let ty = self.graph.ir.ty(val);
-        let reducer = match (op, ty) {
-            (Op::Add, Ty::F32 | Ty::F64) if self.graph.reproducible => Reducer::new(ExactSum(ty)),
-            (Op::Add, Ty::F32 | Ty::F64) => Reducer::new(FloatSum(ty)),
-            (Op::Add | Op::Max, Ty::Bool) => Reducer::new(Operator(Op::Or, ty)),
-            (Op::Mul | Op::Min, Ty::Bool) => Reducer::new(Operator(Op::And, ty)),
-            _ => Reducer::new(Operator(op, ty)),
-        };
-        self.fold(space, reducer, &[val], ty)
+        self.fold(space, self.graph.repeating(op, val, space.count()), &[val], self.graph.ir.ty(val))
     }
 
     /// The exact sum of bools or of 8- or 16-bit integers, as a `to`.
     pub(super) fn small_sum(&mut self, space: &Space, val: Val, from: DType, to: DType) -> Val {
-        let (count, each) = (i128::from(space.count()), range(from));
-        let holds =
-            |dtype: &DType| [each.start(), each.end()].iter().all(|&end| range(*dtype).contains(&(end * count)));
-        let state = [DType::I32, DType::U32].into_iter().find(holds).unwrap_or(DType::I64);
-        let val = self.graph.ir.cast(val, Ty::I32);
-        let sum = self.fold(space, Reducer::new(SmallSum(Ty::of(state))), &[val], Ty::of(state));
-        if to.is_float() { self.convert(sum, state, Ty::of(to).dtype()) } else { self.convert(sum, state, to) }
+        let (reducer @ SmallSum(state), val) =
+            (SmallSum::of(space.count(), range(from).into_inner()), self.graph.ir.cast(val, Ty::I32));
+        let sum = self.fold(space, Reducer::new(reducer), &[val], state);
+        self.convert(sum, state.dtype(), if to.is_float() { Ty::of(to).dtype() } else { to })
     }
 
     /// `val`, with `filler` for each element that is skipped.

@@ -1,4 +1,4 @@
-//! Reductions composed from sums and extrema, as two careful passes would compute them. The planner makes them one.
+//! Statistics of floats: means, variances and the softmax family.
 
 use super::Binder;
 use super::formulas::math;
@@ -8,6 +8,7 @@ use super::value::{Value, Weak};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::ir::{Math, Op, Ty, Val};
+use crate::reducer::{LogSumExp, Reducer, Variance};
 use crate::tree::Function;
 
 impl Binder<'_> {
@@ -54,23 +55,12 @@ impl Binder<'_> {
         Ok((self.sqrt(mean), dtype))
     }
 
-    /// The corrected two-pass form: the sum of the deviations makes up for the rounding of the mean.
     pub(super) fn var(&mut self, over: &Over) -> Checked<Reduced> {
-        let (val, dtype) = self.floats(over)?;
-        let (sum, count) = (self.sum_of(over, val), self.count(over, dtype)?);
-        let mean = self.graph.ir.div(sum, count);
-        let deviation = self.graph.ir.sub(val, mean);
-        let (squares, drift) = (self.sum_of_squares(over, deviation), self.sum_of(over, deviation));
+        let ((val, dtype), counts) = (self.floats(over)?, over.counts.unwrap_or_else(|| self.graph.ir.bool(true)));
+        let squares = self.fold(&over.space, Reducer::new(Variance::new(Ty::of(dtype))), &[counts, val], Ty::of(dtype));
+        let count = self.count(over, dtype)?;
         let freedom = self.freedom(over, count, dtype)?;
-        let ir = &mut self.graph.ir;
-        let shift = ir.div(drift, count);
-        let excess = ir.mul(drift, shift);
-        let corrected = ir.sub(squares, excess);
-        let corrected = ir.with(Op::Max, corrected, 0);
-        // Where the squares overflow, so may the correction, and the difference would be NaN.
-        let finite = ir.is_finite(squares);
-        let spread = ir.select(finite, corrected, squares);
-        Ok((ir.div(spread, freedom), dtype))
+        Ok((self.graph.ir.div(squares, freedom), dtype))
     }
 
     /// The count less `ddof`. Where nothing is left, NumPy's `var` divides by zero, and its `nanvar` gives NaN.
@@ -97,23 +87,18 @@ impl Binder<'_> {
         Ok((self.sqrt(variance), dtype))
     }
 
-    /// A shift that keeps `exp` in range, the elements less it, and `log(sum(exp(..)))` of those. As in SciPy, an
-    /// infinite maximum shifts nothing.
-    fn shifted_log_sum(&mut self, over: &Over, val: Val) -> [Val; 3] {
-        let max = self.repeat(&over.space, Op::Max, val);
-        let ir = &mut self.graph.ir;
-        let (finite, zero) = (ir.is_finite(max), ir.int(ir.ty(max), 0));
-        let shift = ir.select(finite, max, zero);
-        let shifted = ir.sub(val, shift);
-        let weight = math(ir, Math::Exp, shifted);
-        let sum = self.sum_of(over, weight);
-        [shift, shifted, math(&mut self.graph.ir, Math::Log, sum)]
+    /// The maximum, and `log(sum(exp(val - maximum)))` where that is finite.
+    fn peak_and_log_sum(&mut self, over: &Over, val: Val) -> [Val; 2] {
+        let (ty, val) = (self.graph.ir.ty(val), self.skipping(over, val, f64::NEG_INFINITY));
+        let reducer = Reducer::new(LogSumExp(ty));
+        let [peak, rest] = [0, 1].map(|result| self.fold(&over.space, reducer.selecting(result), &[val], ty));
+        [peak, math(&mut self.graph.ir, Math::Log1p, rest)]
     }
 
     pub(super) fn logsumexp(&mut self, over: &Over) -> Checked<Reduced> {
         let (val, dtype) = self.floats(over)?;
-        let [shift, _, log] = self.shifted_log_sum(over, val);
-        Ok((self.graph.ir.add(log, shift), dtype))
+        let [peak, log] = self.peak_and_log_sum(over, val);
+        Ok((self.graph.ir.add(log, peak), dtype))
     }
 
     /// The elements in the type that `exp` gives them.
@@ -133,7 +118,8 @@ impl Binder<'_> {
 
     pub(super) fn log_softmax(&mut self, over: &Over) -> Checked<Reduced> {
         let (val, dtype) = self.exponents(over);
-        let [_, shifted, log] = self.shifted_log_sum(over, val);
+        let [peak, log] = self.peak_and_log_sum(over, val);
+        let shifted = self.graph.ir.sub(val, peak);
         Ok((self.graph.ir.sub(shifted, log), dtype))
     }
 }

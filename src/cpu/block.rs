@@ -3,6 +3,7 @@
 //! A block is a grid over at most two axes.
 
 use crate::plan::Axis;
+use crate::plan::AxisRole;
 
 /// One side of a block: `lanes` neighbouring points along an axis. With no axis, it has one lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,14 +78,14 @@ impl Block {
     }
 
     /// How many blocks there are along the reduced axes, or along the kept ones.
-    pub fn count(self, axes: &[Axis], reduced: bool) -> u64 {
-        let along = axes.iter().enumerate().filter(|(_, axis)| axis.reduced == reduced);
+    pub fn count(self, axes: &[Axis], role: AxisRole) -> u64 {
+        let along = axes.iter().enumerate().filter(|(_, axis)| axis.role == role);
         along.map(|(at, axis)| axis.extent.div_ceil(self.step(at))).product()
     }
 
     /// Whether `strides` lead to other elements from one block to the next, along the reduced or the kept axes.
-    pub fn moves(self, axes: &[Axis], strides: &[i64], reduced: bool) -> bool {
-        (0..axes.len()).any(|at| axes[at].reduced == reduced && strides[at] != 0 && axes[at].extent > self.step(at))
+    pub fn moves(self, axes: &[Axis], strides: &[i64], role: AxisRole) -> bool {
+        (0..axes.len()).any(|at| axes[at].role == role && strides[at] != 0 && axes[at].extent > self.step(at))
     }
 
     /// Whether `strides` lead to the same element in every lane.

@@ -6,7 +6,7 @@ use super::block::Block;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
 use crate::ir::{Op, Ty};
-use crate::plan::{Access, Axis};
+use crate::plan::{Access, Axis, Per};
 
 pub type Code = Vec<Instruction>;
 
@@ -104,8 +104,7 @@ pub struct Pass {
     pub revisit: Option<(Code, Code)>,
     /// Runs on a block of results, and stores once for each kept point.
     pub epilogue: Code,
-    /// Each store, and whether it changes along the reduced axes.
-    pub stores: Vec<(Access, bool)>,
+    pub stores: Vec<(Access, Per)>,
     /// The most blocks in a tile.
     pub slots: usize,
 }

@@ -10,8 +10,9 @@ use super::price::{Choice, choose};
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
-use crate::plan::{Access, Fold, Operand, Stage, Store};
-use crate::reducer::{Element, State, Tile, constants};
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::{Access, Fold, Operand, Per, Sink, Stage};
+use crate::reducer::{Element, State, Tile};
 
 /// An array of up to this many bytes is likely to be in the second-level cache.
 const CACHED_BYTES: u64 = 1 << 19;
@@ -31,16 +32,16 @@ pub fn compile(stage: &Stage) -> Pass {
     };
     compiler.results.resize(stage.folds.len(), Vec::new());
 
-    let (everywhere, once): (Vec<&Store>, Vec<&Store>) =
-        stage.stores.iter().partition(|store| store.everywhere && !stage.folds.is_empty());
-    let count = stage.folds.iter().map(|fold| fold.phase + 1).max().unwrap_or(0);
-    let mut phases: Vec<Phase> =
-        (0..count).map(|phase| compiler.phase(phase, if stage.resident { &[] } else { &everywhere })).collect();
+    // With no folds a row is one point, and every sink is in the epilogue.
+    let (everywhere, once): (Vec<&Sink>, Vec<&Sink>) =
+        stage.sinks.iter().partition(|sink| sink.per == Per::Point && !stage.folds.is_empty());
+    let while_folding = if stage.resident { &[][..] } else { &everywhere };
+    let mut phases: Vec<Phase> = stage.phases().iter().map(|folds| compiler.phase(folds, while_folding)).collect();
     let revisit = (stage.resident && !everywhere.is_empty()).then(|| compiler.storing(&everywhere, Some(0)));
     let epilogue = compiler.storing(&once, None);
 
     let Compiler { mut assembler, spread, .. } = compiler;
-    let revisit = revisit.map(|code| (assembler.hoisted_to(Level::Row(count)), code));
+    let revisit = revisit.map(|code| (assembler.hoisted_to(Level::Row(phases.len())), code));
     for (number, phase) in phases.iter_mut().enumerate().rev() {
         phase.before = assembler.hoisted_to(Level::Row(number));
         phase.spread = spread.iter().filter(|(key, _)| key.0 == number).map(|(key, &to)| (key.1, to)).collect();
@@ -55,7 +56,11 @@ pub fn compile(stage: &Stage) -> Pass {
         phases,
         revisit,
         epilogue,
-        stores: stage.stores.iter().map(|store| (store.to.clone(), store.everywhere)).collect(),
+        stores: stage
+            .sinks
+            .iter()
+            .flat_map(|sink| sink.targets().into_iter().map(|to| (to.clone(), sink.per)))
+            .collect(),
         slots,
     }
 }
@@ -86,15 +91,23 @@ struct Folding<'a> {
     other: State,
 }
 
+/// One of a fold's two states.
+#[derive(Clone, Copy, PartialEq)]
+enum Which {
+    Running,
+    Settled,
+}
+
 impl Folding<'_> {
     fn running(&self) -> State {
         self.running.iter().map(|field| field.0).collect()
     }
 
     /// Each field of `state` with its register, in the running state or the settled one.
-    fn targets(&self, state: State, settled: bool) -> Vec<(Val, Reg)> {
-        let register =
-            |at: usize| if settled { self.fields[at].map(|field| field.settled) } else { Some(self.running[at].1) };
+    fn targets(&self, state: State, which: Which) -> Vec<(Val, Reg)> {
+        let register = |at: usize| {
+            if which == Which::Settled { self.fields[at].map(|field| field.settled) } else { Some(self.running[at].1) }
+        };
         state.into_iter().enumerate().filter_map(|(at, value)| Some((value, register(at)?))).collect()
     }
 }
@@ -107,7 +120,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn folding(&mut self, fold: &'a Fold) -> Folding<'a> {
-        let identity = fold.reducer.identity();
+        let identity: Vec<Scalar> = fold.reducer.fields().into_iter().map(|field| field.identity).collect();
         let running = identity.iter().map(|field| self.variable(field.ty)).collect();
         let mut folding = Folding { fold, running, fields: Vec::new(), settled: Vec::new(), other: Vec::new() };
         let settled = fold.reducer.settle(&mut self.assembler.ir, &folding.running());
@@ -122,19 +135,19 @@ impl<'a> Compiler<'a> {
     }
 
     /// The code that sets every fold's running state, or its settled one, to `next(ir, folding)`.
-    fn update(&mut self, foldings: &[Folding], settled: bool, next: impl Fn(&mut Ir, &Folding) -> State) -> Code {
+    fn update(&mut self, foldings: &[Folding], which: Which, next: impl Fn(&mut Ir, &Folding) -> State) -> Code {
         let mut keep = Vec::new();
         for folding in foldings {
-            keep.extend(folding.targets(next(&mut self.assembler.ir, folding), settled));
+            keep.extend(folding.targets(next(&mut self.assembler.ir, folding), which));
         }
         self.assembler.assemble(&Goals { keep, ..Goals::default() })
     }
 
-    fn phase(&mut self, phase: usize, stores: &[&Store]) -> Phase {
-        let folds = self.stage.folds.iter().enumerate().filter(|(_, fold)| fold.phase == phase);
+    fn phase(&mut self, folds: &[usize], stores: &[&Sink]) -> Phase {
+        let folds = folds.iter().map(|&number| (number, &self.stage.folds[number]));
         let foldings: Vec<Folding> = folds.clone().map(|(_, fold)| self.folding(fold)).collect();
         let sweep = self.sweep(&foldings, stores);
-        let merge = self.update(&foldings, true, |ir, it| it.fold.reducer.merge(ir, &it.settled, &it.other));
+        let merge = self.update(&foldings, Which::Settled, |ir, it| it.fold.reducer.merge(ir, &it.settled, &it.other));
         let mut keep = Vec::new();
         for ((number, fold), folding) in folds.zip(&foldings) {
             for result in fold.reducer.finish(&mut self.assembler.ir, &folding.settled) {
@@ -148,7 +161,7 @@ impl<'a> Compiler<'a> {
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
     }
 
-    fn sweep(&mut self, foldings: &[Folding], stores: &[&Store]) -> Sweep {
+    fn sweep(&mut self, foldings: &[Folding], stores: &[&Sink]) -> Sweep {
         if self.by_rows {
             return self.rows(foldings, stores);
         }
@@ -158,35 +171,35 @@ impl<'a> Compiler<'a> {
             let mut corner: Corner = region.start.clone();
             for _ in 0..self.slots {
                 valid.push(self.validity(Some(&corner)));
-                region.advance(&mut corner, true);
+                region.advance(&mut corner, Reduced);
             }
             return Sweep::Whole(self.tile(foldings, stores, &valid));
         }
         let edge = self.validity(None);
         Sweep::Tiles {
-            start: self.update(foldings, false, |ir, it| constants(ir, &it.fold.reducer.identity())),
+            start: self.update(foldings, Which::Running, |ir, it| it.fold.reducer.identity(ir)),
             inner: (0..=self.slots.ilog2()).map(|k| self.tile(foldings, stores, &vec![always; 1 << k])).collect(),
             edge: self.tile(foldings, stores, &[edge]),
-            settle: self.update(foldings, true, |ir, it| it.fold.reducer.settle(ir, &it.running())),
+            settle: self.update(foldings, Which::Settled, |ir, it| it.fold.reducer.settle(ir, &it.running())),
         }
     }
 
-    fn rows(&mut self, foldings: &[Folding], stores: &[&Store]) -> Sweep {
+    fn rows(&mut self, foldings: &[Folding], stores: &[&Sink]) -> Sweep {
         let (mut goals, mut keep) = (Goals::default(), Vec::new());
         for folding in foldings {
             let args = self.shortcut(folding.fold, &mut goals.folds);
             let (tile, running) =
                 (Tile::single(&mut self.assembler.ir, &args), (!self.whole).then(|| folding.running()));
             let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
-            keep.extend(folding.targets(state, self.whole));
+            keep.extend(folding.targets(state, if self.whole { Which::Settled } else { Which::Running }));
         }
         goals.stores = vec![self.stored(stores, Some(0))];
         let long = if self.whole { &[] } else { foldings };
         Sweep::Rows {
-            start: self.update(long, false, |ir, it| constants(ir, &it.fold.reducer.identity())),
+            start: self.update(long, Which::Running, |ir, it| it.fold.reducer.identity(ir)),
             reduce: self.assembler.assemble(&goals),
             fold: self.assembler.assemble(&Goals { keep, ..Goals::default() }),
-            settle: self.update(long, true, |ir, it| it.fold.reducer.settle(ir, &it.running())),
+            settle: self.update(long, Which::Settled, |ir, it| it.fold.reducer.settle(ir, &it.running())),
         }
     }
 
@@ -232,7 +245,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// The code that folds, and stores from, as many blocks as `valid` has masks.
-    fn tile(&mut self, foldings: &[Folding], stores: &[&Store], valid: &[Val]) -> Code {
+    fn tile(&mut self, foldings: &[Folding], stores: &[&Sink], valid: &[Val]) -> Code {
         let mut goals = Goals::default();
         for folding in foldings {
             let element = |(slot, &valid)| Element { args: self.values(&folding.fold.args, Some(slot)), valid };
@@ -240,7 +253,7 @@ impl<'a> Compiler<'a> {
             let tile = Tile { elements, ascending: self.ascends(folding.fold) };
             let running = (!self.whole).then(|| folding.running());
             let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
-            goals.keep.extend(folding.targets(state, self.whole));
+            goals.keep.extend(folding.targets(state, if self.whole { Which::Settled } else { Which::Running }));
         }
         goals.stores = (0..valid.len()).map(|slot| self.stored(stores, Some(slot))).collect();
         self.assembler.assemble(&goals)
@@ -254,21 +267,21 @@ impl<'a> Compiler<'a> {
             self.stage.axes.iter().enumerate().rev().all(|(at, axis)| {
                 let (step, inner) = (self.block.step(at), span);
                 let (steps, stride) = (axis.extent.div_ceil(step), i128::from(strides[at]) * i128::from(step));
-                span += if axis.reduced { stride * i128::from(steps - 1) } else { 0 };
-                !axis.reduced || steps == 1 || stride > inner
+                span += if axis.is_reduced() { stride * i128::from(steps - 1) } else { 0 };
+                !axis.is_reduced() || steps == 1 || stride > inner
             })
         })
     }
 
-    fn storing(&mut self, stores: &[&Store], slot: Option<usize>) -> Code {
+    fn storing(&mut self, stores: &[&Sink], slot: Option<usize>) -> Code {
         let stores = vec![self.stored(stores, slot)];
         self.assembler.assemble(&Goals { stores, ..Goals::default() })
     }
 
-    fn stored(&mut self, stores: &[&Store], slot: Option<usize>) -> Vec<(Val, Site)> {
-        let values: Vec<Val> = stores.iter().map(|store| store.value).collect();
+    fn stored(&mut self, stores: &[&Sink], slot: Option<usize>) -> Vec<(Val, Site)> {
+        let values: Vec<Val> = stores.iter().map(|store| store.values[0]).collect();
         let block = slot.map_or(self.block.kept(), |_| self.block);
-        let sites = stores.iter().map(|store| Site { access: store.to.clone(), block, ahead: 0 });
+        let sites = stores.iter().map(|store| Site { access: store.targets()[0].clone(), block, ahead: 0 });
         self.values(&values, slot).into_iter().zip(sites).collect()
     }
 
@@ -287,8 +300,9 @@ impl<'a> Compiler<'a> {
     /// The bytes from a block of `access` to its counterpart in the next tile, where it is too large to be in cache.
     fn ahead(&self, access: &Access) -> isize {
         let (axes, block) = (&self.stage.axes, self.block);
-        let along_row = !self.whole && block.moves(axes, &access.strides, true);
-        let next = (0..axes.len()).rev().find(|&at| axes[at].reduced == along_row && axes[at].extent > block.step(at));
+        let along_row = !self.whole && block.moves(axes, &access.strides, Reduced);
+        let next =
+            (0..axes.len()).rev().find(|&at| axes[at].is_reduced() == along_row && axes[at].extent > block.step(at));
         let blocks = if along_row { self.slots } else { 2 } as i64;
         let elements = next.map_or(0, |axis| access.strides[axis].wrapping_mul(blocks * block.step(axis) as i64));
         if (self.prefetches || !block.is_dense(&access.strides)) && self.stage.footprint(access) > CACHED_BYTES {
@@ -303,8 +317,8 @@ impl<'a> Compiler<'a> {
         let block = slot.map_or(whole_block.kept(), |_| whole_block);
         // What does not move along a row is the same for every slot.
         let timing = |strides: &[i64]| match (
-            whole_block.moves(axes, strides, true),
-            whole_block.moves(axes, strides, false),
+            whole_block.moves(axes, strides, Reduced),
+            whole_block.moves(axes, strides, Kept),
             slot,
         ) {
             (false, false, _) => (Level::Setup, 0),
@@ -313,6 +327,7 @@ impl<'a> Compiler<'a> {
         };
         match &self.stage.operands[number] {
             Operand::Number(number) => self.assembler.leaf(Leaf::Number(*number), ty, Level::Setup),
+            Operand::Size(size) => self.assembler.ir.constant(*size),
             Operand::Load(access) => {
                 let (level, slot) = timing(&access.strides);
                 self.assembler.leaf(

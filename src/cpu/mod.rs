@@ -8,6 +8,7 @@
 mod assemble;
 mod block;
 mod code;
+mod columns;
 mod compile;
 mod kernel;
 mod lane;
@@ -25,18 +26,20 @@ mod tests;
 mod transfer;
 
 use self::code::Pass;
+use self::compile::compile;
 use crate::ir::Scalar;
-use crate::plan::{Capacity, Plan};
+use crate::plan::{Buffer, Capacity, Flag, Plan, Stage};
 
 /// What one stage may hold here.
 pub fn capacity() -> Capacity {
     Capacity {
         row_bytes: 1 << 20,
         column_bytes: 1 << 12,
+        crossed_row_bytes: 1 << 18,
+        crossed_length: 1 << 15,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,
         parameters: usize::MAX,
-        cross_folds: false,
         packs_results: false,
     }
 }
@@ -73,16 +76,43 @@ impl<'a> Memory<'a> {
 
 /// A plan, compiled. It is `Send` and `Sync`.
 pub struct Program {
-    passes: Vec<Pass>,
+    /// The plan's buffers, and then its own.
+    pub buffers: Vec<Buffer>,
+    steps: Vec<Step>,
+}
+
+/// A stage, compiled.
+struct Step {
+    flag: Option<Flag>,
+    /// Where the stage has column folds, the pass for its rows.
+    rows: Option<Pass>,
+    pass: Pass,
 }
 
 impl Program {
     pub fn new(plan: &Plan) -> Program {
-        Program { passes: plan.stages.iter().map(compile::compile).collect() }
+        let mut buffers = plan.buffers.clone();
+        let step = |stage: &Stage| {
+            if stage.column_folds().next().is_none() {
+                return Step { flag: stage.flag, rows: None, pass: compile(stage) };
+            }
+            let [rows, columns] = columns::rows_and_columns(stage, &mut buffers);
+            Step { flag: stage.flag, rows: Some(compile(&rows)), pass: compile(&columns) }
+        };
+        Program { steps: plan.stages.iter().map(step).collect(), buffers }
     }
 
-    /// Runs every stage, given memory for each of `Plan::buffers` and the roots of `Graph::numbers`.
-    pub fn run(&self, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
-        self.passes.iter().for_each(|pass| share::run(pass, buffers, numbers));
+    /// Runs every stage, given memory for each of its buffers and the roots of `Graph::numbers`. It gives the number of
+    /// flags that were raised.
+    pub fn run(&self, buffers: &mut [Memory<'_>], numbers: &[Scalar]) -> u64 {
+        let (mut raised, mut last) = (0, None);
+        for Step { flag, rows, pass } in &self.steps {
+            if flag.is_none_or(|flag| buffers[flag.buffer].bytes()[4 * flag.element as usize..][..4] != [0; 4]) {
+                raised += u64::from(flag.is_some() && *flag != last);
+                share::run(pass, rows.as_ref(), buffers, numbers);
+            }
+            last = *flag;
+        }
+        raised
     }
 }

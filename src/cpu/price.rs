@@ -7,9 +7,10 @@ use super::block::{Block, Side};
 use super::kernel::GROUP;
 use super::rows::Reduction;
 use super::transfer::SHORT_ROW;
-use crate::ir::{Ir, Node, Op, Val};
+use crate::ir::{Node, Op};
+use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Axis, Fold, Operand, Stage};
-use crate::reducer::Shortcut;
+use crate::reducer::{MergeCost, Shortcut};
 
 /// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
 const DISPATCH: f64 = 48.0;
@@ -43,13 +44,13 @@ pub struct Choice {
 }
 
 pub fn choose(stage: &Stage) -> Choice {
-    let work = Work::of(stage);
+    let work = Profile::of(stage);
     let ways =
         [false, true].into_iter().flat_map(|by_rows| work.candidates(by_rows).into_iter().map(move |it| (it, by_rows)));
     let priced = ways.map(|(block, by_rows)| (block, by_rows, work.price(block, by_rows)));
     let point = Block { rows: Side::NONE, columns: Side::NONE };
     let (block, by_rows, cycles) = priced.min_by(|a, b| a.2.total_cmp(&b.2)).unwrap_or((point, false, 1.0));
-    let (along, tile) = (block.count(&stage.axes, true), if by_rows { 1 } else { work.tile });
+    let (along, tile) = (block.count(&stage.axes, Reduced), if by_rows { 1 } else { work.tile });
     let whole = along <= if by_rows { 1 } else { 2 * tile as u64 };
     // Each piece costs its start and its merge, and half of the last one is spent waiting. This size balances the two.
     let piece = (2.0 * cycles * work.overhead(block, by_rows).max(PIECE_CYCLES)).sqrt().max(SMALLEST_SHARED);
@@ -64,7 +65,7 @@ pub fn choose(stage: &Stage) -> Choice {
 }
 
 /// What a stage does, in enough detail to price a block.
-struct Work<'a> {
+struct Profile<'a> {
     axes: &'a [Axis],
     resident: bool,
     /// A load that several visits to a row make is here once for each.
@@ -83,25 +84,14 @@ struct Work<'a> {
 
 /// The instructions in a merge of two running states of `fold`, and of two settled ones with the copies before it.
 fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
-    let (mut ir, identity) = (Ir::default(), reducer.identity());
-    let both: Vec<Val> =
-        identity.iter().chain(&identity).enumerate().map(|(at, field)| ir.input(at, field.ty)).collect();
-    let (a, b) = both.split_at(identity.len());
-    reducer.merge(&mut ir, a, b);
-    let running = ir.len() / 2 + 1;
-    let [a, b] = [a, b].map(|state| reducer.settle(&mut ir, state));
-    let before = ir.len();
-    reducer.merge(&mut ir, &a, &b);
-    (running, (ir.len() - before).div_ceil(2) + reducer.stored_fields().iter().filter(|&&stored| stored).count())
+    // Most pairs of operations are one instruction.
+    let MergeCost { running, settled } = reducer.merge_cost();
+    (running / 2 + reducer.fields().len() + 1, settled.div_ceil(2) + reducer.stored_fields().len())
 }
 
-impl Work<'_> {
-    fn of(stage: &Stage) -> Work<'_> {
-        // What each visit to a row computes. Only a resident stage has several, and stores in one of its own.
-        let mut visits = vec![Vec::new(); 2 + stage.folds.iter().map(|fold| fold.phase).max().unwrap_or(0)];
-        stage.folds.iter().for_each(|fold| visits[1 + fold.phase].extend(&fold.args));
-        let stores = stage.stores.iter().filter(|store| store.everywhere || stage.folds.is_empty());
-        visits[usize::from(!stage.resident)].extend(stores.map(|store| store.value));
+impl Profile<'_> {
+    fn of(stage: &Stage) -> Profile<'_> {
+        let visits = stage.visits();
         let nodes: Vec<Node> =
             visits.iter().flat_map(|roots| stage.ir.reachable(roots)).map(|it| stage.ir.node(it)).collect();
         let operand = |node: &Node| if let Op::Input(at) = node.op { Some(&stage.operands[at as usize]) } else { None };
@@ -110,7 +100,7 @@ impl Work<'_> {
             .filter_map(|node| if let Operand::Load(access) = operand(node)? { Some(access) } else { None });
         let price = |node: &Node| if matches!(node.op, Op::Math(_) | Op::Pow) { 8 } else { node.op.arity().min(1) };
         let operations: usize = nodes.iter().map(price).sum();
-        let fields: usize = stage.folds.iter().map(|fold| fold.reducer.identity().len()).sum();
+        let fields: usize = stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum();
         let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
         let row_kernels = reductions.filter(|all| !all.is_empty()).map(|all| {
@@ -119,7 +109,7 @@ impl Work<'_> {
             let positions = all.iter().filter(|it| it.index.is_some()).count();
             (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))
         });
-        Work {
+        Profile {
             axes: &stage.axes,
             resident: stage.resident,
             accesses: loads.chain(stage.targets()).collect(),
@@ -166,7 +156,7 @@ impl Work<'_> {
         let mut axes: Vec<usize> = (0..self.axes.len()).rev().collect();
         axes[CANDIDATE_AXES.min(self.axes.len())..].sort_by_key(|&axis| std::cmp::Reverse(self.axes[axis].extent));
         axes.truncate(2 * CANDIDATE_AXES);
-        let side = |axis: usize, lanes| Side { axis: Some(axis), lanes, reduced: self.axes[axis].reduced };
+        let side = |axis: usize, lanes| Side { axis: Some(axis), lanes, reduced: self.axes[axis].is_reduced() };
         let mut blocks = Vec::new();
         for &inner in &axes {
             let extent = self.axes[inner].extent.min(most as u64) as usize;
@@ -193,7 +183,7 @@ impl Work<'_> {
         let copied = |access: &&Access| !block.is_dense(&access.strides) && block.columns.stride(&access.strides) != 0;
         let small = block.rows.axis.is_none() || block.lanes() * self.lane_bytes <= COPIED_BYTES;
         // Along a long row lanes cost little to merge, and a tile leaves time to fetch the next while elements widen.
-        let long = self.widens() && block.count(self.axes, true) > TILE as u64;
+        let long = self.widens() && block.count(self.axes, Reduced) > TILE as u64;
         (small || !self.accesses.iter().any(copied))
             && (!by_rows || block.columns.reduced && !block.rows.reduced && !long)
     }
@@ -212,7 +202,7 @@ impl Work<'_> {
 
     fn price(&self, block: Block, by_rows: bool) -> f64 {
         let instruction = DISPATCH + self.vectors(block.lanes());
-        let (kept, along) = (block.count(self.axes, false) as f64, block.count(self.axes, true) as f64);
+        let (kept, along) = (block.count(self.axes, Kept) as f64, block.count(self.axes, Reduced) as f64);
         let folding = if let Some((kernels, others)) = self.row_kernels.filter(|_| by_rows) {
             let each = DISPATCH + block.rows.lanes as f64 * ROW + self.vectors(block.lanes()) / 2.0;
             let merge = if along > 1.0 { self.per_merge } else { self.per_settled_merge } / 2;
@@ -225,7 +215,7 @@ impl Work<'_> {
             (along * self.per_point as f64 + tiles * self.per_merge as f64) * instruction
         };
         let transfers = self.accesses.iter().map(|access| {
-            let times = if block.moves(self.axes, &access.strides, true) { along } else { 1.0 };
+            let times = if block.moves(self.axes, &access.strides, Reduced) { along } else { 1.0 };
             times * transfer_price(block, access)
         });
         kept * (folding + self.overhead(block, by_rows) + transfers.sum::<f64>())

@@ -5,6 +5,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::block::Block;
+use super::code::Pass;
+use crate::plan::AxisRole::{self};
 use crate::plan::{Access, Axis};
 
 /// The coordinates of a block's first point.
@@ -35,12 +37,25 @@ impl<'a> Region<'a> {
         }
     }
 
+    /// The same points, cut only where `block`s start too.
+    pub fn in_steps_of(mut self, block: Block) -> Region<'a> {
+        for (axis, step) in self.steps.iter_mut().enumerate() {
+            *step = (1..).map(|times| times * *step).find(|both| both % block.step(axis) == 0).unwrap_or(*step);
+        }
+        self
+    }
+
+    /// The same points, in the blocks of `pass`.
+    pub fn of<'b>(&self, pass: &'b Pass) -> Region<'b> {
+        Region { start: self.start.clone(), end: self.end.clone(), ..Region::whole(&pass.axes, pass.block) }
+    }
+
     /// Moves to the next block along the reduced axes, or along the kept ones. After the last, it moves back to the
     /// first and gives false.
     #[inline]
-    pub fn advance(&self, corner: &mut [u64], reduced: bool) -> bool {
+    pub fn advance(&self, corner: &mut [u64], role: AxisRole) -> bool {
         for (at, axis) in self.axes.iter().enumerate().rev() {
-            if axis.reduced == reduced {
+            if axis.role == role {
                 corner[at] += self.steps[at];
                 if corner[at] < self.end[at] {
                     return true;
@@ -57,7 +72,7 @@ impl<'a> Region<'a> {
 
     /// The points for each result.
     pub fn row(&self) -> f64 {
-        let reduced = (0..self.axes.len()).filter(|&axis| self.axes[axis].reduced);
+        let reduced = (0..self.axes.len()).filter(|&axis| self.axes[axis].is_reduced());
         reduced.map(|axis| (self.end[axis] - self.start[axis]) as f64).product()
     }
 

@@ -13,6 +13,8 @@ use super::machine::{Machine, Window};
 use super::region::Region;
 use super::sweep::States;
 use crate::ir::Scalar;
+use crate::plan::AxisRole::{self, Kept, Reduced};
+use crate::plan::{Access, Per};
 use crate::reducer::pairwise;
 use crate::threads;
 
@@ -22,34 +24,54 @@ const PIECES: f64 = 256.0;
 /// A row shorter than this is not cut, as the states of its parts would take as much memory as their data.
 const SHORTEST_CUT: f64 = 512.0;
 
+/// The points in a band of rows that two passes take turns on, and the fewest rows that are cut into bands.
+const BAND_POINTS: f64 = 65536.0;
+const SHORTEST_BAND: f64 = 128.0;
+
 type Windows<'a> = SmallVec<[Window<'a>; 8]>;
 
 /// A region, and the memory that it may use.
 type Piece<'a, 'b> = (Region<'a>, Windows<'b>);
 
-pub fn run(pass: &Pass, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
+/// Runs `pass`. `rows` is the pass that has to go over each point first, if there is one.
+pub fn run(pass: &Pass, rows: Option<&Pass>, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
+    let region = Region::whole(&pass.axes, pass.block);
+    let stored_first = rows.into_iter().flat_map(|rows| &rows.stores).map(|(access, _)| (access, Per::Point));
+    let stores = pass.stores.iter().map(|(access, per)| (access, *per)).chain(stored_first).collect();
+    let mut sharing = Sharing { pass, rows, numbers, stores, piece: pass.piece.max(region.points() / PIECES) };
+    let region = rows.map_or(region.clone(), |rows| region.in_steps_of(rows.block));
+    if let Some(rows) = rows {
+        sharing.piece = BAND_POINTS;
+        if sharing.cut(&region, Reduced).is_none() {
+            return [rows, pass].into_iter().for_each(|pass| run(pass, None, buffers, numbers));
+        }
+    }
     let mut windows = Windows::new();
     for (buffer, memory) in buffers.iter_mut().enumerate() {
-        let stored = pass.stores.iter().any(|(access, _)| access.buffer == buffer);
+        let stored = sharing.stores.iter().any(|(access, _)| access.buffer == buffer);
         windows
             .push(Window { memory: if stored { memory.borrow() } else { Memory::Read(memory.bytes()) }, skipped: 0 });
     }
-    let region = Region::whole(&pass.axes, pass.block);
-    let piece = pass.piece.max(region.points() / PIECES);
-    let sharing = Sharing { pass, numbers, piece };
-    if region.points() <= piece {
+    if rows.is_some() {
+        return sharing.complete_in_parts(&mut [(region, windows)]);
+    }
+    if region.points() <= sharing.piece {
         return sharing.machine(&region, &mut windows, |machine| machine.complete(&region));
     }
-    let mut rows = Vec::new();
-    sharing.divide((region, windows), false, &mut rows);
-    let (mut cut, whole): (Vec<_>, Vec<_>) = rows.into_iter().partition(|rows| sharing.cut(&rows.0, true).is_some());
+    let mut pieces = Vec::new();
+    sharing.divide((region, windows), Kept, &mut pieces);
+    let (mut cut, whole): (Vec<_>, Vec<_>) =
+        pieces.into_iter().partition(|piece| sharing.cut(&piece.0, Reduced).is_some());
     threads::map(whole, |(region, mut windows)| sharing.machine(&region, &mut windows, |it| it.complete(&region)));
     sharing.complete_in_parts(&mut cut);
 }
 
 struct Sharing<'a> {
     pass: &'a Pass,
+    rows: Option<&'a Pass>,
     numbers: &'a [Scalar],
+    /// What is stored, and whether that is while a row is folded or after.
+    stores: SmallVec<[(&'a Access, Per); 8]>,
     /// The most points that are left uncut.
     piece: f64,
 }
@@ -59,62 +81,68 @@ impl Sharing<'_> {
         Machine::with(self.pass, windows, self.numbers, &region.start, work)
     }
 
+    /// The states of the parts of rows in a piece.
+    fn fold(&self, (region, mut windows): Piece) -> Vec<States> {
+        if let Some(rows) = self.rows {
+            let region = region.of(rows);
+            Machine::with(rows, &mut windows, self.numbers, &region.start, |machine| machine.complete(&region));
+        }
+        self.machine(&region, &mut windows, |machine| machine.fold_parts(&region.of(self.pass)))
+    }
+
     /// Does the work of regions whose rows are to be cut.
     fn complete_in_parts(&self, all: &mut [Piece]) {
         let (mut parts, mut counts) = (Vec::new(), Vec::new());
         for (region, windows) in all.iter_mut() {
             let before = parts.len();
-            self.divide((region.clone(), windows.iter_mut().map(Window::borrow).collect()), true, &mut parts);
+            self.divide((region.clone(), windows.iter_mut().map(Window::borrow).collect()), Reduced, &mut parts);
             counts.push(parts.len() - before);
         }
-        let fold = |(region, mut windows): Piece| self.machine(&region, &mut windows, |it| it.fold_parts(&region));
-        let mut states = threads::map(parts, fold).into_iter();
+        let mut states = threads::map(parts, |part| self.fold(part)).into_iter();
         let states = counts.into_iter().map(|count| states.by_ref().take(count).collect());
         threads::map(all.iter_mut().zip(states), |((region, windows), states)| {
             self.machine(region, windows, |machine| {
                 let merge =
                     |a: Vec<States>, b: Vec<States>| a.iter().zip(&b).map(|(a, b)| machine.merge_parts(a, b)).collect();
                 let states = pairwise(states, merge);
-                machine.finish_parts(region, &states);
+                machine.finish_parts(&region.of(self.pass), &states);
             });
         });
     }
 
     /// The halves across the outermost reduced or kept axis that may be cut, unless the region is small.
-    fn cut<'a>(&self, region: &Region<'a>, reduced: bool) -> Option<[Region<'a>; 2]> {
-        let Pass { axes, phases, revisit, stores, slots, .. } = self.pass;
+    fn cut<'a>(&self, region: &Region<'a>, role: AxisRole) -> Option<[Region<'a>; 2]> {
+        let Pass { axes, phases, revisit, slots, .. } = self.pass;
         let divisible = revisit.is_none() && matches!(&phases[..], [phase] if !matches!(phase.sweep, Sweep::Whole(_)));
-        if region.points() <= self.piece || reduced && !(divisible && region.row() >= SHORTEST_CUT) {
+        let shortest = if self.rows.is_some() { SHORTEST_BAND } else { SHORTEST_CUT };
+        if region.points() <= self.piece || role == Reduced && !(divisible && region.row() >= shortest) {
             return None;
         }
         let apart = |halves: &[Region; 2]| {
-            stores.iter().all(|(access, _)| {
-                match halves.each_ref().map(|half| self.span(half, access.buffer, reduced)) {
+            self.stores.iter().all(|(access, _)| {
+                match halves.each_ref().map(|half| self.span(half, access.buffer, role)) {
                     [Some(first), Some(second)] => first.end <= second.start || second.end <= first.start,
                     _ => true,
                 }
             })
         };
-        let tile = if reduced { *slots as u64 } else { 1 };
-        (0..axes.len())
-            .filter(|&axis| axes[axis].reduced == reduced)
-            .filter_map(|axis| region.halves(axis, tile))
-            .find(apart)
+        let tile = if role == Reduced { *slots as u64 } else { 1 };
+        (0..axes.len()).filter(|&axis| axes[axis].role == role).filter_map(|axis| region.halves(axis, tile)).find(apart)
     }
 
-    /// The bytes of `buffer` that `region` stores to, while it folds or in all.
-    fn span(&self, region: &Region, buffer: usize, folding: bool) -> Option<Range<usize>> {
+    /// The bytes of `buffer` that `region` stores to, in all, or while it folds if its rows are what is `cut`.
+    fn span(&self, region: &Region, buffer: usize, cut: AxisRole) -> Option<Range<usize>> {
         let stores =
-            self.pass.stores.iter().filter(|(access, everywhere)| access.buffer == buffer && (*everywhere || !folding));
+            self.stores.iter().filter(|(access, per)| access.buffer == buffer && (*per == Per::Point || cut == Kept));
         stores.map(|(access, _)| region.span(access)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
     /// Cuts `piece` across its reduced axes, or its kept ones, for as long as it can, and adds the pieces in order.
-    fn divide<'a, 'b>(&self, (region, windows): Piece<'a, 'b>, reduced: bool, pieces: &mut Vec<Piece<'a, 'b>>) {
-        let Some(halves) = self.cut(&region, reduced) else { return pieces.push((region, windows)) };
+    fn divide<'a, 'b>(&self, (region, windows): Piece<'a, 'b>, role: AxisRole, pieces: &mut Vec<Piece<'a, 'b>>) {
+        let Some(halves) = self.cut(&region, role) else { return pieces.push((region, windows)) };
         let (mut first, mut second) = (Windows::new(), Windows::new());
         for (buffer, Window { memory, skipped }) in windows.into_iter().enumerate() {
-            let pair = match (memory, halves.each_ref().map(|half| self.span(half, buffer, reduced))) {
+            let pair = match (memory, halves.each_ref().map(|half| self.span(half, buffer, role))) {
                 (Memory::Write(bytes), [Some(a), Some(b)]) => {
                     let boundary = a.start.max(b.start);
                     let (low, high) = bytes.split_at_mut(boundary - skipped);
@@ -130,6 +158,6 @@ impl Sharing<'_> {
             first.push(pair.0);
             second.push(pair.1);
         }
-        halves.into_iter().zip([first, second]).for_each(|half| self.divide(half, reduced, pieces));
+        halves.into_iter().zip([first, second]).for_each(|half| self.divide(half, role, pieces));
     }
 }

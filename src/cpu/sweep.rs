@@ -7,6 +7,7 @@ use super::kernel::GROUP;
 use super::machine::Machine;
 use super::region::Region;
 use super::transfer::{Patch, deal, fill, gather};
+use crate::plan::AxisRole::{Kept, Reduced};
 
 /// The settled states of one block of results: for each field, its lanes.
 pub type States = Vec<Vec<u8>>;
@@ -25,13 +26,13 @@ impl Machine<'_> {
                 self.set_corner(0, &corner);
                 self.execute(before, lanes);
                 self.execute(each, lanes);
-                while region.advance(&mut corner, true) {
+                while region.advance(&mut corner, Reduced) {
                     self.set_corner(0, &corner);
                     self.execute(each, lanes);
                 }
             }
             self.epilogue(&corner);
-            if !region.advance(&mut corner, false) {
+            if !region.advance(&mut corner, Kept) {
                 return;
             }
         }
@@ -44,7 +45,7 @@ impl Machine<'_> {
         loop {
             self.fold(phase, region, &mut corner);
             states.push(self.save());
-            if !region.advance(&mut corner, false) {
+            if !region.advance(&mut corner, Kept) {
                 return states;
             }
         }
@@ -63,7 +64,7 @@ impl Machine<'_> {
             self.restore(states, |field| field.settled);
             self.finish(&self.pass.phases[0], &corner);
             self.epilogue(&corner);
-            region.advance(&mut corner, false);
+            region.advance(&mut corner, Kept);
         }
     }
 
@@ -89,7 +90,7 @@ impl Machine<'_> {
             Sweep::Whole(code) => {
                 for slot in 0..self.pass.slots {
                     self.set_corner(slot, corner);
-                    region.advance(corner, true);
+                    region.advance(corner, Reduced);
                 }
                 self.execute(code, lanes);
             }
@@ -101,7 +102,7 @@ impl Machine<'_> {
                     self.set_corner(0, corner);
                     self.execute(reduce, lanes - block.columns.lanes + block.columns.inside(axes, corner));
                     self.execute(fold, results);
-                    more = region.advance(corner, true);
+                    more = region.advance(corner, Reduced);
                 }
                 return self.execute(settle, results);
             }
@@ -120,7 +121,7 @@ impl Machine<'_> {
                         self.set_corner(waiting, corner);
                         waiting += 1;
                     }
-                    more = region.advance(corner, true);
+                    more = region.advance(corner, Reduced);
                     while waiting == self.pass.slots || waiting > 0 && !more {
                         let size = waiting.ilog2() as usize;
                         self.execute(&inner[size], lanes);

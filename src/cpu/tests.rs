@@ -7,7 +7,8 @@ use super::{Memory, Program};
 use crate::dtype::DType;
 use crate::graph::row_major;
 use crate::ir::{Math, Op, Scalar, Ty, eval};
-use crate::plan::{Access, Axis, Fold, Operand, Plan, Stage, Store};
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::{Access, Axis, Fold, Operand, Per, Plan, Sink, Stage};
 use crate::reducer::{ArgExtremum, FloatSum, Reducer};
 
 fn run(stage: Stage, buffers: &mut [Memory]) {
@@ -55,7 +56,11 @@ fn check_layout(shape: &[u64], reduced: &[bool], offset: i64, strides: &[i64], r
 
     let access = |buffer, dtype, offset, strides: &[i64]| Access { buffer, dtype, offset, strides: strides.into() };
     let mut stage = Stage { resident, ..Stage::default() };
-    stage.axes = shape.iter().zip(reduced).map(|(&extent, &reduced)| Axis { extent, reduced }).collect();
+    stage.axes = shape
+        .iter()
+        .zip(reduced)
+        .map(|(&extent, &reduced)| Axis { extent, role: if reduced { Reduced } else { Kept } })
+        .collect();
     stage.operands = vec![
         Operand::Load(access(0, DType::F32, offset, strides)),
         Operand::Index { offset: 0, strides: only(true).into() },
@@ -66,17 +71,17 @@ fn check_layout(shape: &[u64], reduced: &[bool], offset: i64, strides: &[i64], r
         [(0, Ty::F32), (1, Ty::U32), (2, Ty::F32), (3, Ty::U32)].map(|(n, ty)| stage.ir.input(n, ty));
     let map = if resident { stage.ir.sub(x, sum) } else { stage.ir.add(x, x) };
     stage.folds = vec![
-        Fold { reducer: Reducer::new(FloatSum(Ty::F32)), args: vec![x], phase: 0 },
+        Fold { reducer: Reducer::new(FloatSum::of(Ty::F32, read.len() as u64)), args: vec![x], phase: 0 },
         Fold {
             reducer: Reducer::new(ArgExtremum { op: Op::Max, value: Ty::F32, index: Ty::U32 }),
             args: vec![x, at],
             phase: 0,
         },
     ];
-    stage.stores = vec![
-        Store { value: sum, to: access(1, DType::F32, 0, &only(false)), everywhere: false },
-        Store { value: argmax, to: access(2, DType::U32, 0, &only(false)), everywhere: false },
-        Store { value: map, to: access(3, DType::F32, 0, &row_major(shape)), everywhere: true },
+    stage.sinks = vec![
+        Sink::store(sum, access(1, DType::F32, 0, &only(false)), Per::Row),
+        Sink::store(argmax, access(2, DType::U32, 0, &only(false)), Per::Row),
+        Sink::store(map, access(3, DType::F32, 0, &row_major(shape)), Per::Point),
     ];
     let mut got = (vec![0f32; results], vec![0u32; results], vec![0f32; read.len()]);
     let outputs =
@@ -125,10 +130,10 @@ fn apply(op: Op, from: Ty, to: Ty, columns: &[Vec<u64>]) -> Vec<u64> {
         offset: 0,
         strides: [8 / ty.dtype().size() as i64][..].into(),
     };
-    let mut stage = Stage { axes: vec![Axis { extent: count as u64, reduced: false }], ..Stage::default() };
+    let mut stage = Stage { axes: vec![Axis { extent: count as u64, role: Kept }], ..Stage::default() };
     stage.operands = (0..columns.len()).map(|at| Operand::Load(access(at, from))).collect();
     let args: Vec<_> = (0..columns.len()).map(|at| stage.ir.input(at, from)).collect();
-    stage.stores = vec![Store { value: stage.ir.make(op, to, &args), to: access(columns.len(), to), everywhere: true }];
+    stage.sinks = vec![Sink::store(stage.ir.make(op, to, &args), access(columns.len(), to), Per::Point)];
     let mut out = vec![0u64; count];
     let inputs = columns.iter().map(|column| Memory::Read(cast_slice(column)));
     run(stage, &mut inputs.chain([Memory::Write(cast_slice_mut(&mut out))]).collect::<Vec<_>>());

@@ -11,8 +11,8 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::dtype::DType;
-use crate::ir::{Formula, Ir, Ty, Val};
-use crate::reducer::Reducer;
+use crate::ir::{Formula, Ir, Node, Op, Scalar, Ty, Val};
+use crate::reducer::{ExactSum, Reducer};
 
 pub use crate::layout::{Shape, Strides, row_major};
 
@@ -39,6 +39,11 @@ impl Placement {
         Placement::new(0, shape, &row_major(shape))
     }
 
+    /// A bit for each axis that it moves along, counted from the last.
+    pub fn moving_axes(&self) -> u64 {
+        self.strides.iter().fold(0, |bits, &stride| bits << 1 | u64::from(stride != 0))
+    }
+
     /// One stride for each axis of an array of this rank.
     pub fn strides(&self, rank: usize) -> Strides {
         std::iter::repeat_n(0, rank - self.strides.len()).chain(self.strides.iter().copied()).collect()
@@ -51,6 +56,14 @@ pub enum Leaf {
     Read(SourceId, Placement),
     /// A root of [`Graph::numbers`].
     Number(usize),
+    /// A number that follows from sizes, and so is a parameter of kernels and no constant in them.
+    Size(Scalar),
+}
+
+impl Leaf {
+    pub fn read(&self) -> Option<(SourceId, &Placement)> {
+        if let Leaf::Read(source, placement) = self { Some((*source, placement)) } else { None }
+    }
 }
 
 /// A flat array that formulas read.
@@ -99,6 +112,8 @@ pub struct Output {
 pub enum OutputValue {
     /// A new row-major array. The value has type `Ty::of(dtype)`, and is rounded or wrapped as it is stored.
     New(Val),
+    /// A new row-major array of complex numbers, from their real and imaginary parts.
+    Interleaved(Val, Val),
     /// The caller's array with this number, which `Graph::writes` update.
     Updated(usize),
 }
@@ -145,6 +160,17 @@ impl Graph {
     pub fn leaf(&mut self, leaf: Leaf, ty: Ty) -> Val {
         let number = self.leaves.insert_full(leaf).0;
         self.ir.input(number, ty)
+    }
+
+    pub fn leaf_at(&self, node: &Node) -> Option<&Leaf> {
+        if let Op::Input(leaf) = node.op { Some(&self.leaves[leaf as usize]) } else { None }
+    }
+
+    /// The reducer that repeats `op` over `count` elements like `value`.
+    pub fn repeating(&self, op: Op, value: Val, count: u64) -> Reducer {
+        let ty = self.ir.ty(value);
+        let is_exact = self.reproducible && op == Op::Add && ty.is_float() && count <= ExactSum::LONGEST;
+        if is_exact { Reducer::new(ExactSum(ty)) } else { Reducer::repeating(op, ty, count) }
     }
 
     /// `values` with the placement of every read changed by `moved`: the same formulas, seen through a view.

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::memory::{Place, Point};
 use super::writer::{Parameter, Writer};
 use crate::ir::{Op, Ty, Val};
+use crate::plan::AxisRole::{self};
 use crate::plan::Operand;
 use crate::reducer::{Element, Tile};
 
@@ -54,6 +55,7 @@ impl Writer<'_> {
                             self.parameter(Parameter::Number(*number), if ty == Ty::Bool { Ty::U32 } else { ty });
                         self.ir().cast(value, ty)
                     }
+                    Operand::Size(size) => self.parameter(Parameter::Size(*size), ty),
                     Operand::Result { fold, field } => results[at / grid.reduced.len()][*fold][*field],
                     Operand::Index { strides, .. } => {
                         let (first, near) =
@@ -72,7 +74,7 @@ impl Writer<'_> {
     }
 
     /// The tile of these points, each with its arguments, masked along the axes of one kind.
-    pub fn tile(&mut self, place: &Place, reduced: bool, points: Vec<(Point, &[Val])>) -> Tile {
+    pub fn tile(&mut self, place: &Place, role: AxisRole, points: Vec<(Point, &[Val])>) -> Tile {
         let indices =
             self.setup.stage.operands.iter().filter(|operand| operand.load().is_none()).filter_map(Operand::strides);
         let rises = |strides: &crate::graph::Strides| {
@@ -80,7 +82,7 @@ impl Writer<'_> {
         };
         let ascending = indices.into_iter().all(rises);
         let element =
-            |(point, args): (Point, &[Val])| Element { args: args.to_vec(), valid: self.valid(place, &point, reduced) };
+            |(point, args): (Point, &[Val])| Element { args: args.to_vec(), valid: self.valid(place, &point, role) };
         Tile { elements: points.into_iter().map(element).collect(), ascending }
     }
 }

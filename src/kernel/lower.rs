@@ -4,11 +4,10 @@ use super::setup::{Piece, Setup};
 use super::writer::{Bound, Parameter, Written};
 use super::{Job, Kernel, Launch, passes};
 use crate::error::{Error, Result};
-use crate::graph::Strides;
-use crate::ir::{Scalar, Ty};
+use crate::ir::Ty;
 use crate::limits::Limits;
-use crate::plan::{Access, Axis, Buffer, BufferId, CrossFold, Fold, Operand, Plan, Role, Stage, Store};
-use crate::reducer::{Merging, Reducer};
+use crate::plan::AxisRole::{self, Kept, Reduced};
+use crate::plan::{Access, Buffer, BufferId, Flag, Operand, Plan, Role, Stage};
 use crate::schedule::{AxisTile, Schedule, Tiling, choose};
 
 /// The most launches of one call. Only limits far below any device's, or a space of over 10^13 points, need more.
@@ -17,9 +16,10 @@ const MOST_LAUNCHES: usize = 1 << 16;
 /// The kernels and launches of `plan`, with one schedule for each stage.
 pub fn lower(plan: &Plan, schedules: &[Schedule], limits: &Limits) -> Result<Job> {
     let job = Job { buffers: plan.buffers.clone(), ..Job::default() };
-    let mut lowering = Lowering { job, limits, partials: None, counters: None };
+    let mut lowering = Lowering { job, limits, partials: None, counters: None, status: None, counted: None };
     for (stage, pins) in plan.stages.iter().zip(schedules) {
         lowering.job.modules.push(Vec::new());
+        lowering.counted = lowering.counted.filter(|_| stage.flag.is_some());
         let tiling = lowering.stage(stage, pins, "")?;
         lowering.job.schedules.push(tiling.settings(stage));
     }
@@ -32,6 +32,9 @@ struct Lowering<'a> {
     /// Stages run one after another, so they share these.
     partials: Option<BufferId>,
     counters: Option<BufferId>,
+    status: Option<BufferId>,
+    /// The flag that a launch has counted last.
+    counted: Option<Flag>,
 }
 
 /// What a launch covers.
@@ -39,7 +42,7 @@ struct Cover<'a> {
     piece: &'a Piece,
     groups: u64,
     first_slot: u64,
-    first_tile: u64,
+    first_band: u64,
 }
 
 impl Lowering<'_> {
@@ -57,61 +60,59 @@ impl Lowering<'_> {
 
     fn stage(&mut self, stage: &Stage, pins: &Schedule, suffix: &str) -> Result<Tiling> {
         let tiling = choose(stage, &self.job.buffers, self.limits, pins)?;
-        let (kept_pieces, reduced_pieces) = (pieces(stage, &tiling, false)?, pieces(stage, &tiling, true)?);
+        let (kept_pieces, reduced_pieces) = (pieces(stage, &tiling, Kept)?, pieces(stage, &tiling, Reduced)?);
         if self.job.launches.len() + kept_pieces.len() * (reduced_pieces.len() + 1) > MOST_LAUNCHES {
             return Err(too_large(stage));
         }
         let kept_tiles = |piece: &Piece| -> u64 {
-            let kept = (0..stage.axes.len()).filter(|&axis| !stage.axes[axis].reduced);
-            kept.map(|axis| piece.extent[axis].div_ceil(tiling.axes[axis].size())).product()
+            stage.axes(Kept).map(|axis| piece.extent[axis].div_ceil(tiling.axes[axis].size())).product()
         };
-        let mut crossed: Vec<Access> = Vec::new();
+        let mut written: Vec<Vec<Access>> =
+            stage.sinks.iter().map(|sink| sink.targets().into_iter().cloned().collect()).collect();
         let mut followers = Vec::new();
-        for fold in &stage.cross_folds {
-            if tiling.covers_kept(stage) {
-                crossed.push(fold.to.clone());
-            } else {
-                let follower = self.follower(fold, kept_pieces.iter().map(kept_tiles).sum(), stage.row());
-                crossed
-                    .extend(follower.loads().map(|field| Access { strides: fold.to.strides.clone(), ..field.clone() }));
-                followers.push(follower);
-            }
+        for (sink, outflow) in stage.column_folds() {
+            let (slots, pitch) = (u64::from(tiling.bands) * kept_pieces.len() as u64, stage.count(Reduced));
+            let field = |(_, ty): (usize, Ty)| {
+                let buffer = self.allocate(Role::Temporary, slots * pitch * ty.bytes() as u64);
+                Access { buffer, dtype: ty.dtype(), offset: 0, strides: stage.dense(Reduced) }
+            };
+            written[sink] = outflow.reducer.stored_fields().into_iter().map(field).collect();
+            followers.push(stage.follower(outflow, &written[sink], (slots, pitch as i64)));
         }
-        let setup = Setup::new(stage, &tiling, self.limits, &self.job.buffers, &crossed);
+        if stage.flag.is_some() {
+            self.status = self.grow(self.status, Role::Status, 4);
+        }
+        let setup = Setup::new(stage, &tiling, self.limits, &self.job.buffers, &written);
         let slots = tiling.slots(stage);
         if slots > 1 {
             let bytes: u64 = stage.folds.iter().map(|fold| fold.reducer.stored_bytes()).sum();
-            let points = tiling.product(stage, false, |tile| tile.tiles() * tile.size());
+            let points = tiling.product(stage, Kept, |tile| tile.tiles() * tile.size());
             self.partials = self.grow(self.partials, Role::Temporary, slots * points * bytes);
         }
         if tiling.one_launch {
-            self.counters = self.grow(self.counters, Role::Counters, 4 * tiling.product(stage, false, AxisTile::tiles));
+            self.counters = self.grow(self.counters, Role::Counters, 4 * tiling.product(stage, Kept, AxisTile::tiles));
         }
         let prod = passes::prod(&setup, &format!("prod{suffix}"));
         let reduce = (slots > 1 && !tiling.one_launch).then(|| passes::reduce(&setup, &format!("reduce{suffix}")));
 
-        let mut first_tile = 0;
-        for kept in &kept_pieces {
+        for (kept, first_band) in kept_pieces.iter().zip((0..).step_by(tiling.bands.max(1) as usize)) {
             let tiles = kept_tiles(kept);
-            for (reduced, number) in reduced_pieces.iter().zip(0..) {
+            for (reduced, first_slot) in reduced_pieces.iter().zip((0..).step_by(tiling.splits as usize)) {
                 let pick = |kept: &[u64], reduced: &[u64]| -> Vec<u64> {
-                    stage
-                        .axes
-                        .iter()
-                        .enumerate()
-                        .map(|(at, axis)| if axis.reduced { reduced[at] } else { kept[at] })
-                        .collect()
+                    (0..kept.len()).map(|at| if stage.axes[at].is_reduced() { reduced[at] } else { kept[at] }).collect()
                 };
                 let piece =
                     Piece { start: pick(&kept.start, &reduced.start), extent: pick(&kept.extent, &reduced.extent) };
-                let (groups, first_slot) =
-                    (tiles * u64::from(tiling.splits * tiling.cluster), number * u64::from(tiling.splits));
-                self.launch(&setup, &prod, 0, &Cover { piece: &piece, groups, first_slot, first_tile });
+                self.launch(
+                    &setup,
+                    &prod,
+                    0,
+                    &Cover { piece: &piece, groups: tiling.groups(tiles), first_slot, first_band },
+                );
             }
             if let Some(reduce) = &reduce {
-                self.launch(&setup, reduce, 1, &Cover { piece: kept, groups: tiles, first_slot: 0, first_tile });
+                self.launch(&setup, reduce, 1, &Cover { piece: kept, groups: tiles, first_slot: 0, first_band });
             }
-            first_tile += tiles;
         }
         for Written { kernel, .. } in std::iter::once(prod).chain(reduce) {
             check(&kernel, stage, self.limits)?;
@@ -121,31 +122,10 @@ impl Lowering<'_> {
             self.stage(
                 follower,
                 &Schedule { local_size: pins.local_size, ..Schedule::default() },
-                &format!("_rows{at}"),
+                &format!("_columns{at}"),
             )?;
         }
         Ok(tiling)
-    }
-
-    /// The stage that merges the states which each of `tiles` kept tiles leaves for each of the `rows` of a cross fold.
-    fn follower(&mut self, fold: &CrossFold, tiles: u64, rows: u64) -> Stage {
-        let axes = vec![Axis { extent: tiles, reduced: true }, Axis { extent: rows, reduced: false }];
-        let mut stage = Stage { axes, ..Stage::default() };
-        let mut args = Vec::new();
-        for (empty, stored) in fold.reducer.identity().into_iter().zip(fold.reducer.stored_fields()) {
-            args.push(if stored { stage.ir.input(stage.operands.len(), empty.ty) } else { stage.ir.constant(empty) });
-            if stored {
-                let buffer = self.allocate(Role::Temporary, tiles * rows * empty.ty.bytes() as u64);
-                let strides = Strides::from_slice(&[rows as i64, 1]);
-                stage.operands.push(Operand::Load(Access { buffer, dtype: empty.ty.dtype(), offset: 0, strides }));
-            }
-        }
-        stage.folds.push(Fold { reducer: Reducer::new(Merging(fold.reducer.clone())), args, phase: 0 });
-        let value = stage.ir.input(stage.operands.len(), fold.reducer.result());
-        stage.operands.push(Operand::Result { fold: 0, field: 0 });
-        let to = Access { strides: Strides::from_slice(&[0, 1]), ..fold.to.clone() };
-        stage.stores.push(Store { value, to, everywhere: false });
-        stage
     }
 
     /// Adds a launch of `written`, which will stand `after` places past the kernels that the module has so far.
@@ -157,6 +137,8 @@ impl Lowering<'_> {
             Bound::Region(region) => Some((setup.regions[region].buffer, range(region))),
             Bound::Partials => whole(self.partials),
             Bound::Counters => whole(self.counters),
+            Bound::Flag => whole(stage.flag.map(|flag| flag.buffer)),
+            Bound::Status => whole(self.status),
         });
         let (offsets, size) = written.kernel.parameter_layout();
         let (mut parameters, mut numbers) = (vec![0; size], Vec::new());
@@ -182,12 +164,13 @@ impl Lowering<'_> {
                 Parameter::Splits => tiling.splits.into(),
                 Parameter::Slots => tiling.slots(stage).into(),
                 Parameter::FirstSlot => cover.first_slot.into(),
-                Parameter::FirstTile => cover.first_tile.into(),
-                Parameter::Row => stage.row().into(),
+                Parameter::Bands => tiling.bands.into(),
+                Parameter::FirstBand => cover.first_band.into(),
+                Parameter::FirstUnderFlag => (std::mem::replace(&mut self.counted, stage.flag) != stage.flag).into(),
+                Parameter::Size(size) => size.bits.into(),
             };
             let ty: Ty = written.kernel.names[name].ty;
-            parameters[offset..][..ty.bytes()]
-                .copy_from_slice(&Scalar::int(ty, value).bits.to_le_bytes()[..ty.bytes()]);
+            parameters[offset..][..ty.bytes()].copy_from_slice(&value.to_le_bytes()[..ty.bytes()]);
         }
         let module = self.job.modules.len() - 1;
         let (kernel, groups) = (self.job.modules[module].len() + after, cover.groups as u32);
@@ -197,10 +180,9 @@ impl Lowering<'_> {
 }
 
 /// The pieces along the axes of one kind, each at the first point of the other axes.
-fn pieces(stage: &Stage, tiling: &Tiling, reduced: bool) -> Result<Vec<Piece>> {
+fn pieces(stage: &Stage, tiling: &Tiling, role: AxisRole) -> Result<Vec<Piece>> {
     let mut pieces = vec![Piece { start: vec![0; stage.axes.len()], extent: vec![1; stage.axes.len()] }];
-    for (at, (axis, tile)) in
-        stage.axes.iter().zip(&tiling.axes).enumerate().filter(|(_, (axis, _))| axis.reduced == reduced)
+    for (at, (axis, tile)) in stage.axes.iter().zip(&tiling.axes).enumerate().filter(|(_, (axis, _))| axis.role == role)
     {
         if axis.extent.div_ceil(tile.piece).saturating_mul(pieces.len() as u64) > MOST_LAUNCHES as u64 {
             return Err(too_large(stage));

@@ -15,6 +15,7 @@ use super::setup::Route;
 use super::writer::{Bound, Parameter, Writer};
 use crate::dtype::DType;
 use crate::ir::{Op, Ty, Val};
+use crate::plan::AxisRole::{self, Kept, Reduced};
 use crate::reducer::pairwise;
 
 /// Coordinates, counted from a thread's first point.
@@ -34,9 +35,9 @@ type Windows<T> = IndexMap<Point, BTreeMap<i64, T>>;
 
 impl Writer<'_> {
     /// Whether `point` is inside the space, along the axes of one kind.
-    pub fn valid(&mut self, place: &Place, point: &Point, reduced: bool) -> Val {
+    pub fn valid(&mut self, place: &Place, point: &Point, role: AxisRole) -> Val {
         let setup = self.setup;
-        setup.axes(reduced).filter(|&axis| place.masked[axis]).fold(self.ir().bool(true), |valid, axis| {
+        setup.stage.axes(role).filter(|&axis| place.masked[axis]).fold(self.ir().bool(true), |valid, axis| {
             let span = i64::from(setup.tiling.axes[axis].span);
             let at = if setup.overhangs(axis, span as u64) { point[axis] } else { point[axis] / span * span };
             let extent = self.parameter(Parameter::Extent(axis), Ty::U32);
@@ -48,7 +49,7 @@ impl Writer<'_> {
     }
 
     pub fn inside(&mut self, place: &Place, point: &Point) -> Val {
-        let (kept, reduced) = (self.valid(place, point, false), self.valid(place, point, true));
+        let (kept, reduced) = (self.valid(place, point, Kept), self.valid(place, point, Reduced));
         self.ir().and(kept, reduced)
     }
 
@@ -139,6 +140,16 @@ impl Writer<'_> {
         }
     }
 
+    /// Loads, before a loop along the axes with one role, what its points use and does not move along those.
+    pub fn fetch_unmoving(&mut self, place: &Place, role: AxisRole, points: &[Point]) {
+        let stage = self.setup.stage;
+        let mut operands = stage.ir.inputs(&stage.visits().concat());
+        operands.retain(|&operand| {
+            stage.operands[operand].strides().is_some_and(|by| stage.axes(role).all(|axis| by[axis] == 0))
+        });
+        self.fetch(place, &operands, points);
+    }
+
     /// As `load_run`, but only if one of `points` is inside the space. A clamped load of an array that is being updated
     /// would race with the thread that owns the element.
     fn load_if_inside<'p>(
@@ -155,7 +166,7 @@ impl Writer<'_> {
         });
         let ty = Ty::of(self.setup.routes[route].access.dtype);
         let zeros = vec![self.ir().int(ty, 0); run.len()];
-        let carried = self.carry([("x", &zeros)], false);
+        let carried = self.carry_values("x", &zeros);
         self.when(inside, |writer| {
             let values = writer.load_run(route, address, run, true);
             writer.assign(&carried, &[values]);

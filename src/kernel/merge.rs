@@ -1,7 +1,7 @@
 //! Merges the states that threads hold, so that each ends with the total: by shuffles within a subgroup, through shared
 //! memory within a group, and through the groups' shared memories within a cluster.
 
-use super::writer::{Writer, runs};
+use super::writer::{Unrolling, Writer, runs};
 use super::{SharedArray, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::reducer::{Reducer, State};
@@ -64,13 +64,14 @@ impl<'a> Writer<'a> {
     }
 
     /// `state`, with a name for each field that happens to be a constant here but is none in other settled states.
-    pub fn held(&mut self, reducer: &'a Reducer, state: State) -> Held<'a> {
-        let pairs = state.into_iter().zip(reducer.stored_fields());
-        let field = |(field, stored): (Val, bool)| match self.kernel.ir.as_constant(field) {
-            Some(known) if stored => self.define(reducer.name(), known.ty, |name| Stmt::Let(name, field)),
-            _ => field,
-        };
-        (reducer, pairs.map(field).collect())
+    pub fn held(&mut self, reducer: &'a Reducer, mut state: State) -> Held<'a> {
+        for (at, ty) in reducer.stored_fields() {
+            let field = state[at];
+            if self.kernel.ir.as_constant(field).is_some() {
+                state[at] = self.define(reducer.fields()[at].name, ty, |name| Stmt::Let(name, field));
+            }
+        }
+        (reducer, state)
     }
 
     /// Merges into `states`, for each value of a counter, those that `others` makes from it and the states so far.
@@ -84,15 +85,15 @@ impl<'a> Writer<'a> {
             return states;
         }
         // Where groups share a row, each merges once after a long loop: only the time to compile it would show.
-        let once = self.setup.tiling.splits > 1 && self.setup.stage.cross_folds.is_empty();
+        let once = self.setup.tiling.splits > 1 && self.setup.tiling.bands == 0;
         let rolled =
-            once && self.words_of(&states).len() > 1 || states.iter().any(|held| held.1.len() > UNROLLED_FIELDS);
-        let carried = self.carry(states.iter().map(|(reducer, state)| (reducer.name(), state)), true);
+            once && self.words_of(&states).len() > 2 || states.iter().any(|held| held.1.len() > UNROLLED_FIELDS);
+        let carried = self.carry_settled(&states);
         let current = |writer: &mut Self| -> Vec<Held<'a>> {
             states.iter().map(|held| held.0).zip(writer.current(&carried)).collect()
         };
         let range = (self.uint(start), self.uint(end), step);
-        self.repeat(hint, range, rolled, |writer, counter| {
+        self.repeat(hint, range, if rolled { Unrolling::Never } else { Unrolling::Allowed }, |writer, counter| {
             let own = current(writer);
             let others = others(writer, counter, &own);
             let merged: Vec<State> =

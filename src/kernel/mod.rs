@@ -1,6 +1,8 @@
 //! From stages and their schedules to kernels, written once for every dialect. [`passes`] holds the algorithm.
 
 mod code;
+mod columns;
+mod flag;
 mod formula;
 mod job;
 mod lower;

@@ -2,10 +2,11 @@
 
 use super::merge::Held;
 use super::passes::Pass;
-use super::writer::{Bound, Parameter, Writer};
+use super::writer::{Bound, Parameter, Unrolling, Writer};
 use super::{Step, Stmt};
 use crate::ir::{Op, Ty, Val};
-use crate::reducer::{State, constants, pairwise};
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::reducer::{State, choose, pairwise};
 
 impl<'a> Pass<'a> {
     /// Writes the group's states; and in one launch, lets the last group finish.
@@ -13,7 +14,7 @@ impl<'a> Pass<'a> {
         let (setup, tiling) = (self.setup, self.setup.tiling);
         w.comment("Write the group's partial states.");
         let first = w.parameter(Parameter::FirstSlot, Ty::U32);
-        let (slot, words, leads) = (w.ir().add(first, split), w.words_of(states), w.leads(setup.lane_bits(true)));
+        let (slot, words, leads) = (w.ir().add(first, split), w.words_of(states), w.leads(setup.lane_bits(Reduced)));
         w.when(leads, |w| {
             for (&value, word) in words.iter().zip(0..) {
                 let (binding, index) = self.partial(w, slot, word, words.len());
@@ -31,7 +32,7 @@ impl<'a> Pass<'a> {
 
     /// The binding and the index of one of the `words` that a lane has in a slot of its kept tile.
     fn partial(&self, w: &mut Writer<'a>, slot: Val, word: u32, words: usize) -> (usize, Val) {
-        let (lane, bits) = (w.lane(), self.setup.lane_bits(false));
+        let (lane, bits) = (w.lane(), self.setup.lane_bits(Kept));
         let (column, slots, lanes) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), 1u32 << bits.count_ones());
         let ir = w.ir();
@@ -66,14 +67,14 @@ impl<'a> Pass<'a> {
     }
 
     pub fn merge_partials(&self, w: &mut Writer<'a>) {
-        let (lane, bits, carried) = (w.lane(), self.setup.lane_bits(true), self.carry_states(w));
+        let (lane, bits, carried) = (w.lane(), self.setup.lane_bits(Reduced), self.carry_states(w));
         let like = self.settled(w, &carried);
         let (words, lanes) = (w.words_of(&like).len(), 1u32 << bits.count_ones());
         // Small states are loaded several at a time, as each load waits long.
-        let together = if words == 1 || self.grid.kept.len() > 1 { (8 / words as u32).clamp(1, 4) } else { 1 };
+        let together = if words <= 2 || self.grid.kept.len() > 1 { (8 / words as u32).clamp(1, 4) } else { 1 };
         let (first, slots, step) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), w.uint(lanes * together));
-        w.repeat("slot", (first, slots, Step::Add(step)), true, |w, slot| {
+        w.repeat("slot", (first, slots, Step::Add(step)), Unrolling::Never, |w, slot| {
             let load = |item: u32| {
                 let (wanted, last) = (w.ir().with(Op::Add, slot, item * lanes), w.ir().with(Op::Sub, slots, 1));
                 let (slot, valid) = if item == 0 {
@@ -86,8 +87,8 @@ impl<'a> Pass<'a> {
                     w.define("partial", Ty::U32, |name| Stmt::Load { words: vec![name], binding, index })
                 });
                 let or_empty = |(reducer, state): Held| -> State {
-                    let empty = constants(w.ir(), &reducer.identity());
-                    state.into_iter().zip(empty).map(|(field, empty)| w.ir().select(valid, field, empty)).collect()
+                    let empty = reducer.identity(w.ir());
+                    choose(w.ir(), valid, &state, &empty)
                 };
                 states.into_iter().map(or_empty).collect()
             };

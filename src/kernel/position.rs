@@ -4,12 +4,19 @@ use super::Kernel;
 use super::memory::Place;
 use super::writer::{Parameter, Writer};
 use crate::ir::{Op, Ty, Val};
+use crate::plan::AxisRole::{self, Kept};
 
 impl Writer<'_> {
+    /// The first point of the space.
+    pub fn origin(&mut self) -> Place {
+        let rank = self.setup.stage.axes.len();
+        Place { start: vec![self.uint(0); rank], masked: vec![false; rank] }
+    }
+
     /// How many tiles the axes of one kind have.
-    pub fn tiles(&mut self, reduced: bool) -> Val {
+    pub fn tiles(&mut self, role: AxisRole) -> Val {
         let setup = self.setup;
-        setup.axes(reduced).filter(|&axis| !setup.is_single(axis)).fold(self.uint(1), |product, axis| {
+        setup.stage.axes(role).filter(|&axis| !setup.is_single(axis)).fold(self.uint(1), |product, axis| {
             let tiles = self.parameter(Parameter::Tiles(axis), Ty::U32);
             self.ir().mul(product, tiles)
         })
@@ -22,16 +29,16 @@ impl Writer<'_> {
         (quotient, ir.sub(number, whole))
     }
 
-    /// The group's kept tile and its number among those that share it. Neighbouring groups read neighbouring memory.
+    /// The group's kept tile, or its band of them, and its number among those that share it. Neighbouring groups read neighbouring memory.
     pub fn tile_and_split(&mut self) -> (Val, Val) {
         let (setup, group) = (self.setup, self.ir().input(Kernel::GROUP, Ty::U32));
         let (group, zero, tiles) =
-            (self.ir().with(Op::Shr, group, setup.tiling.cluster.ilog2()), self.uint(0), self.tiles(false));
+            (self.ir().with(Op::Shr, group, setup.tiling.cluster.ilog2()), self.uint(0), self.tiles(Kept));
         let innermost = (0..setup.stage.axes.len()).rev().find(|&axis| !setup.is_single(axis));
-        let (tile, split) = match innermost.map(|axis| setup.stage.axes[axis].reduced) {
+        let (tile, split) = match innermost.map(|axis| setup.stage.axes[axis].is_reduced()) {
             _ if setup.tiling.splits == 1 => (group, zero),
             _ if self.kernel.ir.as_constant(tiles).is_some() => (zero, group),
-            Some(true) => {
+            innermost if innermost == Some(true) || setup.tiling.bands > 0 => {
                 let splits = self.parameter(Parameter::Splits, Ty::U32);
                 self.divide(group, splits)
             }
@@ -44,13 +51,13 @@ impl Writer<'_> {
     }
 
     /// Moves `place` to tile number `tile` of the axes of one kind, and says whether that tile is all inside the space.
-    pub fn enter(&mut self, place: &mut Place, reduced: bool, mut tile: Val) -> Val {
+    pub fn enter(&mut self, place: &mut Place, role: AxisRole, mut tile: Val) -> Val {
         let (setup, lane, group) = (self.setup, self.lane(), self.ir().input(Kernel::GROUP, Ty::U32));
         let rank = self.ir().with(Op::And, group, setup.tiling.cluster - 1);
         let rank = self.ir().with(Op::Mul, rank, setup.tiling.local_size());
         let (thread, mut inside) = (self.ir().add(rank, lane), self.ir().bool(true));
-        let outermost = setup.axes(reduced).find(|&axis| !setup.is_single(axis));
-        for axis in setup.axes(reduced).rev() {
+        let outermost = setup.stage.axes(role).find(|&axis| !setup.is_single(axis));
+        for axis in setup.stage.axes(role).rev() {
             let (shape, along) = (setup.tiling.axes[axis], self.gather_bits(thread, setup.axis_bits(axis)));
             let number = match axis {
                 _ if setup.is_single(axis) => self.uint(0),

@@ -8,9 +8,10 @@ use super::memory::Point;
 use crate::dtype::DType;
 use crate::graph::Strides;
 use crate::limits::Limits;
-use crate::plan::{Access, Buffer, BufferId, Role, Stage};
+use crate::plan::AxisRole::{self};
+use crate::plan::{Access, Buffer, BufferId, Role, Stage, Window};
 use crate::schedule::stream::{Member, NEAR, streams};
-use crate::schedule::{AxisTile, Tiling};
+use crate::schedule::{AxisTile, Schedule, Tiling, capacity};
 
 /// The part of a buffer that one binding shows: all of it, unless it is too large for that.
 pub struct Region {
@@ -41,9 +42,10 @@ pub struct Setup<'a> {
     pub tiling: &'a Tiling,
     pub limits: &'a Limits,
     pub regions: Vec<Region>,
-    /// The streams, then the stores in order, then what each cross fold stores in order.
+    /// The streams, and then what the sinks store.
     pub routes: Vec<Route>,
-    pub first_store: usize,
+    /// The routes of each sink.
+    pub sinks: Vec<Range<usize>>,
 }
 
 /// The part of the space that one launch covers.
@@ -67,35 +69,30 @@ impl Piece {
 }
 
 impl<'a> Setup<'a> {
+    /// `written` has what each sink stores: its targets, or the fields of its partial states.
     pub fn new(
         stage: &'a Stage,
         tiling: &'a Tiling,
         limits: &'a Limits,
         buffers: &[Buffer],
-        crossed: &[Access],
+        written: &[Vec<Access>],
     ) -> Self {
         let whole =
             Piece { start: vec![0; stage.axes.len()], extent: stage.axes.iter().map(|axis| axis.extent).collect() };
         let loads =
             streams(stage, limits.reach(DType::U8) / 16).into_iter().map(|stream| (stream.base, stream.members));
-        let stores = stage.stores.iter().map(|store| &store.to).chain(crossed).map(|to| (to.clone(), Vec::new()));
-        let mut regions: IndexMap<(BufferId, DType, Strides, u64), Region> = IndexMap::new();
-        let mut routes = Vec::new();
+        let stores = written.iter().flatten().map(|to| (to.clone(), Vec::new()));
+        let mut regions: IndexMap<(BufferId, DType, Option<Window>), Region> = IndexMap::new();
+        let (mut routes, capacity) = (Vec::new(), capacity(limits, &Schedule::default()));
         for (access, members) in loads.chain(stores) {
             let (buffer, dtype, count) = (access.buffer, access.dtype, regions.len());
-            let (size, reach) = (dtype.size() as u64, limits.reach(dtype));
-            let moves = buffers[buffer].bytes > reach;
-            let part = if moves {
-                (access.strides.clone(), access.offset as u64 * size / (reach / 4))
-            } else {
-                Default::default()
-            };
-            let entry = regions.entry((buffer, dtype, part.0, part.1));
+            let window = capacity.window(buffers[buffer].bytes, dtype, access.offset, &access.strides);
+            let (moves, entry) = (window.is_some(), regions.entry((buffer, dtype, window)));
             let at = entry.index();
             let stem = match buffers[buffer].role {
                 Role::Input(_) => "in",
                 Role::Output(_) => "out",
-                Role::Temporary | Role::Counters => "temp",
+                Role::Temporary | Role::Counters | Role::Status => "temp",
             };
             let hint = format!("{stem}{count}");
             let region =
@@ -111,8 +108,13 @@ impl<'a> Setup<'a> {
             }
             routes.push(Route::new(access, members, at, stage, tiling));
         }
-        let first_store = routes.len() - stage.stores.len() - crossed.len();
-        Setup { stage, tiling, limits, regions: regions.into_values().collect(), routes, first_store }
+        let mut next = routes.len() - written.iter().flatten().count();
+        let own = |written: &Vec<Access>| {
+            next += written.len();
+            next - written.len()..next
+        };
+        let sinks = written.iter().map(own).collect();
+        Setup { stage, tiling, limits, regions: regions.into_values().collect(), routes, sinks }
     }
 
     /// The bytes of a region's buffer that are bound for `piece`.
@@ -125,11 +127,6 @@ impl<'a> Setup<'a> {
             Some(used) => used.start / alignment * alignment..used.end.next_multiple_of(*widest),
             None => 0..buffers[*buffer].bytes / widest * widest,
         }
-    }
-
-    /// The axes of one kind, outermost first.
-    pub fn axes(&self, reduced: bool) -> impl DoubleEndedIterator<Item = usize> + '_ {
-        (0..self.stage.axes.len()).filter(move |&axis| self.stage.axes[axis].reduced == reduced)
     }
 
     /// Whether the tiles can reach past the end of an axis; with `tile` as the span, whether a span can straddle it.
@@ -150,13 +147,13 @@ impl<'a> Setup<'a> {
     }
 
     /// The bits of a lane that go along the axes of one kind.
-    pub fn lane_bits(&self, reduced: bool) -> u32 {
-        self.axes(reduced).fold(0, |bits, axis| bits | self.axis_bits(axis)) & (self.tiling.local_size() - 1)
+    pub fn lane_bits(&self, role: AxisRole) -> u32 {
+        self.stage.axes(role).fold(0, |bits, axis| bits | self.axis_bits(axis)) & (self.tiling.local_size() - 1)
     }
 
     /// A thread's points along the axes of one kind, counted from its first, in row-major order.
-    pub fn points(&self, reduced: bool) -> Vec<Point> {
-        self.axes(reduced).fold(vec![Point::from_elem(0, self.stage.axes.len())], |points, axis| {
+    pub fn points(&self, role: AxisRole) -> Vec<Point> {
+        self.stage.axes(role).fold(vec![Point::from_elem(0, self.stage.axes.len())], |points, axis| {
             let AxisTile { span, lanes, items, .. } = self.tiling.axes[axis];
             let along = move || (0..items).flat_map(move |item| (0..span).map(move |at| item * lanes * span + at));
             let moved = |point: Point| {

@@ -4,11 +4,12 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use super::memory::Point;
+use super::merge::Held;
 use super::setup::Setup;
 use super::{Binding, Declared, Kernel, Name, Step, Stmt};
 use crate::dtype::DType;
-use crate::ir::{Ir, Op, Ty, Val};
-use crate::reducer::State;
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::reducer::{Field, Reducer, State};
 
 /// What a scalar parameter holds. Each launch works out the value for its piece of the space.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,10 +29,12 @@ pub enum Parameter {
     /// The partial states of one result, over all launches; and the first that this launch writes.
     Slots,
     FirstSlot,
-    /// The kept tiles of earlier launches.
-    FirstTile,
-    /// The elements of one row.
-    Row,
+    /// The groups that share the kept tiles; and the partial states of a column that earlier launches wrote.
+    Bands,
+    FirstBand,
+    /// 1 in the first launch that waits on a flag, and 0 in the others.
+    FirstUnderFlag,
+    Size(Scalar),
 }
 
 /// What a binding holds.
@@ -40,6 +43,8 @@ pub enum Bound {
     Region(usize),
     Partials,
     Counters,
+    Flag,
+    Status,
 }
 
 /// A finished kernel, with what each of its parameters and bindings stands for.
@@ -61,8 +66,20 @@ pub struct Writer<'a> {
     pub shared_in_use: u32,
 }
 
-/// The variables that carry some states through a loop. A field that is a constant has none.
-pub struct Carried(Vec<Vec<Result<Name, Val>>>);
+/// What carries some states through a loop.
+pub struct Carried(Vec<Vec<Slot>>);
+
+enum Slot {
+    Variable(Name),
+    Constant(Val),
+}
+
+/// Whether a compiler may unroll a loop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unrolling {
+    Allowed,
+    Never,
+}
 
 impl<'a> Writer<'a> {
     pub fn new(setup: &'a Setup<'a>, entry: &str) -> Writer<'a> {
@@ -123,6 +140,16 @@ impl<'a> Writer<'a> {
         if node.args().is_empty() { value } else { self.define(hint, node.ty, |name| Stmt::Let(name, value)) }
     }
 
+    /// A `U32` that follows from sizes.
+    pub fn size(&mut self, size: u64) -> Val {
+        self.parameter(Parameter::Size(Scalar::int(Ty::U32, size.into())), Ty::U32)
+    }
+
+    pub fn load_word(&mut self, hint: &str, bound: Bound, index: Val) -> Val {
+        let binding = self.binding(bound);
+        self.define(hint, Ty::U32, |name| Stmt::Load { words: vec![name], binding, index })
+    }
+
     pub fn parameter(&mut self, parameter: Parameter, ty: Ty) -> Val {
         if let Some(&value) = self.parameters.get(&(parameter, ty)) {
             return value;
@@ -138,8 +165,10 @@ impl<'a> Writer<'a> {
             Parameter::Splits => "splits".into(),
             Parameter::Slots => "slots".into(),
             Parameter::FirstSlot => "first_slot".into(),
-            Parameter::FirstTile => "first_tile".into(),
-            Parameter::Row => "row".into(),
+            Parameter::Bands => "bands".into(),
+            Parameter::FirstBand => "first_band".into(),
+            Parameter::FirstUnderFlag => "counted".into(),
+            Parameter::Size(_) => "size".into(),
         };
         let (name, value) = self.name(hint, ty);
         self.kernel.parameters.push(name);
@@ -168,6 +197,8 @@ impl<'a> Writer<'a> {
                 }
                 Bound::Partials => scratch("partials"),
                 Bound::Counters => scratch("counters"),
+                Bound::Flag => Binding { writable: false, coherent: false, ..scratch("flag") },
+                Bound::Status => Binding { coherent: false, ..scratch("status") },
             });
         }
         at
@@ -198,44 +229,75 @@ impl<'a> Writer<'a> {
     }
 
     /// A loop whose `body` is given the counter.
-    pub fn repeat(&mut self, hint: &str, range: (Val, Val, Step), rolled: bool, body: impl FnOnce(&mut Self, Val)) {
+    pub fn repeat(
+        &mut self,
+        hint: &str,
+        range: (Val, Val, Step),
+        unrolling: Unrolling,
+        body: impl FnOnce(&mut Self, Val),
+    ) {
         let (counter, value) = self.name(hint, Ty::U32);
         let body = self.block(|writer| body(writer, value));
-        self.push(Stmt::For { counter, start: range.0, end: range.1, step: range.2, rolled, body });
+        self.push(Stmt::For {
+            counter,
+            start: range.0,
+            end: range.1,
+            step: range.2,
+            rolled: unrolling == Unrolling::Never,
+            body,
+        });
     }
 
-    /// Variables that start as `states`, each with its hint. With `settled`, constant fields are known to stay so.
-    pub fn carry<'h>(&mut self, states: impl IntoIterator<Item = (&'h str, &'h State)>, settled: bool) -> Carried {
-        let mut variable = |hint: &str, field: Val| {
-            if settled && self.kernel.ir.as_constant(field).is_some() {
-                return Err(field);
-            }
-            let (name, _) = self.name(hint, self.kernel.ir.ty(field));
-            self.push(Stmt::Var(name, field));
-            Ok(name)
+    fn variable(&mut self, hint: &str, value: Val) -> Slot {
+        let (name, _) = self.name(hint, self.kernel.ir.ty(value));
+        self.push(Stmt::Var(name, value));
+        Slot::Variable(name)
+    }
+
+    /// Variables that start as `values`.
+    pub fn carry_values(&mut self, hint: &str, values: &[Val]) -> Carried {
+        Carried(vec![values.iter().map(|&value| self.variable(hint, value)).collect()])
+    }
+
+    /// Variables for a running state of each of `reducers`, which start empty.
+    pub fn carry_running<'r>(&mut self, reducers: impl IntoIterator<Item = &'r Reducer>) -> Carried {
+        let mut variable = |field: Field| {
+            let empty = self.ir().constant(field.identity);
+            self.variable(field.name, empty)
+        };
+        Carried(reducers.into_iter().map(|reducer| reducer.fields().into_iter().map(&mut variable).collect()).collect())
+    }
+
+    /// Variables that start as settled `states`, whose constant fields stay so.
+    pub fn carry_settled(&mut self, states: &[Held]) -> Carried {
+        let mut slot = |(field, &value): (Field, &Val)| match self.kernel.ir.as_constant(value) {
+            Some(_) => Slot::Constant(value),
+            None => self.variable(field.name, value),
         };
         Carried(
             states
-                .into_iter()
-                .map(|(hint, state)| state.iter().map(|&field| variable(hint, field)).collect())
+                .iter()
+                .map(|(reducer, state)| reducer.fields().into_iter().zip(state).map(&mut slot).collect())
                 .collect(),
         )
     }
 
     pub fn current(&mut self, carried: &Carried) -> Vec<State> {
-        let mut read = |field: &Result<Name, Val>| match *field {
-            Ok(var) => {
+        let mut read = |slot: &Slot| match *slot {
+            Slot::Variable(var) => {
                 let Declared { hint, ty } = self.kernel.names[var].clone();
                 self.define(hint, ty, |name| Stmt::Read { name, var })
             }
-            Err(constant) => constant,
+            Slot::Constant(constant) => constant,
         };
         carried.0.iter().map(|state| state.iter().map(&mut read).collect()).collect()
     }
 
     pub fn assign(&mut self, carried: &Carried, states: &[State]) {
         let fields = carried.0.iter().flatten().zip(states.iter().flatten());
-        self.push(Stmt::Assign(fields.filter_map(|(var, &value)| Some((var.ok()?, value))).collect()));
+        let variables =
+            fields.filter_map(|(slot, &value)| if let Slot::Variable(var) = *slot { Some((var, value)) } else { None });
+        self.push(Stmt::Assign(variables.collect()));
     }
 
     /// The bits of the thread's number `of` that `mask` selects, packed together at the low end.

@@ -2,16 +2,16 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::task::{Task, TaskId, Tasks, Work};
-use crate::graph::{Leaf, Shape, Strides};
+use super::Window;
+use super::task::{Job, Task, TaskId, Tasks};
+use crate::graph::{Shape, Strides};
 use crate::ir::{Op, Val};
 
 /// What some leaves take of a kernel's signature.
 #[derive(Clone, Default)]
 pub struct Budget {
     leaves: FxHashSet<usize>,
-    /// A source; and where it is larger than a binding, the strides and the part of it that is read.
-    bindings: FxHashSet<(TaskId, Strides, i64)>,
+    bindings: FxHashSet<(TaskId, Option<Window>)>,
     strides: FxHashSet<(TaskId, Strides)>,
     /// The bindings and the parameter words of stores.
     stores: (usize, usize),
@@ -20,19 +20,13 @@ pub struct Budget {
 impl Budget {
     pub fn read(&mut self, tasks: &Tasks, leaves: impl IntoIterator<Item = usize>, rank: usize) {
         for leaf in leaves.into_iter().filter(|&leaf| self.leaves.insert(leaf)) {
-            let Leaf::Read(source, placement) = &tasks.graph.leaves[leaf] else { continue };
-            self.strides.insert((*source, placement.strides(rank)));
-            if tasks.list[*source].work == Work::Index {
-                continue;
+            let Some((source, placement)) = tasks.graph.leaves[leaf].read() else { continue };
+            let (strides, Task { job, dtype, .. }) = (placement.strides(rank), &tasks.list[source]);
+            if *job != Job::Index {
+                self.bindings
+                    .insert((source, tasks.capacity.window(tasks.bytes(source), *dtype, placement.offset, &strides)));
             }
-            let limit = tasks.capacity.reach(tasks.list[*source].dtype);
-            self.bindings.insert(match tasks.bytes(*source) <= limit {
-                true => (*source, Strides::new(), 0),
-                false => {
-                    let part = placement.offset * tasks.list[*source].dtype.size() as i64 / (limit / 4) as i64;
-                    (*source, placement.strides(rank), part)
-                }
-            });
+            self.strides.insert((source, strides));
         }
     }
 
@@ -40,44 +34,45 @@ impl Budget {
         self.stores = (self.stores.0 + bindings, self.stores.1 + rank + 2);
     }
 
-    pub fn fits(&self, tasks: &Tasks) -> bool {
+    /// A stage with a `flag` also binds that, and the count of such stages that ran.
+    pub fn fits(&self, tasks: &Tasks, flag: Option<TaskId>) -> bool {
         let strides: usize = self.strides.iter().map(|(_, strides)| strides.len() + 2).sum();
-        self.bindings.len() + self.stores.0 <= tasks.capacity.bindings
+        self.bindings.len() + self.stores.0 + flag.map_or(0, |_| 2) <= tasks.capacity.bindings
             && 2 * self.leaves.len() + strides + self.stores.1 <= tasks.capacity.parameters
     }
 }
 
-/// Whether a task of this rank that reads `leaves` fits a stage of its own.
-pub fn fits_alone(tasks: &Tasks, leaves: impl IntoIterator<Item = usize>, rank: usize) -> bool {
+/// Whether a task like this one that reads `leaves` fits a stage of its own.
+pub fn fits_alone(tasks: &Tasks, task: &Task, leaves: impl IntoIterator<Item = usize>) -> bool {
     let mut budget = Budget::default();
-    budget.read(tasks, leaves, rank);
-    budget.store(1, rank);
-    budget.fits(tasks)
+    budget.read(tasks, leaves, task.shape.len());
+    budget.store(1, task.shape.len());
+    budget.fits(tasks, task.flag)
 }
 
 /// Stores parts of the task's formula in intermediate arrays until the rest fits a stage.
 pub fn split(tasks: &mut Tasks, id: TaskId) {
-    let Task { values, shape, .. } = tasks.list[id].clone();
-    if fits_alone(tasks, tasks.leaves(id), shape.len()) {
+    let task = tasks.list[id].clone();
+    if fits_alone(tasks, &task, tasks.leaves(id)) {
         return;
     }
-    let mut parts: FxHashMap<Val, Part> = FxHashMap::default();
-    for value in tasks.graph.ir.reachable(&values) {
+    let mut parts: FxHashMap<Val, Fitted> = FxHashMap::default();
+    for value in tasks.graph.ir.reachable(&task.values) {
         let node = tasks.graph.ir.node(value);
         let part = match node.op {
-            Op::Input(leaf) => Part { value, leaves: vec![leaf as usize] },
+            Op::Input(leaf) => Fitted { value, leaves: vec![leaf as usize] },
             _ => {
-                let (args, leaves) = fit_together(tasks, &mut parts, node.args(), &shape);
-                Part { value: tasks.graph.ir.remake(value, &args), leaves }
+                let (args, leaves) = fit_together(tasks, &mut parts, node.args(), &task);
+                Fitted { value: tasks.graph.ir.remake(value, &args), leaves }
             }
         };
         parts.insert(value, part);
     }
-    tasks.list[id].values = fit_together(tasks, &mut parts, &values, &shape).0;
+    tasks.list[id].values = fit_together(tasks, &mut parts, &task.values, &task).0;
 }
 
 /// A node made again so that it fits, and its leaves.
-struct Part {
+struct Fitted {
     value: Val,
     leaves: Vec<usize>,
 }
@@ -85,9 +80,9 @@ struct Part {
 /// The new `values` and all their leaves, with the largest stored first until they fit one stage.
 fn fit_together(
     tasks: &mut Tasks,
-    parts: &mut FxHashMap<Val, Part>,
+    parts: &mut FxHashMap<Val, Fitted>,
     values: &[Val],
-    shape: &[u64],
+    task: &Task,
 ) -> (Vec<Val>, Vec<usize>) {
     loop {
         let mut leaves: Vec<usize> = values.iter().flat_map(|value| &parts[value].leaves).copied().collect();
@@ -97,16 +92,17 @@ fn fit_together(
         let Some(largest) = largest.filter(|value| parts[value].leaves.len() > 1) else {
             return (values.iter().map(|value| parts[value].value).collect(), leaves);
         };
-        if fits_alone(tasks, leaves.iter().copied(), shape.len()) {
+        if fits_alone(tasks, task, leaves.iter().copied()) {
             return (values.iter().map(|value| parts[value].value).collect(), leaves);
         }
-        let Part { value, leaves } = &parts[largest];
+        let (Fitted { value, leaves }, shape) = (&parts[largest], &task.shape);
         let varies = |axis: usize| tasks.reads(leaves).any(|(_, placement)| placement.strides(shape.len())[axis] != 0);
         let own: Shape = (0..shape.len()).map(|axis| if varies(axis) { shape[axis] } else { 1 }).collect();
         let value = tasks.add(Task {
             note: Some("part of a formula is stored, as it has more inputs than a kernel can take".into()),
-            ..Task::new(Work::Fill(None), vec![*value], own, tasks.graph.ir.ty(*value).dtype())
+            flag: task.flag,
+            ..Task::new(Job::Fill, vec![*value], own, tasks.graph.ir.ty(*value).dtype())
         });
-        parts.insert(*largest, Part { value, leaves: tasks.graph.ir.inputs(&[value]) });
+        parts.insert(*largest, Fitted { value, leaves: tasks.graph.ir.inputs(&[value]) });
     }
 }

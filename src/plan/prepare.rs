@@ -2,27 +2,16 @@
 
 use indexmap::IndexMap;
 
-use super::task::{Mask, Task, TaskId, Tasks, Work, count};
-use super::{budget, trim};
-use crate::graph::{Leaf, Placement, Strides, row_major};
-use crate::ir::{Op, Ty, Val};
-use crate::reducer::{Element, FloatSum, Operator, Reducer, Tile, constants};
-
-/// The longest reduction that is written out inside an elementwise formula, inside another reduction, and inside a
-/// reduction over broadcast pairs, whose intermediate would be larger than any input.
-const UNROLLED: [u64; 3] = [4, 32, 256];
-
-/// The most nodes that writing out one reduction may add.
-const UNROLLED_NODES: u64 = 4096;
+use super::task::{Job, Mask, Task, TaskId, Tasks, count, distinct};
+use super::{Axis, AxisRole, trim};
+use crate::graph::{Placement, Strides, row_major};
+use crate::ir::{Op, Ty};
+use crate::reducer::Reducer;
 
 /// A row this long leaves so few results that reducing them again costs next to nothing.
 const LONG_ROW: u64 = 64;
 
 pub fn prepare(tasks: &mut Tasks) {
-    // Users first: what is unrolled into all its users is then no longer live.
-    for id in tasks.live().into_iter().rev() {
-        while unroll_reads(tasks, id) {}
-    }
     if !tasks.graph.reproducible {
         trim::trim(tasks);
     }
@@ -35,116 +24,27 @@ pub fn prepare(tasks: &mut Tasks) {
         reduce_in_two_steps(tasks, &live);
     }
     unflatten(tasks, &live);
-    for id in tasks.live() {
-        budget::split(tasks, id);
-    }
-}
-
-/// Replaces reads of short reductions by their formulas, and says whether there were any.
-fn unroll_reads(tasks: &mut Tasks, id: TaskId) -> bool {
-    let user = tasks.list[id].clone();
-    let formula = tasks.graph.ir.extract(&user.values);
-    if formula.nodes.len() as u64 > 4 * UNROLLED_NODES || count(&user.shape) == 0 {
-        return false;
-    }
-    let unrolled: Vec<(usize, Val)> =
-        tasks.leaves(id).into_iter().filter_map(|leaf| Some((leaf, unrolled(tasks, &user, leaf)?))).collect();
-    let values = tasks.graph.ir.inline(&formula, |ir, leaf, ty| {
-        unrolled.iter().find(|found| found.0 == leaf).map_or_else(|| ir.input(leaf, ty), |found| found.1)
-    });
-    if unrolled.is_empty() || !budget::fits_alone(tasks, tasks.graph.ir.inputs(&values), user.shape.len()) {
-        return false;
-    }
-    tasks.list[id].values = values;
-    tasks.list[id].note = Some("a short reduction is written out inside the formula that uses it".into());
-    true
-}
-
-/// What `leaf` reads, as a formula over the user's space, if it is a reduction that is better written out.
-fn unrolled(tasks: &mut Tasks, user: &Task, leaf: usize) -> Option<Val> {
-    let Leaf::Read(source, placement) = tasks.graph.leaves[leaf].clone() else { return None };
-    let row = tasks.list[source].reducer().map(|_| tasks.list[source].row())?;
-    if row == 0 || row > UNROLLED[2] || (row > 1 && user.space().eq(tasks.list[source].space())) {
-        return None;
-    }
-    let inner = tasks.list[source].clone();
-    let reducer = inner.reducer()?;
-    let leaves = tasks.leaves(source);
-    let largest = tasks.reads(&leaves).map(|(_, read)| distinct(read, &inner.shape)).max().unwrap_or(0);
-    let (longest, repeats) = match user.work {
-        Work::Reduce(_) if inner.results() / 4 > largest => (UNROLLED[2], 4),
-        Work::Reduce(_) => (UNROLLED[1], 4),
-        _ => (UNROLLED[0], 1),
-    };
-    let repeated = count(&user.shape) / distinct(&placement, &user.shape) > repeats;
-    let nodes = tasks.graph.ir.reachable(&inner.values).len() as u64;
-    if row > 1 && (row > longest || repeated || row * nodes > UNROLLED_NODES) {
-        return None;
-    }
-    let (origin, steps) = coordinates(&placement, &user.shape, &inner.part(false))?;
-    let (rows, row_strides) = (inner.part(true), row_major(&inner.part(true)));
-    let valid = tasks.graph.ir.bool(true);
-    let element = |place: u64| {
-        let args = tasks.graph.remap(&inner.values, |read| {
-            let strides = read.strides(rows.len());
-            let along = |axis: usize| origin[axis] + (place / row_strides[axis] as u64 % rows[axis]) as i64;
-            let offset = read.offset + (0..rows.len()).map(|axis| along(axis) * strides[axis]).sum::<i64>();
-            let moved: Strides = steps.iter().map(|step| step.map_or(0, |(axis, by)| by * strides[axis])).collect();
-            Placement::new(offset, &user.shape, &moved)
-        });
-        Element { args, valid }
-    };
-    let tile = Tile { elements: (0..row).map(element).collect(), ascending: true };
-    let state = reducer.fold(&mut tasks.graph.ir, None, &tile);
-    Some(reducer.finish(&mut tasks.graph.ir, &state)[0])
-}
-
-/// How many different elements a read touches.
-pub fn distinct(placement: &Placement, shape: &[u64]) -> u64 {
-    let used = shape.iter().zip(placement.strides(shape.len())).filter(|(_, stride)| *stride != 0);
-    used.fold(1, |count, (&extent, _)| count.saturating_mul(extent))
-}
-
-/// For each axis of a view, the axis of the array that it moves along, and by how much.
-type Steps = Vec<Option<(usize, i64)>>;
-
-/// The first element and the steps of a view of a row-major `array`, unless one of its axes wraps around.
-pub fn coordinates(view: &Placement, shape: &[u64], array: &[u64]) -> Option<(Vec<i64>, Steps)> {
-    let units = row_major(array);
-    let origin: Vec<i64> = units.iter().zip(array).map(|(unit, &extent)| view.offset / unit % extent as i64).collect();
-    let mut reach: Vec<[i64; 2]> = origin.iter().map(|&at| [at, at]).collect();
-    let mut steps = Steps::new();
-    for (&extent, stride) in shape.iter().zip(view.strides(shape.len())) {
-        if stride == 0 {
-            steps.push(None);
-            continue;
-        }
-        let axis = (0..array.len()).find(|&axis| array[axis] > 1 && stride % units[axis] == 0)?;
-        reach[axis][usize::from(stride > 0)] += stride / units[axis] * (extent as i64 - 1);
-        steps.push(Some((axis, stride / units[axis])));
-    }
-    reach.iter().zip(array).all(|(&[low, high], &extent)| low >= 0 && high < extent as i64).then_some((origin, steps))
 }
 
 /// Turns a reduction of no elements, or of one, into a plain array.
 fn spell_out_trivial(tasks: &mut Tasks, id: TaskId) {
     let (task, ir) = (&tasks.list[id], &mut tasks.graph.ir);
     let state = match (task.reducer(), task.row()) {
-        (Some(reducer), 0) => constants(ir, &reducer.identity()),
+        (Some(reducer), 0) => reducer.identity(ir),
         (Some(reducer), 1) => reducer.lift(ir, &task.values),
         _ => return,
     };
     let values = task.reducer().map(|reducer| reducer.finish(ir, &state)).unwrap_or_default();
-    tasks.list[id] = Task::new(Work::Fill(None), values, task.part(false), task.dtype);
+    tasks.list[id] = task.replaced_by(values[0]);
 }
 
 /// Computes an update's right side first where it reads other elements of the array that it changes.
 fn separate_overlap(tasks: &mut Tasks, id: TaskId) {
     let task = tasks.list[id].clone();
-    let Work::Write { before, region } = &task.work else { return };
+    let Job::Write { before, region } = &task.job else { return };
     if tasks.reads(&tasks.leaves(id)).any(|(source, placement)| source == *before && placement != region) {
         let note = Some("the right side of an update is stored first, as it overlaps the left".into());
-        tasks.list[id].values = vec![tasks.add(Task { work: Work::Fill(None), note, ..task })];
+        tasks.list[id].values = vec![tasks.add(Task { job: Job::Fill, note, ..task })];
     }
 }
 
@@ -155,7 +55,7 @@ fn unflatten(tasks: &mut Tasks, live: &[TaskId]) {
     for &id in live.iter().filter(|&&id| tasks.list[id].axes().count() == 1) {
         flat.entry(count(&tasks.list[id].shape)).or_default().push(id);
     }
-    flat.retain(|_, ids| ids.iter().all(|&id| !matches!(tasks.list[id].work, Work::Write { .. })));
+    flat.retain(|_, ids| ids.iter().all(|&id| !matches!(tasks.list[id].job, Job::Write { .. })));
     for &id in live {
         let whole = &tasks.list[id];
         if whole.results() != 1 || whole.axes().count() < 2 || !flat.contains_key(&whole.row()) {
@@ -185,19 +85,14 @@ fn reduce_in_two_steps(tasks: &mut Tasks, live: &[TaskId]) {
     let reductions: Vec<TaskId> = live.iter().copied().filter(|&id| tasks.list[id].reducer().is_some()).collect();
     let direct = |id: TaskId| tasks.needs(id).iter().all(|&need| tasks.list[need].reducer().is_none());
     let (direct, dependent): (Vec<TaskId>, Vec<TaskId>) = reductions.into_iter().partition(|&id| direct(id));
-    let mut spaces: Vec<Vec<TaskId>> = Vec::new();
-    for id in direct {
-        match spaces.iter_mut().find(|space| tasks.list[space[0]].space().eq(tasks.list[id].space())) {
-            Some(space) => space.push(id),
-            None => spaces.push(vec![id]),
-        }
-    }
-    for space in &spaces {
+    let mut spaces: IndexMap<Vec<Axis>, Vec<TaskId>> = IndexMap::new();
+    direct.into_iter().for_each(|id| spaces.entry(tasks.list[id].space().collect()).or_default().push(id));
+    for space in spaces.values() {
         let whole = tasks.list[space[0]].clone();
         let operators: Option<Vec<Op>> = space.iter().map(|&id| tasks.list[id].reducer()?.operator()).collect();
         let alike = |&id: &TaskId| tasks.list[id].shape == whole.shape && tasks.list[id].reduced == whole.reduced;
         let needs: Vec<TaskId> = space.iter().flat_map(|&id| tasks.needs(id)).collect();
-        let narrower = spaces.iter().map(|other| other[0]).find(|&other| {
+        let narrower = spaces.values().map(|other| other[0]).find(|&other| {
             let part = &tasks.list[other];
             part.shape == whole.shape
                 && (LONG_ROW..whole.row()).contains(&part.row())
@@ -210,12 +105,8 @@ fn reduce_in_two_steps(tasks: &mut Tasks, live: &[TaskId]) {
         }
         for (&id, op) in space.iter().zip(operators) {
             let first = Task { reduced: tasks.list[narrower].reduced.clone(), ..tasks.list[id].clone() };
-            let (shape, ty) = (first.part(false), Ty::of(first.dtype));
-            let reducer = if op == Op::Add && ty.is_float() {
-                Reducer::new(FloatSum(ty))
-            } else {
-                Reducer::new(Operator(op, ty))
-            };
+            let (shape, ty) = (first.part(AxisRole::Kept), Ty::of(first.dtype));
+            let reducer = Reducer::repeating(op, ty, whole.row());
             tasks.list[id] = Task {
                 note: Some("a reduction is finished from the partial results along fewer axes".into()),
                 ..Task::reduction(reducer, vec![tasks.add(first)], shape, whole.reduced.clone())

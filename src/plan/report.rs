@@ -1,8 +1,11 @@
-//! A plan in figures and words, for `explain` and for the header of a kernel.
+//! A plan in figures and words: for `explain`, for the header of a kernel, and in full for the log.
+
+use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::{BufferId, Plan, Role, Stage};
+use super::{Access, Action, Axis, BufferId, Operand, Per, Plan, Role, Stage};
+use crate::ir::{Op, Scalar, Val};
 
 impl Plan {
     /// The plan with this stage alone, and all the buffers.
@@ -10,10 +13,15 @@ impl Plan {
         Plan { buffers: self.buffers.clone(), stages: vec![self.stages[stage].clone()] }
     }
 
+    /// The stages that run on ordinary data, where no flag is raised.
+    pub fn usual(&self) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().filter(|stage| stage.flag.is_none())
+    }
+
     /// How many times the largest input is read; the most, among several that are as large. A sliver is no pass.
     pub fn passes(&self) -> usize {
         let mut inputs: FxHashMap<BufferId, (u64, u64)> = FxHashMap::default();
-        for (buffer, bytes) in self.stages.iter().flat_map(|stage| self.reads(stage)) {
+        for (buffer, bytes) in self.usual().flat_map(|stage| self.reads(stage)) {
             if matches!(self.buffers[buffer].role, Role::Input(_)) {
                 let (largest, total) = inputs.entry(buffer).or_default();
                 (*largest, *total) = (bytes.max(*largest), total.saturating_add(bytes));
@@ -24,8 +32,8 @@ impl Plan {
 
     /// The bytes that all stages read and write, counting an element once in each stage.
     pub fn bytes_moved(&self) -> u64 {
-        let written = self.stages.iter().flat_map(|stage| stage.targets().map(|to| stage.footprint(to)));
-        let read = self.stages.iter().flat_map(|stage| self.reads(stage).into_values());
+        let written = self.usual().flat_map(|stage| stage.targets().map(|to| stage.footprint(to)));
+        let read = self.usual().flat_map(|stage| self.reads(stage).into_values());
         read.chain(written).fold(0, u64::saturating_add)
     }
 
@@ -43,18 +51,63 @@ impl Plan {
 impl Stage {
     /// What the stage computes, with no sizes in it.
     pub fn work(&self) -> String {
-        let reducers =
-            self.folds.iter().map(|fold| &fold.reducer).chain(self.cross_folds.iter().map(|fold| &fold.reducer));
-        let maps = self.stores.iter().filter(|store| store.everywhere).map(|_| "map");
-        reducers.map(|reducer| reducer.name()).chain(maps).collect::<Vec<_>>().join(", ")
+        let sinks = self.sinks(Per::Point).map(|(_, sink)| match &sink.action {
+            Action::Store(_) => "map",
+            Action::Fold(outflow) => outflow.reducer.name(),
+        });
+        self.folds.iter().map(|fold| fold.reducer.name()).chain(sinks).collect::<Vec<_>>().join(", ")
     }
 
     /// The work and the space, such as `sum, max over 4096 kept x 512 reduced`.
     pub fn describe(&self) -> String {
-        let axis = |axis: &super::Axis| format!("{} {}", axis.extent, if axis.reduced { "reduced" } else { "kept" });
+        let axis = |axis: &Axis| format!("{} {}", axis.extent, axis.role);
         match self.axes.iter().map(axis).collect::<Vec<_>>().join(" x ") {
             space if space.is_empty() => format!("{} of one element", self.work()),
             space => format!("{} over {space}", self.work()),
         }
+    }
+}
+
+impl fmt::Display for super::AxisRole {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Reduced { "reduced" } else { "kept" })
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} buffer{}[{} + point . {:?}]", self.dtype, self.buffer, self.offset, self.strides)
+    }
+}
+
+/// The whole stage, a line for each value, fold and sink.
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list =
+            |values: &[Val]| values.iter().map(|value| format!("v{}", value.index())).collect::<Vec<_>>().join(", ");
+        writeln!(f, "{}{}", self.describe(), if self.resident { ", resident" } else { "" })?;
+        self.flag.iter().try_for_each(|flag| writeln!(f, "  if buffer{}[{}] != 0", flag.buffer, flag.element))?;
+        for value in self.ir.reachable(&self.roots().copied().collect::<Vec<_>>()) {
+            let node = self.ir.node(value);
+            write!(f, "  {}: {} = ", list(&[value]), node.ty.dtype())?;
+            match (node.op, self.operand_of(value)) {
+                (_, Some(Operand::Load(access))) => writeln!(f, "{access}"),
+                (_, Some(operand)) => writeln!(f, "{operand:?}"),
+                (Op::Const(bits), _) => writeln!(f, "{}", Scalar { ty: node.ty, bits }.to_float()),
+                (op, _) => writeln!(f, "{op:?}({})", list(node.args())),
+            }?;
+        }
+        for (number, fold) in self.folds.iter().enumerate() {
+            writeln!(f, "  fold {number}, in phase {}: {}({})", fold.phase, fold.reducer.name(), list(&fold.args))?;
+        }
+        for sink in &self.sinks {
+            let what = match &sink.action {
+                Action::Store(_) => "store",
+                Action::Fold(outflow) => outflow.reducer.name(),
+            };
+            let targets: Vec<String> = sink.targets().iter().map(ToString::to_string).collect();
+            writeln!(f, "  for each {:?}: {what}({}) to {}", sink.per, list(&sink.values), targets.join(", "))?;
+        }
+        Ok(())
     }
 }

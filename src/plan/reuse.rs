@@ -1,33 +1,39 @@
 //! Lets temporaries that are never alive together share memory, so that a long program needs no more than a short one.
 
-use super::{Buffer, Plan, Role};
+use rustc_hash::FxHashMap;
+
+use super::{Buffer, BufferId, Plan, Role, Stage};
+
+impl Stage {
+    fn buffers_mut(&mut self, mut visit: impl FnMut(&mut BufferId)) {
+        self.flag.iter_mut().for_each(|flag| visit(&mut flag.buffer));
+        self.accesses_mut().for_each(|access| visit(&mut access.buffer));
+    }
+}
 
 pub fn share_temporaries(plan: &mut Plan) {
-    let mut last_use = vec![None; plan.buffers.len()];
-    for (at, stage) in plan.stages.iter().enumerate() {
-        stage.loads().chain(stage.targets()).for_each(|access| last_use[access.buffer] = Some(at));
+    let mut last_use = vec![0; plan.buffers.len()];
+    for (at, stage) in plan.stages.iter_mut().enumerate() {
+        stage.buffers_mut(|&mut buffer| last_use[buffer] = at);
     }
     let old = std::mem::take(&mut plan.buffers);
-    let mut keep = |buffer: &Buffer| {
-        plan.buffers.push(*buffer);
+    let mut add = |buffer: Buffer| {
+        plan.buffers.push(buffer);
         plan.buffers.len() - 1
     };
-    let mut places: Vec<Option<usize>> = old.iter().map(|it| (it.role != Role::Temporary).then(|| keep(it))).collect();
-    // Each place of a temporary, with the last stage that uses what it holds.
-    let mut taken: Vec<(usize, Option<usize>)> = Vec::new();
+    let mut places: Vec<Option<BufferId>> =
+        old.iter().map(|&it| (it.role != Role::Temporary).then(|| add(it))).collect();
+    // The places that are free, by size; and for each stage, those that are free after it.
+    let (mut free, mut freed) = (FxHashMap::<Buffer, Vec<BufferId>>::default(), vec![Vec::new(); plan.stages.len()]);
     for (at, stage) in plan.stages.iter_mut().enumerate() {
-        for access in stage.accesses_mut() {
-            let (wanted, last) = (old[access.buffer], last_use[access.buffer]);
-            access.buffer = *places[access.buffer].get_or_insert_with(|| {
-                let free = taken.iter_mut().find(|(place, until)| *until < Some(at) && plan.buffers[*place] == wanted);
-                if let Some((place, until)) = free {
-                    *until = last;
-                    return *place;
-                }
-                plan.buffers.push(wanted);
-                taken.push((plan.buffers.len() - 1, last));
-                plan.buffers.len() - 1
+        stage.buffers_mut(|buffer| {
+            let (wanted, last) = (old[*buffer], last_use[*buffer]);
+            *buffer = *places[*buffer].get_or_insert_with(|| {
+                let place = free.entry(wanted).or_default().pop().unwrap_or_else(|| add(wanted));
+                freed[last].push((wanted, place));
+                place
             });
-        }
+        });
+        freed[at].drain(..).for_each(|(buffer, place)| free.entry(buffer).or_default().push(place));
     }
 }

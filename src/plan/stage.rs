@@ -1,9 +1,11 @@
 //! What the planner produces: stages, each one pass over one iteration space, and the buffers between them.
+//!
+//! A stage loads its operands at each point, runs its folds phase by phase, and hands values to its sinks.
 
 use crate::dtype::DType;
 use crate::graph::Strides;
-use crate::ir::{Ir, Val};
-use crate::reducer::Reducer;
+use crate::ir::{Ir, Op, Scalar, Val};
+use crate::reducer::{Merging, Reducer};
 
 /// A place in [`Plan::buffers`].
 pub type BufferId = usize;
@@ -16,14 +18,20 @@ pub struct Plan {
     pub stages: Vec<Stage>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Buffer {
     pub role: Role,
     /// A nonzero multiple of 16, except for an input.
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Buffer {
+    pub fn new(role: Role, bytes: u64) -> Buffer {
+        Buffer { role, bytes: bytes.clamp(1, u64::MAX - 15).next_multiple_of(16) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// This one of `Graph::buffers`.
     Input(usize),
@@ -33,12 +41,36 @@ pub enum Role {
     Temporary,
     /// Zeros before the call, which leaves zeros again. Only kernels use it.
     Counters,
+    /// The one buffer of a device in which kernels report. Its first word counts the flags that were raised.
+    Status,
+}
+
+/// What a stage's folds do with an axis. The points that share their kept coordinates are a *row*.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AxisRole {
+    Kept,
+    Reduced,
+}
+
+impl AxisRole {
+    pub fn other(self) -> AxisRole {
+        match self {
+            AxisRole::Kept => AxisRole::Reduced,
+            AxisRole::Reduced => AxisRole::Kept,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub extent: u64,
-    pub reduced: bool,
+    pub role: AxisRole,
+}
+
+impl Axis {
+    pub fn is_reduced(&self) -> bool {
+        self.role == AxisRole::Reduced
+    }
 }
 
 /// An element for each point of a stage's space: number `offset + point . strides` of a buffer.
@@ -59,11 +91,26 @@ pub enum Operand {
     Index { offset: i64, strides: Strides },
     /// A root of `Graph::numbers`.
     Number(usize),
-    /// Result number `field` of one of [`Stage::folds`], at the point's kept coordinates.
+    /// A number that follows from sizes, and so is a parameter of kernels and no constant in them.
+    Size(Scalar),
+    /// Result number `field` of one of [`Stage::folds`], for the point's row.
     Result { fold: usize, field: usize },
 }
 
-/// A reduction over the stage's reduced axes.
+impl Operand {
+    pub fn load(&self) -> Option<&Access> {
+        if let Operand::Load(access) = self { Some(access) } else { None }
+    }
+
+    pub fn strides(&self) -> Option<&Strides> {
+        match self {
+            Operand::Load(Access { strides, .. }) | Operand::Index { strides, .. } => Some(strides),
+            Operand::Number(_) | Operand::Size(_) | Operand::Result { .. } => None,
+        }
+    }
+}
+
+/// A reduction of each row, whose results are values of the stage.
 #[derive(Clone, Debug)]
 pub struct Fold {
     pub reducer: Reducer,
@@ -72,23 +119,36 @@ pub struct Fold {
     pub phase: usize,
 }
 
+/// Where values leave a stage.
 #[derive(Clone, Debug)]
-pub struct Store {
-    /// Of type `Ty::of(to.dtype)`, and rounded or wrapped as it is stored.
-    pub value: Val,
-    pub to: Access,
-    /// Whether it is stored at every point. If not, it is stored once for each kept point, and neither it nor `to`
-    /// changes along a reduced axis.
-    pub everywhere: bool,
+pub struct Sink {
+    pub action: Action,
+    pub values: Vec<Val>,
+    pub per: Per,
 }
 
-/// A reduction over the stage's *kept* axes, from the same read.
+/// How often a sink takes its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Per {
+    Point,
+    /// Once the folds are done. Nothing of the sink changes along a reduced axis.
+    Row,
+}
+
 #[derive(Clone, Debug)]
-pub struct CrossFold {
+pub enum Action {
+    /// Stores the one value, which has the type `Ty::of` the elements, and is rounded or wrapped to them.
+    Store(Access),
+    /// Reduces the values over the *kept* axes, along which its results do not move.
+    Fold(Outflow),
+}
+
+/// A reducer whose results go straight to memory.
+#[derive(Clone, Debug)]
+pub struct Outflow {
     pub reducer: Reducer,
-    pub args: Vec<Val>,
-    /// Where its one result goes. It does not change along a kept axis.
-    pub to: Access,
+    /// The number of each result that is wanted, and where it goes.
+    pub results: Vec<(usize, Access)>,
 }
 
 /// One pass. A stage reads a buffer that it writes only at the very element that the same point writes, and every
@@ -99,41 +159,159 @@ pub struct Stage {
     /// so a space of one point has no axes. Kept and reduced axes come in any order.
     pub axes: Vec<Axis>,
     pub ir: Ir,
-    /// Only those that the folds and stores reach are meaningful.
     pub operands: Vec<Operand>,
     /// Empty exactly when no axis is reduced.
     pub folds: Vec<Fold>,
-    pub stores: Vec<Store>,
-    pub cross_folds: Vec<CrossFold>,
-    /// Whether each row is visited again once results are known: there is a phase after the first, or a value stored
-    /// everywhere uses a result. The planner does this only for rows within `Capacity`.
+    pub sinks: Vec<Sink>,
+    /// Whether some value at each point uses a fold's result, so that a row is visited again. The planner does this
+    /// only for rows within `Capacity`.
     pub resident: bool,
+    /// A `U32` in memory. While that is zero, nothing needs the stage's results, and it does not run.
+    pub flag: Option<Flag>,
     /// For `explain`: what was fused or rewritten here, and why the stage could not join an earlier one.
     pub notes: Vec<String>,
 }
 
-/// What one stage may hold on a device.
+/// An element of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capacity {
-    /// The most bytes of a row that stay on chip, where the row is contiguous.
-    pub row_bytes: u64,
-    /// The same, where a kept axis is the contiguous one.
-    pub column_bytes: u64,
-    /// The most bindings for a stage's loads and stores together.
-    pub bindings: usize,
-    /// The most bytes of one binding.
-    pub binding_bytes: u64,
-    /// The most 4-byte words of offsets, strides and numbers.
-    pub parameters: usize,
-    /// Whether a stage may have [`CrossFold`]s.
-    pub cross_folds: bool,
-    /// Whether small results may share a buffer. That saves bindings, but threads cannot then each take a slice of it.
-    pub packs_results: bool,
+pub struct Flag {
+    pub buffer: BufferId,
+    pub element: u64,
 }
 
-impl Capacity {
-    /// The most bytes of `dtype` in one binding, which kernels index with 32 bits.
-    pub fn reach(&self, dtype: DType) -> u64 {
-        self.binding_bytes.min((dtype.size() as u64) << 31)
+impl Sink {
+    pub fn store(value: Val, to: Access, per: Per) -> Sink {
+        Sink { action: Action::Store(to), values: vec![value], per }
+    }
+
+    /// Where it writes.
+    pub fn targets(&self) -> Vec<&Access> {
+        match &self.action {
+            Action::Store(to) => vec![to],
+            Action::Fold(outflow) => outflow.results.iter().map(|(_, to)| to).collect(),
+        }
+    }
+
+    fn targets_mut(&mut self) -> Vec<&mut Access> {
+        match &mut self.action {
+            Action::Store(to) => vec![to],
+            Action::Fold(outflow) => outflow.results.iter_mut().map(|(_, to)| to).collect(),
+        }
+    }
+}
+
+impl Stage {
+    /// Every value that the stage folds or hands to a sink.
+    pub fn roots(&self) -> impl Iterator<Item = &Val> {
+        self.folds.iter().flat_map(|fold| &fold.args).chain(self.sinks.iter().flat_map(|sink| &sink.values))
+    }
+
+    pub(super) fn roots_mut(&mut self) -> impl Iterator<Item = &mut Val> {
+        let folded = self.folds.iter_mut().flat_map(|fold| &mut fold.args);
+        folded.chain(self.sinks.iter_mut().flat_map(|sink| &mut sink.values))
+    }
+
+    /// For each phase, the numbers of its folds.
+    pub fn phases(&self) -> Vec<Vec<usize>> {
+        let mut phases = vec![Vec::new(); self.folds.iter().map(|fold| fold.phase + 1).max().unwrap_or(0)];
+        self.folds.iter().enumerate().for_each(|(number, fold)| phases[fold.phase].push(number));
+        phases
+    }
+
+    /// The sinks that take values this often, each with its number.
+    pub fn sinks(&self, per: Per) -> impl Iterator<Item = (usize, &Sink)> + Clone {
+        self.sinks.iter().enumerate().filter(move |(_, sink)| sink.per == per)
+    }
+
+    /// The values that each visit to a row computes at every point: one visit for each phase, and in a resident stage
+    /// one more for the sinks.
+    pub fn visits(&self) -> Vec<Vec<Val>> {
+        let args = |folds: Vec<usize>| folds.into_iter().flat_map(|fold| &self.folds[fold].args).copied().collect();
+        let mut visits: Vec<Vec<Val>> = self.phases().into_iter().map(args).collect();
+        let sunk = self.sinks(Per::Point).flat_map(|(_, sink)| &sink.values).copied();
+        match visits.last_mut() {
+            Some(only) if !self.resident => only.extend(sunk),
+            _ => visits.push(sunk.collect()),
+        }
+        visits
+    }
+
+    /// The sinks that fold over the kept axes, each with its number.
+    pub fn column_folds(&self) -> impl Iterator<Item = (usize, &Outflow)> + Clone {
+        let sinks = self.sinks.iter().enumerate();
+        sinks.filter_map(|(at, sink)| if let Action::Fold(outflow) = &sink.action { Some((at, outflow)) } else { None })
+    }
+
+    pub fn operand_of(&self, value: Val) -> Option<&Operand> {
+        if let Op::Input(at) = self.ir.node(value).op { Some(&self.operands[at as usize]) } else { None }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.operands.iter().filter_map(Operand::load)
+    }
+
+    /// Where the stage writes.
+    pub fn targets(&self) -> impl Iterator<Item = &Access> {
+        self.sinks.iter().flat_map(Sink::targets)
+    }
+
+    pub(super) fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        let loads =
+            self.operands.iter_mut().filter_map(|it| if let Operand::Load(access) = it { Some(access) } else { None });
+        loads.chain(self.sinks.iter_mut().flat_map(Sink::targets_mut))
+    }
+
+    /// The numbers of the axes with one role, outermost first.
+    pub fn axes(&self, role: AxisRole) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
+        (0..self.axes.len()).filter(move |&axis| self.axes[axis].role == role)
+    }
+
+    /// The points along the axes with one role: the rows, or the elements of one.
+    pub fn count(&self, role: AxisRole) -> u64 {
+        self.axes(role).fold(1, |count, axis| count.saturating_mul(self.axes[axis].extent))
+    }
+
+    pub fn points(&self) -> u64 {
+        self.count(AxisRole::Kept).saturating_mul(self.count(AxisRole::Reduced))
+    }
+
+    /// The strides of a row-major array over the axes with one role.
+    pub fn dense(&self, role: AxisRole) -> Strides {
+        let (mut strides, mut stride) = (Strides::from_elem(0, self.axes.len()), 1i64);
+        for axis in self.axes(role).rev() {
+            (strides[axis], stride) = (stride, stride.saturating_mul(self.axes[axis].extent as i64));
+        }
+        strides
+    }
+
+    /// The bytes of the different elements that `access` touches.
+    pub fn footprint(&self, access: &Access) -> u64 {
+        let used = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
+        used.fold(access.dtype.size() as u64, |bytes, (axis, _)| bytes.saturating_mul(axis.extent))
+    }
+
+    /// The stage that finishes a column fold from `slots` partial states of each result. For each stored field of the
+    /// state, `fields` has the first slot, over this stage's axes, and slots lie `pitch` elements apart.
+    pub fn follower(&self, outflow: &Outflow, fields: &[Access], (slots, pitch): (u64, i64)) -> Stage {
+        let columns = || self.axes(AxisRole::Reduced);
+        let moved = |access: &Access, pitch: i64| Access {
+            strides: std::iter::once(pitch).chain(columns().map(|axis| access.strides[axis])).collect(),
+            ..access.clone()
+        };
+        let kept = columns().map(|axis| Axis { extent: self.axes[axis].extent, role: AxisRole::Kept });
+        let mut stage = Stage { flag: self.flag, ..Stage::default() };
+        stage.axes = std::iter::once(Axis { extent: slots, role: AxisRole::Reduced }).chain(kept).collect();
+        let (Stage { ir, operands, .. }, mut fields) = (&mut stage, fields.iter());
+        let args = outflow.reducer.restored(ir, |ir, _, ty| {
+            operands.extend(fields.next().map(|field| Operand::Load(moved(field, pitch))));
+            ir.input(operands.len() - 1, ty)
+        });
+        stage.folds.push(Fold { reducer: Reducer::new(Merging(outflow.reducer.clone())), args, phase: 0 });
+        for &(field, ref to) in &outflow.results {
+            let value = stage.ir.input(stage.operands.len(), outflow.reducer.results()[field]);
+            stage.operands.push(Operand::Result { fold: 0, field });
+            stage.sinks.push(Sink::store(value, moved(to, 0), Per::Row));
+        }
+        stage
     }
 }

@@ -3,38 +3,41 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Buffer, BufferId, Capacity, Role};
+use super::{Axis, AxisRole, Capacity};
 use crate::dtype::DType;
-use crate::graph::{Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId};
-use crate::ir::Val;
+use crate::graph::{Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId, Strides, row_major};
+use crate::ir::{Scalar, Ty, Val};
 use crate::reducer::Reducer;
 
 /// A task's number. The graph's sources keep theirs.
 pub type TaskId = SourceId;
-
 pub type Mask = SmallVec<[bool; 8]>;
 
 #[derive(Clone, Debug)]
 pub struct Task {
-    pub work: Work,
+    pub job: Job,
     pub values: Vec<Val>,
     pub shape: Shape,
     /// All false except in a reduction.
     pub reduced: Mask,
     /// How the result is stored.
     pub dtype: DType,
+    /// A task whose one `U32` says whether this one is needed. While that is zero, readers ignore what they read here.
+    pub flag: Option<TaskId>,
     /// Why the task exists, or why it had to wait: for `explain`.
     pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Work {
+pub enum Job {
     /// This input buffer.
     Given(usize),
     Index,
     Reduce(Reducer),
-    /// A new row-major array, which may be this output.
-    Fill(Option<usize>),
+    /// A new row-major array.
+    Fill,
+    /// This output, with each of the values as one of the neighbouring parts of an element.
+    Output(usize),
     Write {
         before: TaskId,
         region: Placement,
@@ -42,46 +45,108 @@ pub enum Work {
 }
 
 impl Task {
-    pub fn new(work: Work, values: Vec<Val>, shape: Shape, dtype: DType) -> Task {
-        Task { work, values, reduced: SmallVec::from_elem(false, shape.len()), shape, dtype, note: None }
+    pub fn new(job: Job, values: Vec<Val>, shape: Shape, dtype: DType) -> Task {
+        Task { job, values, reduced: SmallVec::from_elem(false, shape.len()), shape, dtype, flag: None, note: None }
     }
 
     pub fn reduction(reducer: Reducer, values: Vec<Val>, shape: Shape, reduced: Mask) -> Task {
-        let dtype = reducer.result().dtype();
-        Task { reduced, ..Task::new(Work::Reduce(reducer), values, shape, dtype) }
+        let dtype = reducer.results()[0].dtype();
+        Task { reduced, ..Task::new(Job::Reduce(reducer), values, shape, dtype) }
+    }
+
+    /// Another reduction over the same space, under the same flag.
+    pub fn sibling(&self, reducer: Reducer, values: Vec<Val>) -> Task {
+        Task { flag: self.flag, ..Task::reduction(reducer, values, self.shape.clone(), self.reduced.clone()) }
+    }
+
+    /// A task with the same results as this one, which are the formula `value`.
+    pub fn replaced_by(&self, value: Val) -> Task {
+        Task { flag: self.flag, ..Task::new(Job::Fill, vec![value], self.part(AxisRole::Kept), self.dtype) }
+    }
+
+    pub fn noting(self, note: impl Into<String>) -> Task {
+        Task { note: Some(note.into()), ..self }
     }
 
     pub fn reducer(&self) -> Option<&Reducer> {
-        if let Work::Reduce(reducer) = &self.work { Some(reducer) } else { None }
+        if let Job::Reduce(reducer) = &self.job { Some(reducer) } else { None }
     }
 
-    /// The shape with 1 in place of each axis that is not reduced, or not kept.
-    pub fn part(&self, reduced: bool) -> Shape {
-        self.shape.iter().zip(&self.reduced).map(|(&extent, &is)| if is == reduced { extent } else { 1 }).collect()
+    /// The version of an array that it overwrites.
+    pub fn overwritten(&self) -> Option<TaskId> {
+        if let Job::Write { before, .. } = self.job { Some(before) } else { None }
+    }
+
+    pub fn role(&self, axis: usize) -> AxisRole {
+        if self.reduced[axis] { AxisRole::Reduced } else { AxisRole::Kept }
+    }
+
+    /// The shape with 1 in place of each axis that has the other role.
+    pub fn part(&self, role: AxisRole) -> Shape {
+        (0..self.shape.len()).map(|axis| if self.role(axis) == role { self.shape[axis] } else { 1 }).collect()
     }
 
     /// The elements that go into one result.
     pub fn row(&self) -> u64 {
-        count(&self.part(true))
+        count(&self.part(AxisRole::Reduced))
     }
 
     pub fn results(&self) -> u64 {
-        count(&self.part(false))
+        count(&self.part(AxisRole::Kept))
+    }
+
+    /// Where each point's own result lies.
+    pub fn own(&self) -> Placement {
+        Placement::contiguous(&self.part(AxisRole::Kept))
     }
 
     /// The axes that iterate: those whose extent is not 1.
-    pub fn axes(&self) -> impl Iterator<Item = usize> + '_ {
+    pub fn axes(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         (0..self.shape.len()).filter(|&axis| self.shape[axis] != 1)
     }
 
-    /// The extent of each of those axes, and whether it is reduced.
-    pub fn space(&self) -> impl Iterator<Item = (u64, bool)> + '_ {
-        self.axes().map(|axis| (self.shape[axis], self.reduced[axis]))
+    pub fn space(&self) -> impl Iterator<Item = Axis> + '_ {
+        self.axes().map(|axis| Axis { extent: self.shape[axis], role: self.role(axis) })
     }
 }
 
 pub fn count(shape: &[u64]) -> u64 {
     shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
+/// How many different elements a read touches.
+pub fn distinct(placement: &Placement, shape: &[u64]) -> u64 {
+    let used = shape.iter().zip(placement.strides(shape.len())).filter(|(_, stride)| *stride != 0);
+    used.fold(1, |count, (&extent, _)| count.saturating_mul(extent))
+}
+
+/// For each axis of a view, the axis of the array that it moves along, and by how much.
+pub type Moves = Vec<Option<(usize, i64)>>;
+
+/// The first element and the moves of a view of a row-major `array`, unless one of its axes wraps around.
+pub fn coordinates(view: &Placement, shape: &[u64], array: &[u64]) -> Option<(Vec<i64>, Moves)> {
+    let units = row_major(array);
+    let origin: Vec<i64> = units.iter().zip(array).map(|(unit, &extent)| view.offset / unit % extent as i64).collect();
+    let mut reach: Vec<[i64; 2]> = origin.iter().map(|&at| [at, at]).collect();
+    let mut moves = Moves::new();
+    for (&extent, stride) in shape.iter().zip(view.strides(shape.len())) {
+        if stride == 0 {
+            moves.push(None);
+            continue;
+        }
+        let axis = (0..array.len()).find(|&axis| array[axis] > 1 && stride % units[axis] == 0)?;
+        reach[axis][usize::from(stride > 0)] += stride / units[axis] * (extent as i64 - 1);
+        moves.push(Some((axis, stride / units[axis])));
+    }
+    reach.iter().zip(array).all(|(&[low, high], &extent)| low >= 0 && high < extent as i64).then_some((origin, moves))
+}
+
+/// `read`, as a view of `shape` sees it that starts at the point `origin` and has these `moves`.
+pub fn seen_through(read: &Placement, origin: &[i64], moves: &Moves, shape: &[u64]) -> Placement {
+    let strides = read.strides(origin.len());
+    let offset = read.offset + origin.iter().zip(&strides).map(|(at, stride)| at * stride).sum::<i64>();
+    let moved: Strides = moves.iter().map(|step| step.map_or(0, |(axis, by)| by * strides[axis])).collect();
+    Placement::new(offset, shape, &moved)
 }
 
 /// Every task, over the graph's arena and leaves.
@@ -98,71 +163,112 @@ impl Tasks {
         let mut list: Vec<Task> = Vec::new();
         for source in &graph.sources {
             list.push(match source.clone() {
-                Source::Input(at) => Task::new(Work::Given(at), vec![], Shape::new(), graph.buffers[at].dtype),
-                Source::Index => Task::new(Work::Index, vec![], Shape::new(), DType::I64),
+                Source::Input(at) => Task::new(Job::Given(at), vec![], Shape::new(), graph.buffers[at].dtype),
+                Source::Index => Task::new(Job::Index, vec![], Shape::new(), DType::I64),
                 Source::Reduction(it) => Task::reduction(it.reducer, it.args, it.shape, it.reduced),
-                Source::Copy { value, shape, dtype } => Task {
-                    note: Some("an intermediate array is stored, as no strides describe its view".into()),
-                    ..Task::new(Work::Fill(None), vec![value], shape, dtype)
-                },
+                Source::Copy { value, shape, dtype } => Task::new(Job::Fill, vec![value], shape, dtype)
+                    .noting("an intermediate array is stored, as it is read through another view"),
                 Source::Write { before, value, shape, region } => {
-                    Task::new(Work::Write { before, region }, vec![value], shape, list[before].dtype)
+                    Task::new(Job::Write { before, region }, vec![value], shape, list[before].dtype)
                 }
             });
         }
         let mut goals = graph.writes.clone();
         for (at, output) in graph.outputs.iter().enumerate() {
-            if let OutputValue::New(value) = output.value {
-                goals.push(list.len());
-                list.push(Task::new(Work::Fill(Some(at)), vec![value], output.shape.clone(), output.dtype));
-            }
+            let (values, dtype) = match output.value {
+                OutputValue::New(value) => (vec![value], output.dtype),
+                OutputValue::Interleaved(real, imaginary) => (vec![real, imaginary], graph.ir.ty(real).dtype()),
+                OutputValue::Updated(_) => continue,
+            };
+            goals.push(list.len());
+            list.push(Task::new(Job::Output(at), values, output.shape.clone(), dtype));
         }
         Tasks { graph: graph.clone(), list, goals, capacity }
     }
 
     /// Adds a task, and gives the formula that reads its result in place.
     pub fn add(&mut self, task: Task) -> Val {
-        let (placement, ty) = (Placement::contiguous(&task.part(false)), crate::ir::Ty::of(task.dtype));
         self.list.push(task);
-        self.graph.leaf(Leaf::Read(self.list.len() - 1, placement), ty)
+        self.read(self.list.len() - 1)
     }
 
-    pub fn reads(&self, leaves: &[usize]) -> impl Iterator<Item = (TaskId, &Placement)> {
-        leaves.iter().filter_map(|&leaf| match &self.graph.leaves[leaf] {
-            Leaf::Read(source, placement) => Some((*source, placement)),
-            Leaf::Number(_) => None,
-        })
+    /// The formula that reads a task's result in place.
+    pub fn read(&mut self, id: TaskId) -> Val {
+        self.graph.leaf(Leaf::Read(id, self.list[id].own()), Ty::of(self.list[id].dtype))
+    }
+
+    /// A number that follows from sizes.
+    pub fn size(&mut self, ty: Ty, size: impl Into<i128>) -> Val {
+        self.graph.leaf(Leaf::Size(Scalar::int(ty, size.into())), ty)
+    }
+
+    pub fn leaf_of(&self, value: Val) -> Option<&Leaf> {
+        self.graph.leaf_at(&self.graph.ir.node(value))
+    }
+
+    pub fn reads(&self, leaves: &[usize]) -> impl Iterator<Item = (TaskId, &Placement)> + Clone {
+        leaves.iter().filter_map(|&leaf| self.graph.leaves[leaf].read())
     }
 
     pub fn leaves(&self, task: TaskId) -> Vec<usize> {
         self.graph.ir.inputs(&self.list[task].values)
     }
 
+    /// `values`, with what `replace` gives, if anything, in place of each read.
+    pub fn substitute(
+        &mut self,
+        values: &[Val],
+        mut replace: impl FnMut(&mut Tasks, TaskId, &Placement) -> Option<Val>,
+    ) -> Vec<Val> {
+        let mut replaced = rustc_hash::FxHashMap::default();
+        for leaf in self.graph.ir.inputs(values) {
+            let Some((source, placement)) = self.graph.leaves[leaf].read().map(|read| (read.0, read.1.clone())) else {
+                continue;
+            };
+            replaced.extend(replace(self, source, &placement).map(|value| (leaf, value)));
+        }
+        if replaced.is_empty() {
+            return values.to_vec();
+        }
+        let formula = self.graph.ir.extract(values);
+        self.graph
+            .ir
+            .inline(&formula, |ir, leaf, ty| replaced.get(&leaf).copied().unwrap_or_else(|| ir.input(leaf, ty)))
+    }
+
     /// The tasks that must be done before `task`, or with it.
     pub fn needs(&self, task: TaskId) -> Vec<TaskId> {
-        let before = if let Work::Write { before, .. } = self.list[task].work { Some(before) } else { None };
-        self.reads(&self.leaves(task)).map(|(source, _)| source).chain(before).collect()
+        let (leaves, task) = (self.leaves(task), &self.list[task]);
+        self.reads(&leaves).map(|(source, _)| source).chain(task.overwritten()).chain(task.flag).collect()
     }
 
-    /// The tasks that the goals need, in order of number.
+    /// The tasks that the goals need, each after those that it needs. Formulas that share nodes share the search.
     pub fn live(&self) -> Vec<TaskId> {
-        let mut seen: FxHashSet<TaskId> = self.goals.iter().copied().collect();
-        let mut found: Vec<TaskId> = seen.iter().copied().collect();
-        let mut next = 0;
-        while let Some(&task) = found.get(next) {
-            found.extend(self.needs(task).into_iter().filter(|&need| seen.insert(need)));
-            next += 1;
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        enum Visit {
+            Task(TaskId),
+            Value(Val),
+            Finish(TaskId),
         }
-        found.sort_unstable();
-        found
-    }
-
-    /// The task whose memory `task` is a later version of, or `task` itself.
-    pub fn origin(&self, mut task: TaskId) -> TaskId {
-        while let Work::Write { before, .. } = self.list[task].work {
-            task = before;
+        let (mut seen, mut order) = (FxHashSet::default(), Vec::new());
+        let mut stack: Vec<Visit> = self.goals.iter().rev().map(|&goal| Visit::Task(goal)).collect();
+        while let Some(visit) = stack.pop() {
+            match visit {
+                _ if !seen.insert(visit) => {}
+                Visit::Finish(id) => order.push(id),
+                Visit::Task(id) => {
+                    let task = &self.list[id];
+                    stack.push(Visit::Finish(id));
+                    stack.extend(task.values.iter().rev().map(|&value| Visit::Value(value)));
+                    stack.extend(task.overwritten().into_iter().chain(task.flag).map(Visit::Task));
+                }
+                Visit::Value(value) => {
+                    stack.extend(self.leaf_of(value).and_then(Leaf::read).map(|(source, _)| Visit::Task(source)));
+                    stack.extend(self.graph.ir.node(value).args().iter().rev().map(|&arg| Visit::Value(arg)));
+                }
+            }
         }
-        task
+        order
     }
 
     /// The bytes that a task's result takes in a buffer that it shares, and the most that such a buffer may hold.
@@ -171,24 +277,15 @@ impl Tasks {
     }
 
     /// The size of the memory that holds a task's result.
-    pub fn bytes(&self, task: TaskId) -> u64 {
-        let origin = &self.list[self.origin(task)];
-        match origin.work {
-            Work::Given(at) => self.graph.buffers[at].bytes,
+    pub fn bytes(&self, mut task: TaskId) -> u64 {
+        while let Some(before) = self.list[task].overwritten() {
+            task = before;
+        }
+        let origin = &self.list[task];
+        match origin.job {
+            Job::Given(at) => self.graph.buffers[at].bytes,
+            Job::Output(_) => origin.results().saturating_mul((origin.dtype.size() * origin.values.len()) as u64),
             _ => origin.results().saturating_mul(origin.dtype.size() as u64),
         }
-    }
-}
-
-/// Where a task's result lies.
-#[derive(Clone, Copy, Debug)]
-pub struct Home {
-    pub buffer: BufferId,
-    pub offset: i64,
-}
-
-impl Buffer {
-    pub fn new(role: Role, bytes: u64) -> Buffer {
-        Buffer { role, bytes: bytes.clamp(1, u64::MAX - 15).next_multiple_of(16) }
     }
 }

@@ -4,8 +4,8 @@
 //! term's digit at a position depends on nothing else, and digits add as integers. The state keeps the totals at the
 //! highest position that any term reaches and at a few below it, and the result is their sum, rounded once.
 
-use super::sum::{add_up, or_zero};
-use super::{Monoid, State, Tile, pairwise};
+use super::sum::add_up;
+use super::{Field, Meaning, Monoid, Order, State, Tile, pairwise};
 use crate::ir::{Format, Ir, Op, Scalar, Ty, Val};
 
 /// The bits from one position to the next. A digit is at most 2^20 in magnitude, so an `I64` holds 2^42 with room to spare.
@@ -17,7 +17,7 @@ const BATCH: usize = 1024;
 ///
 /// The state is the top position, a plain sum, and the totals from the top down. The plain sum is of scaled terms, so
 /// it is finite unless a term is not, and only then is it used.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct ExactSum(pub Ty);
 
 impl ExactSum {
@@ -120,13 +120,13 @@ impl Monoid for ExactSum {
         "exact_sum"
     }
 
-    fn identity(&self) -> Vec<Scalar> {
-        [vec![Scalar::int(Ty::I32, 0), Scalar::int(self.0, 0)], vec![Scalar::int(Ty::I64, 0); self.digits()]].concat()
+    fn order(&self) -> Order {
+        Order::Free
     }
 
-    fn lift(&self, ir: &mut Ir, args: &[Val]) -> State {
-        let tile = Tile::single(ir, args);
-        self.fold(ir, None, &tile)
+    fn fields(&self) -> Vec<Field> {
+        let totals = vec![Field::zero("digits", Ty::I64); self.digits()];
+        [vec![Field::zero("top", Ty::I32), Field::zero("plain_sum", self.0)], totals].concat()
     }
 
     fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
@@ -137,7 +137,7 @@ impl Monoid for ExactSum {
 
     /// Finds the top position first, so that the whole tile is cut there and aligned once.
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
-        let (format, terms) = (Format::of(self.0), or_zero(ir, tile));
+        let (format, terms) = (Format::of(self.0), tile.values_or(ir, 0.0));
         let high_word = |&term: &Val| {
             let magnitude = format.magnitude(ir, term);
             let high = ir.with(Op::Shr, magnitude, 8 * self.0.bytes() as i128 - 32);
@@ -191,7 +191,7 @@ impl Monoid for ExactSum {
         vec![format.unless(ir, sum, &[(nan, format.nan())])]
     }
 
-    fn operator(&self) -> Option<Op> {
-        Some(Op::Add)
+    fn meaning(&self) -> Meaning {
+        Meaning::Repeats(Op::Add)
     }
 }

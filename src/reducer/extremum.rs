@@ -1,10 +1,10 @@
 //! `argmin` and `argmax`: NaN first, then the value, then the lowest logical index.
 
-use super::{Monoid, Operator, Shortcut, State, Tile, fold_pairwise, pairwise};
+use super::{Field, Monoid, Operator, Order, Shortcut, State, Tile, extended, fold_pairwise, pairwise};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 
 /// Takes a value and its logical index, and gives the index of the `Op::Min` or the `Op::Max`.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct ArgExtremum {
     pub op: Op,
     pub value: Ty,
@@ -26,9 +26,13 @@ impl Monoid for ArgExtremum {
         if self.op == Op::Min { "argmin" } else { "argmax" }
     }
 
+    fn order(&self) -> Order {
+        Order::Free
+    }
+
     /// The highest index makes an idle lane lose every tie.
-    fn identity(&self) -> Vec<Scalar> {
-        vec![Operator(self.op, self.value).identity()[0], Scalar::int(self.index, -1)]
+    fn fields(&self) -> Vec<Field> {
+        vec![Operator(self.op, self.value).field(), Field::new("index", Scalar::int(self.index, -1))]
     }
 
     fn lift(&self, _: &mut Ir, args: &[Val]) -> State {
@@ -58,7 +62,7 @@ impl Monoid for ArgExtremum {
         if !tile.ascending {
             return fold_pairwise(self, ir, state, tile);
         }
-        let idle = super::constants(ir, &self.identity());
+        let idle = self.fields().into_iter().map(|field| ir.constant(field.identity)).collect::<State>();
         let values = tile.elements.iter().map(|element| ir.select(element.valid, element.args[0], idle[0])).collect();
         let best = pairwise(values, |a, b| ir.apply(self.op, &[a, b]));
         let index = tile.elements.iter().rev().fold(idle[1], |later, element| {
@@ -66,6 +70,6 @@ impl Monoid for ArgExtremum {
             let found = ir.and(attains, element.valid);
             ir.select(found, element.args[1], later)
         });
-        state.map_or(vec![best, index], |state| self.merge(ir, state, &[best, index]))
+        extended(self, ir, state, vec![best, index])
     }
 }

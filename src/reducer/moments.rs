@@ -1,88 +1,177 @@
-//! Sums of powers about a moving reference: what lets a reduction that depends on another share its pass.
+//! Sums of powers about moving references: what lets a reduction that depends on another share its pass.
 //!
 //! The state holds `sum(weight * exp2(rate * d0) * d0**p0 * d1**p1 * ...)` for a set of powers, where each `d` is a
 //! variable's distance from a reference that follows the data. When two states merge, both move to a common reference:
-//! by the binomial rule, and by rescaling for the exponential. The planner moves them once more, to the reference that
-//! the formula names. As the reference is always near the data that carries the weight, no move cancels.
+//! by the binomial rule (Chan; Pébay), and by rescaling for the exponential (online softmax).
+//!
+//! A mean is weighted by the magnitudes of the weights. By Jensen's inequality, the powers of one variable about such
+//! a mean are then within a constant factor of those about any other point. So moving them cannot cancel much.
 
-use super::sum::{Compensated, Unit, add_up};
-use super::{Monoid, State, Tile, pairwise};
-use crate::ir::{Ir, Math, Op, Scalar, Ty, Val};
+use super::norm::Unit;
+use super::sum::{Compensated, add_up};
+use super::{Field, Monoid, Order, State, Tile, extended, pairwise};
+use crate::ir::{Format, Ir, Math, Op, Scalar, Ty, Val};
 
 /// A power for each variable.
-pub type Powers = [u8; Moments::VARIABLES];
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Powers([u8; Moments::VARIABLES]);
+
+impl Powers {
+    /// Those of the product of these variables.
+    pub fn of(variables: impl IntoIterator<Item = usize>) -> Powers {
+        let mut powers = Powers::default();
+        variables.into_iter().for_each(|variable| powers.0[variable] += 1);
+        powers
+    }
+
+    fn degree(self) -> usize {
+        self.0.iter().map(|&power| usize::from(power)).sum()
+    }
+}
 
 /// What a variable is measured from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Anchor {
-    Zero,
-    /// Its mean, weighted by the magnitudes of the weights.
     Mean,
     /// Its maximum, or nearly. This is the variable in the exponential; only the first can be.
     Peak,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Variable {
-    pub anchor: Anchor,
-    /// Whether it is measured in a power of two near its largest magnitude, so that its powers stay in range.
-    pub scaled: bool,
-}
-
 /// A result of [`Moments`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Field {
+pub enum Statistic {
     Reference(usize),
-    Unit(usize),
+    /// Every lower power of each variable must be a result too.
     Sum(Powers),
+    /// The sum of the weights' magnitudes.
+    Mass,
+    /// Roughly, the sum of a variable's squared distances times the weights' magnitudes.
+    Spread(usize),
 }
 
-/// Takes a `Bool` that admits the element, a weight, a rate (one for all, and not negative), and the variables.
-#[derive(Debug)]
+/// Takes a `Bool` that admits the element; a weight, if `weighted`; a rate that is not negative and is the same for
+/// all elements, if there is a peak; and the variables.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Moments {
     pub ty: Ty,
     pub weighted: bool,
-    /// Whether all variables are 8-bit integers and no power is over 2, so that a tile's sums about zero are exact.
-    pub exact_tiles: bool,
-    pub variables: Vec<Variable>,
-    /// In rising order, from all zeros, with every lower power of each.
-    pub powers: Vec<Powers>,
-    pub results: Vec<Field>,
+    /// Whether the variables are 8-bit integers, given as `F32`. A tile's sums up to squares are then exact in that.
+    pub of_bytes: bool,
+    pub variables: Vec<Anchor>,
+    pub results: Vec<Statistic>,
+    /// In rising order, from all zeros.
+    powers: Vec<Powers>,
 }
 
 /// The state by name. What the reducer has no use for is a constant here, and no field of the flat state.
 #[derive(Clone)]
 struct Parts {
     references: Vec<Val>,
-    units: Vec<Val>,
+    spreads: Vec<Val>,
     rate: Val,
-    /// The sum of the weights' magnitudes.
     mass: Val,
     sums: Vec<Compensated>,
+}
+
+/// The reference for exponentials, of this type: a finite value at or a little under the maximum.
+pub(super) struct Peak(pub Ty);
+
+impl Peak {
+    pub fn lowest(&self) -> Scalar {
+        Scalar::float(self.0, if self.0 == Ty::F32 { f32::MIN.into() } else { f64::MIN })
+    }
+
+    /// The nearest finite value. A finite peak keeps `inf - inf` out of rows that are masked with `-inf`.
+    pub fn clamp(&self, ir: &mut Ir, value: Val) -> Val {
+        let lowest = ir.constant(self.lowest());
+        let (value, highest) = (ir.max(value, lowest), ir.neg(lowest));
+        ir.min(value, highest)
+    }
+
+    /// The reference for two states. Every move rounds the running sums, so on rising data it moves only by a margin.
+    pub fn follow(&self, ir: &mut Ir, [a, b]: [Val; 2], rate: Val) -> Val {
+        // Even at a rate of zero, it has to leave the value that it has in an empty state.
+        let [least, margin] = [1e-30, 0.5].map(|number| ir.float(self.0, number));
+        let (rise, steepness) = (ir.sub(b, a), ir.add(rate, least));
+        let rise = ir.mul(rise, steepness);
+        let moves = ir.lt(margin, rise);
+        ir.select(moves, b, a)
+    }
+}
+
+/// `exp2((value - reference) * rate)`. The maximum contributes about 1, so flushing subnormal terms is harmless.
+pub(super) fn weigh(ir: &mut Ir, value: Val, reference: Val, rate: Val) -> Val {
+    let distance = ir.sub(value, reference);
+    exp2_of_product(ir, distance, rate)
+}
+
+fn exp2_of_product(ir: &mut Ir, a: Val, b: Val) -> Val {
+    let exponent = ir.mul(a, b);
+    ir.apply(Op::Math(Math::Exp2Flush), &[exponent])
+}
+
+fn plus(ir: &mut Ir, value: Val, more: Option<Val>) -> Val {
+    more.map_or(value, |more| ir.add(value, more))
 }
 
 impl Moments {
     pub const VARIABLES: usize = 6;
 
-    fn has(&self, anchor: Anchor) -> bool {
-        self.variables.iter().any(|variable| variable.anchor == anchor)
+    pub fn new(ty: Ty, variables: Vec<Anchor>, results: Vec<Statistic>) -> Moments {
+        let sums =
+            results.iter().filter_map(|result| if let Statistic::Sum(powers) = result { Some(*powers) } else { None });
+        let mut powers: Vec<Powers> = sums.collect();
+        powers.sort_unstable();
+        Moments { ty, weighted: false, of_bytes: false, variables, results, powers }
     }
 
-    fn fields<'a>(&self, parts: &'a mut Parts) -> Vec<&'a mut Val> {
-        let references = parts.references.iter_mut().zip(&self.variables).filter(|(_, v)| v.anchor != Anchor::Zero);
-        let units = parts.units.iter_mut().zip(&self.variables).filter(|(_, v)| v.scaled);
-        let rate = self.has(Anchor::Peak).then_some(&mut parts.rate);
-        let mass = (self.weighted && self.has(Anchor::Mean)).then_some(&mut parts.mass);
-        let sums = parts.sums.iter_mut().flat_map(|Compensated(sum, dropped)| [sum, dropped]);
-        references.chain(units).map(|(field, _)| field).chain(rate).chain(mass).chain(sums).collect()
+    /// The most variables in one of the products.
+    pub fn degree(&self) -> usize {
+        self.powers.iter().map(|powers| powers.degree()).max().unwrap_or(0)
+    }
+
+    fn has(&self, anchor: Anchor) -> bool {
+        self.variables.contains(&anchor)
+    }
+
+    /// Whether every admitted element has weight 1.
+    fn is_plain(&self) -> bool {
+        !self.weighted && !self.has(Anchor::Peak)
+    }
+
+    /// Where the sum is that a variable's spread equals, as no weight is negative.
+    fn spread_as_sum(&self, variable: usize) -> Option<usize> {
+        self.powers.iter().position(|&powers| !self.weighted && powers == Powers::of([variable; 2]))
+    }
+
+    fn keeps_spread(&self, variable: usize) -> bool {
+        self.results.contains(&Statistic::Spread(variable)) && self.spread_as_sum(variable).is_none()
+    }
+
+    fn named<'a>(&self, parts: &'a mut Parts) -> Vec<(&'static str, &'a mut Val)> {
+        let name = |anchor: &Anchor| if *anchor == Anchor::Peak { "peak" } else { "mean" };
+        let mut fields: Vec<_> = self.variables.iter().map(name).zip(&mut parts.references).collect();
+        let spreads = parts.spreads.iter_mut().enumerate().filter(|&(at, _)| self.keeps_spread(at));
+        fields.extend(spreads.map(|(_, spread)| ("spread", spread)));
+        fields.extend(self.has(Anchor::Peak).then_some(("rate", &mut parts.rate)));
+        let needs_mass = self.has(Anchor::Mean) || self.results.contains(&Statistic::Mass);
+        fields.extend((self.weighted && needs_mass).then_some(("mass", &mut parts.mass)));
+        for (Compensated(sum, dropped), powers) in parts.sums.iter_mut().zip(&self.powers) {
+            let names = [if self.is_plain() { "count" } else { "weights" }, "distances", "squares", "cubes", "powers"];
+            fields.extend([(names[powers.degree().min(4)], sum), ("compensation", dropped)]);
+        }
+        fields
     }
 
     fn empty(&self, ir: &mut Ir) -> Parts {
-        let (zero, one, lowest) = (ir.int(self.ty, 0), ir.int(self.ty, 1), ir.float(self.ty, -self.largest()));
-        let least = ir.constant(Unit(self.ty).least());
+        let (zero, lowest) = (ir.int(self.ty, 0), ir.constant(Peak(self.ty).lowest()));
         Parts {
-            references: self.variables.iter().map(|v| if v.anchor == Anchor::Peak { lowest } else { zero }).collect(),
-            units: self.variables.iter().map(|v| if v.scaled { least } else { one }).collect(),
+            references: self
+                .variables
+                .iter()
+                .map(|&anchor| if anchor == Anchor::Peak { lowest } else { zero })
+                .collect(),
+            spreads: vec![zero; self.variables.len()],
             rate: zero,
             mass: zero,
             sums: vec![Compensated(zero, zero); self.powers.len()],
@@ -90,27 +179,16 @@ impl Moments {
     }
 
     fn flat(&self, mut parts: Parts) -> State {
-        self.fields(&mut parts).into_iter().map(|field| *field).collect()
+        self.named(&mut parts).into_iter().map(|(_, field)| *field).collect()
     }
 
     fn parts(&self, ir: &mut Ir, state: &[Val]) -> Parts {
         let mut parts = self.empty(ir);
-        self.fields(&mut parts).into_iter().zip(state).for_each(|(field, &value)| *field = value);
+        self.named(&mut parts).into_iter().zip(state).for_each(|((_, field), &value)| *field = value);
         if !self.weighted {
             parts.mass = parts.sums[0].0;
         }
         parts
-    }
-
-    fn largest(&self) -> f64 {
-        if self.ty == Ty::F32 { f32::MAX.into() } else { f64::MAX }
-    }
-
-    /// The nearest finite value. A finite peak keeps `inf - inf` out of rows that are masked with `-inf`.
-    fn clamp(&self, ir: &mut Ir, value: Val) -> Val {
-        let (lowest, highest) = (ir.float(self.ty, -self.largest()), ir.float(self.ty, self.largest()));
-        let value = ir.max(value, lowest);
-        ir.min(value, highest)
     }
 
     fn place(&self, powers: Powers) -> usize {
@@ -119,82 +197,68 @@ impl Moments {
 
     /// The tile's own state, about its own references.
     fn of_tile(&self, ir: &mut Ir, tile: &Tile) -> Parts {
-        let mut own = self.empty(ir);
-        // Where the weight only says whether an element is admitted, a distance of zero already leaves it out.
-        let plain = self.is_plain();
-        let exact = self.exact_tiles && plain && tile.elements.len() <= 128;
-        let (zero, one) = (ir.int(self.ty, 0), ir.int(self.ty, 1));
+        let (mut own, [zero, one]) = (self.empty(ir), [0, 1].map(|number| ir.int(self.ty, number)));
         let admitted: Vec<Val> = tile.elements.iter().map(|element| ir.and(element.valid, element.args[0])).collect();
-        let column = |ir: &mut Ir, arg: usize, idle: Val| -> Vec<Val> {
-            tile.elements.iter().zip(&admitted).map(|(element, &is)| ir.select(is, element.args[arg], idle)).collect()
+        let column = |ir: &mut Ir, arg: Option<usize>, idle: Val| -> Vec<Val> {
+            let value = |at: usize| arg.map_or(one, |arg| tile.elements[at].args[arg]);
+            admitted.iter().enumerate().map(|(at, &is)| ir.select(is, value(at), idle)).collect()
         };
-        let mut weights = column(ir, 1, zero);
-        let mut distances = Vec::new();
-        for (at, variable) in self.variables.iter().enumerate() {
-            let values = column(ir, 3 + at, zero);
-            own.references[at] = match variable.anchor {
-                Anchor::Zero => zero,
-                Anchor::Mean if exact => zero,
-                Anchor::Mean => self.mean(ir, &values, &weights),
+        let mut weights = column(ir, self.weighted.then_some(1), zero);
+        let mut counted = admitted.clone();
+        if self.weighted {
+            counted = weights.iter().map(|&weight| ir.apply(Op::Ne, &[weight, zero])).collect();
+        }
+        let (first, mut distances) = (tile.elements[0].args.len() - self.variables.len(), Vec::new());
+        for (at, &anchor) in self.variables.iter().enumerate() {
+            let values = column(ir, Some(first + at), zero);
+            own.references[at] = match anchor {
+                Anchor::Mean if self.of_bytes => zero,
+                Anchor::Mean => self.mean(ir, &values, &weights, &counted),
                 Anchor::Peak => {
                     let masked = ir.float(self.ty, f64::NEG_INFINITY);
-                    let peak = pairwise(column(ir, 3, masked), |a, b| ir.max(a, b));
-                    self.clamp(ir, peak)
+                    let peak = pairwise(column(ir, Some(first), masked), |a, b| ir.max(a, b));
+                    Peak(self.ty).clamp(ir, peak)
                 }
             };
-            let mut distance: Vec<Val> = values.iter().map(|&value| ir.sub(value, own.references[at])).collect();
-            distance.iter_mut().zip(&admitted).for_each(|(d, &is)| *d = ir.select(is, *d, zero));
-            if variable.anchor == Anchor::Peak {
-                own.rate = tile.elements[0].args[2];
-                weights.iter_mut().zip(&distance).for_each(|(weight, &d)| {
-                    let factor = exp2_of_product(ir, d, own.rate);
+            let distance = |(&value, &is): (&Val, &Val)| {
+                let distance = ir.sub(value, own.references[at]);
+                ir.select(is, distance, zero)
+            };
+            let distance: Vec<Val> = values.iter().zip(&admitted).map(distance).collect();
+            if anchor == Anchor::Peak {
+                own.rate = tile.elements[0].args[first - 1];
+                for (weight, &distance) in weights.iter_mut().zip(&distance) {
+                    let factor = exp2_of_product(ir, distance, own.rate);
                     *weight = ir.mul(factor, *weight);
-                });
-            }
-            if variable.scaled {
-                // An element with no weight may hold anything, and must not set the unit.
-                let magnitude = |(&value, &weight): (&Val, &Val)| {
-                    let (magnitude, idle) = (ir.abs(value), ir.eq(weight, zero));
-                    if self.weighted { ir.select(idle, zero, magnitude) } else { magnitude }
-                };
-                let magnitudes = values.iter().zip(&weights).map(magnitude).collect();
-                let largest = pairwise(magnitudes, |a, b| ir.max(a, b));
-                own.units[at] = Unit(self.ty).below(ir, largest);
-                let inverse = Unit(self.ty).inverse(ir, own.units[at]);
-                let origin = ir.mul(own.references[at], inverse);
-                let origin = ir.neg(origin);
-                for ((d, &value), &is) in distance.iter_mut().zip(&values).zip(&admitted) {
-                    let scaled = ir.fma(value, inverse, origin);
-                    *d = ir.select(is, scaled, zero);
                 }
             }
             distances.push(distance);
         }
-        for (sum, powers) in own.sums.iter_mut().zip(&self.powers) {
+        let total = |ir: &mut Ir, weights: &[Val], powers: Powers| {
             let term = |(at, &weight): (usize, &Val)| {
-                let start = if plain && *powers != Powers::default() { one } else { weight };
-                let factors = distances.iter().zip(powers).flat_map(|(d, &power)| vec![d[at]; power.into()]);
+                // Where the weight only says whether an element is admitted, a distance of zero already leaves it out.
+                let start = if self.is_plain() && powers.degree() > 0 { one } else { weight };
+                let factors = distances.iter().zip(powers.0).flat_map(|(d, power)| vec![d[at]; power.into()]);
                 let factors = std::iter::once(start).chain(factors).filter(|&factor| factor != one);
                 pairwise(factors.chain([one]).collect(), |a, b| ir.mul(a, b))
             };
             let terms: Vec<Val> = weights.iter().enumerate().map(term).collect();
-            sum.0 = add_up(ir, &terms);
+            add_up(ir, &terms)
+        };
+        own.sums.iter_mut().zip(&self.powers).for_each(|(sum, &powers)| sum.0 = total(ir, &weights, powers));
+        let masses = self.masses(ir, &weights);
+        own.mass = total(ir, &masses, Powers::default());
+        for at in (0..self.variables.len()).filter(|&at| self.keeps_spread(at)) {
+            own.spreads[at] = total(ir, &masses, Powers::of([at; 2]));
         }
-        own.mass = self.mass(ir, &weights).1;
-        if exact { self.centred(ir, own) } else { own }
-    }
-
-    /// Whether every admitted element has weight 1.
-    fn is_plain(&self) -> bool {
-        !self.weighted && !self.has(Anchor::Peak)
+        if self.of_bytes { self.centred(ir, own) } else { own }
     }
 
     /// Exact sums about zero, moved to the whole numbers nearest the means. They stay exact.
     fn centred(&self, ir: &mut Ir, about_zero: Parts) -> Parts {
         let (mut own, zero) = (about_zero.clone(), ir.int(self.ty, 0));
-        for at in (0..self.variables.len()).filter(|&at| self.variables[at].anchor == Anchor::Mean) {
-            let first = self.place(std::array::from_fn(|variable| (variable == at).into()));
-            let mean = ir.div(own.sums[first].0, own.mass);
+        for at in 0..self.variables.len() {
+            let mean = ir.div(own.sums[self.place(Powers::of([at]))].0, own.mass);
             let mean = ir.apply(Op::Round, &[mean]);
             own.references[at] = ir.finite_or(mean, zero);
         }
@@ -204,21 +268,31 @@ impl Moments {
         own
     }
 
-    fn mass(&self, ir: &mut Ir, weights: &[Val]) -> (Vec<Val>, Val) {
-        let masses: Vec<Val> =
-            weights.iter().map(|&weight| if self.weighted { ir.abs(weight) } else { weight }).collect();
-        let total = add_up(ir, &masses);
-        (masses, total)
+    fn masses(&self, ir: &mut Ir, weights: &[Val]) -> Vec<Val> {
+        weights.iter().map(|&weight| if self.weighted { ir.abs(weight) } else { weight }).collect()
     }
 
-    /// Any finite value near the weighted mean will do, as the first power keeps what is left.
-    fn mean(&self, ir: &mut Ir, values: &[Val], weights: &[Val]) -> Val {
-        let (masses, mass) = self.mass(ir, weights);
+    /// Any finite value near the weighted mean will do, as the first power keeps what is left. Where the `counted`
+    /// elements are all equal it is their very value, so that their distances are zero and not rounding errors.
+    fn mean(&self, ir: &mut Ir, values: &[Val], weights: &[Val], counted: &[Val]) -> Val {
+        let zero = ir.int(self.ty, 0);
+        let first = values.iter().zip(counted).rev().fold(zero, |later, (&value, &is)| ir.select(is, value, later));
+        let first = ir.finite_or(first, zero);
+        if values.len() == 1 {
+            return first;
+        }
+        let masses = self.masses(ir, weights);
         let moment = |(&value, &mass): (&Val, &Val)| if self.is_plain() { value } else { ir.mul(value, mass) };
         let moments: Vec<Val> = values.iter().zip(&masses).map(moment).collect();
-        let (moment, zero) = (add_up(ir, &moments), ir.int(self.ty, 0));
+        let (moment, mass) = (add_up(ir, &moments), add_up(ir, &masses));
         let mean = ir.div(moment, mass);
-        ir.finite_or(mean, zero)
+        let (gap, ulps) =
+            (ir.sub(mean, first), ir.float(self.ty, 8.0 / 2f64.powi(Format::of(self.ty).fraction as i32)));
+        let noise = ir.mul(first, ulps);
+        let [gap, noise] = [gap, noise].map(|value| ir.abs(value));
+        let (apart, finite) = (ir.lt(noise, gap), ir.is_finite(mean));
+        let usable = ir.and(apart, finite);
+        ir.select(usable, mean, first)
     }
 
     /// The reference for the elements of both, given their masses.
@@ -233,53 +307,30 @@ impl Moments {
         ir.finite_or(mean, near)
     }
 
-    /// Rescales `parts` to the peak and the units of `to`.
-    fn rescale(&self, ir: &mut Ir, parts: &mut Parts, to: &Parts) {
-        if self.has(Anchor::Peak) {
-            let gap = ir.sub(parts.references[0], to.references[0]);
-            let gap = self.clamp(ir, gap);
-            let factor = exp2_of_product(ir, gap, to.rate);
-            if self.weighted || self.variables.len() > 1 {
-                self.forget_masked(ir, parts, factor);
-            }
-            parts.mass = ir.mul(parts.mass, factor);
-            parts.sums.iter_mut().for_each(|sum| *sum = sum.scale(ir, factor));
-        }
-        for at in (0..self.variables.len()).filter(|&at| self.variables[at].scaled) {
-            let inverse = Unit(self.ty).inverse(ir, to.units[at]);
-            let ratio = ir.mul(parts.units[at], inverse);
-            for (sum, powers) in parts.sums.iter_mut().zip(&self.powers).filter(|(_, powers)| powers[at] > 0) {
-                let factor = (1..powers[at]).fold(ratio, |factor, _| ir.mul(factor, ratio));
-                *sum = sum.scale(ir, factor);
-            }
-        }
+    /// How far the reference of a variable in `parts` is above that in `to`.
+    fn gap(&self, ir: &mut Ir, variable: usize, parts: &Parts, to: &Parts) -> Val {
+        let gap = ir.sub(parts.references[variable], to.references[variable]);
+        if self.variables[variable] == Anchor::Peak { Peak(self.ty).clamp(ir, gap) } else { gap }
     }
 
-    /// Logits are often masked with the lowest finite value. Sums over those alone overflow, yet come to nothing once
-    /// their `factor` is zero.
-    fn forget_masked(&self, ir: &mut Ir, parts: &mut Parts, factor: Val) {
-        let (zero, lowest) = (ir.int(self.ty, 0), ir.float(self.ty, -self.largest()));
-        let (masked, vanishes) = (ir.eq(parts.references[0], lowest), ir.eq(factor, zero));
-        let forgotten = ir.and(masked, vanishes);
-        for sum in parts.sums.iter_mut().map(|sum| &mut sum.0).chain([&mut parts.mass]) {
-            let finite = self.clamp(ir, *sum);
-            *sum = ir.select(forgotten, finite, *sum);
-        }
+    /// Rescales `parts` to the peak of `to`.
+    fn rescale(&self, ir: &mut Ir, parts: &mut Parts, to: &Parts) {
+        let gap = self.gap(ir, 0, parts, to);
+        let factor = exp2_of_product(ir, gap, to.rate);
+        parts.spreads.iter_mut().chain([&mut parts.mass]).for_each(|sum| *sum = ir.mul(*sum, factor));
+        parts.sums.iter_mut().for_each(|sum| *sum = sum.scale(ir, factor));
     }
 
     /// What each sum of `parts` gains as its references move to those of `to`.
     fn gains(&self, ir: &mut Ir, parts: &Parts, to: &Parts) -> Vec<Option<Val>> {
         let mut gains: Vec<Option<Val>> = vec![None; self.powers.len()];
-        for (at, variable) in self.variables.iter().enumerate().filter(|(_, v)| v.anchor != Anchor::Zero) {
-            let (gap, inverse) =
-                (ir.sub(parts.references[at], to.references[at]), Unit(self.ty).inverse(ir, to.units[at]));
-            let gap = ir.mul(gap, inverse);
-            let gap = if variable.anchor == Anchor::Peak { self.clamp(ir, gap) } else { gap };
+        for at in 0..self.variables.len() {
+            let gap = self.gap(ir, at, parts, to);
             let sums: Vec<Val> = parts.sums.iter().zip(&gains).map(|(sum, &gain)| plus(ir, sum.0, gain)).collect();
-            for (gain, powers) in gains.iter_mut().zip(&self.powers).filter(|(_, powers)| powers[at] > 0) {
-                let (top, mut lower, mut binomial, mut horner) = (i32::from(powers[at]), *powers, 1, None);
+            for (gain, powers) in gains.iter_mut().zip(&self.powers).filter(|(_, powers)| powers.0[at] > 0) {
+                let (top, mut lower, mut binomial, mut horner) = (i32::from(powers.0[at]), *powers, 1, None);
                 for power in 0..top {
-                    lower[at] = power as u8;
+                    lower.0[at] = power as u8;
                     let coefficient = ir.int(self.ty, binomial);
                     let term = ir.mul(sums[self.place(lower)], coefficient);
                     horner = Some(horner.map_or(term, |so_far| ir.fma(so_far, gap, term)));
@@ -289,25 +340,8 @@ impl Moments {
                 *gain = Some(plus(ir, own, *gain));
             }
         }
-        // An infinite sum stays as it is: its gain would be NaN.
-        let zero = ir.int(self.ty, 0);
-        let guarded = |(gain, sum): (Option<Val>, &Compensated)| {
-            let (gain, finite) =
-                (gain?, if self.exact_tiles && self.is_plain() { ir.bool(true) } else { ir.is_finite(sum.0) });
-            Some(ir.select(finite, gain, zero))
-        };
-        gains.into_iter().zip(&parts.sums).map(guarded).collect()
+        gains
     }
-}
-
-fn plus(ir: &mut Ir, value: Val, more: Option<Val>) -> Val {
-    more.map_or(value, |more| ir.add(value, more))
-}
-
-/// Beside the peak's own term of 1, a subnormal one is nothing.
-fn exp2_of_product(ir: &mut Ir, a: Val, b: Val) -> Val {
-    let exponent = ir.mul(a, b);
-    ir.apply(Op::Math(Math::Exp2Flush), &[exponent])
 }
 
 impl Monoid for Moments {
@@ -315,38 +349,38 @@ impl Monoid for Moments {
         if self.has(Anchor::Peak) { "exp_sums" } else { "moments" }
     }
 
-    fn identity(&self) -> Vec<Scalar> {
-        let mut ir = Ir::default();
-        let empty = self.flat(self.empty(&mut ir));
-        empty.into_iter().filter_map(|field| ir.as_constant(field)).collect()
+    fn order(&self) -> Order {
+        Order::Rounds
     }
 
-    fn lift(&self, ir: &mut Ir, args: &[Val]) -> State {
-        let tile = Tile::single(ir, args);
-        self.fold(ir, None, &tile)
+    fn fields(&self) -> Vec<Field> {
+        let mut ir = Ir::default();
+        let mut empty = self.empty(&mut ir);
+        self.named(&mut empty)
+            .into_iter()
+            .filter_map(|(name, value)| Some(Field::new(name, ir.as_constant(*value)?)))
+            .collect()
     }
 
     fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
         let (mut a, mut b) = (self.parts(ir, a), self.parts(ir, b));
         let mut both = a.clone();
-        both.units = a.units.iter().zip(&b.units).map(|(&a, &b)| ir.max(a, b)).collect();
         if self.has(Anchor::Peak) {
-            let (zero, margin) = (ir.int(self.ty, 0), ir.float(self.ty, 0.5));
-            let b_empty = ir.eq(b.rate, zero);
+            let b_empty = ir.with(Op::Eq, b.rate, 0);
             both.rate = ir.select(b_empty, a.rate, b.rate);
-            // Every move of the peak rounds the running sums. Moving only by a margin bounds that on sorted data.
-            // Even at a rate of zero, the peak has to leave the value that it has in an empty state.
-            let least = ir.float(self.ty, 1e-30);
-            let (rise, steepness) = (ir.sub(b.references[0], a.references[0]), ir.add(both.rate, least));
-            let rise = ir.mul(rise, steepness);
-            let moves = ir.lt(margin, rise);
-            both.references[0] = ir.select(moves, b.references[0], a.references[0]);
+            both.references[0] = Peak(self.ty).follow(ir, [a.references[0], b.references[0]], both.rate);
+            self.rescale(ir, &mut a, &both);
+            self.rescale(ir, &mut b, &both);
         }
-        self.rescale(ir, &mut a, &both);
-        self.rescale(ir, &mut b, &both);
         both.mass = ir.add(a.mass, b.mass);
-        for at in (0..self.variables.len()).filter(|&at| self.variables[at].anchor == Anchor::Mean) {
+        for at in (0..self.variables.len()).filter(|&at| self.variables[at] == Anchor::Mean) {
             both.references[at] = self.between(ir, [a.references[at], b.references[at]], [a.mass, b.mass]);
+            let [a, b] = [&a, &b].map(|parts| {
+                let gap = self.gap(ir, at, parts, &both);
+                let moment = ir.mul(parts.mass, gap);
+                ir.fma(moment, gap, parts.spreads[at])
+            });
+            both.spreads[at] = ir.add(a, b);
         }
         let (gains_a, gains_b) = (self.gains(ir, &a, &both), self.gains(ir, &b, &both));
         for (at, sum) in both.sums.iter_mut().enumerate() {
@@ -360,17 +394,19 @@ impl Monoid for Moments {
 
     fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
         let parts = self.parts(ir, state);
-        let result = |field: &Field| match *field {
-            Field::Reference(at) => parts.references[at],
-            Field::Unit(at) => parts.units[at],
-            Field::Sum(powers) => parts.sums[self.place(powers)].0,
+        let result = |statistic: &Statistic| match *statistic {
+            Statistic::Reference(at) => parts.references[at],
+            Statistic::Sum(powers) => parts.sums[self.place(powers)].0,
+            Statistic::Mass => parts.mass,
+            Statistic::Spread(at) => self.spread_as_sum(at).map_or(parts.spreads[at], |sum| parts.sums[sum].0),
         };
         self.results.iter().map(result).collect()
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
-        let own = self.flat(self.of_tile(ir, tile));
-        state.map_or_else(|| own.clone(), |state| self.merge(ir, state, &own))
+        let narrow = Moments { ty: if self.of_bytes { Ty::F32 } else { self.ty }, ..self.clone() };
+        let own = self.flat(narrow.of_tile(ir, tile)).into_iter().map(|field| ir.cast(field, self.ty)).collect();
+        extended(self, ir, state, own)
     }
 
     fn settle(&self, ir: &mut Ir, state: &[Val]) -> State {

@@ -112,7 +112,10 @@ impl Runtime {
     /// modules are cached.
     pub fn build(&self, Planned { graph, plan }: &Planned, schedules: &[Schedule], key: &Key) -> Result<Executable> {
         let (buffers, code) = match self.driver.gpu().zip(self.limits(key)) {
-            None => (plan.buffers.clone(), Code::Cpu(cpu::Program::new(plan))),
+            None => {
+                let program = cpu::Program::new(plan);
+                (program.buffers.clone(), Code::Cpu(program))
+            }
             Some((gpu, limits)) => {
                 let mut job = kernel::lower(plan, schedules, limits)?;
                 // A GPU's compiler takes time by the kernel, and runs in parallel. A software one pays for each module.
@@ -125,9 +128,7 @@ impl Runtime {
                 (job.buffers, Code::Gpu { modules, launches })
             }
         };
-        let stored = plan.stages.iter().flat_map(|stage| {
-            stage.stores.iter().map(|store| store.to.buffer).chain(stage.cross_folds.iter().map(|fold| fold.to.buffer))
-        });
+        let stored = plan.stages.iter().flat_map(Stage::targets).map(|to| to.buffer);
         let mut written: Vec<_> = stored.filter(|&buffer| matches!(buffers[buffer].role, Role::Input(_))).collect();
         written.sort_unstable();
         written.dedup();

@@ -1,6 +1,7 @@
 //! How a stage is spread over a device. A schedule changes speed, never meaning.
 
 mod choose;
+mod hardware;
 mod search;
 pub mod stream;
 mod tiling;
@@ -12,12 +13,10 @@ pub use choose::choose;
 pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Tiling};
 
+use self::hardware::{CROSSED_ROW_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::plan::Capacity;
-
-/// How much of a resident row a thread holds in its registers.
-const ROW_BYTES_PER_THREAD: u64 = 128;
 
 /// Settings to pin. What is left open is chosen from the layout and the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -87,11 +86,13 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
     Capacity {
         row_bytes: threads * u64::from(cluster) * ROW_BYTES_PER_THREAD,
         column_bytes: threads * ROW_BYTES_PER_THREAD / 16,
+        crossed_row_bytes: threads * CROSSED_ROW_BYTES_PER_THREAD,
+        // A few hundred partial states of each column take one binding.
+        crossed_length: limits.binding_bytes.min(1 << 32) / 2048,
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,
         binding_bytes: limits.binding_bytes,
         parameters: (limits.parameter_bytes as usize / 4).saturating_sub(32),
-        cross_folds: true,
         packs_results: true,
     }
 }

@@ -1,6 +1,6 @@
 //! What the tuner needs: the settings worth trying on a stage, and a name for the stages that the best will suit.
 
-use super::traffic::Traffic;
+use super::traffic::{Flow, Traffic};
 use super::{Schedule, choose};
 use crate::limits::Limits;
 use crate::plan::Stage;
@@ -16,16 +16,16 @@ pub fn kind(stage: &Stage) -> (String, u64) {
             257..=16384 => "",
             _ => "long ",
         };
-        format!("{length}{}", if axis.reduced { "reduced" } else { "kept" })
+        format!("{length}{}", axis.role)
     };
     let traits = [
-        (traffic.major.iter().filter(|(_, stored)| !stored).count() > 1, "several inputs"),
-        (traffic.major.iter().any(|(_, stored)| *stored), "stores"),
+        (traffic.major(Flow::In).count() > 1, "several inputs"),
+        (traffic.major(Flow::Out).count() > 0, "stores"),
         (traffic.is_heavy(), "heavy"),
         (!traffic.stencil.is_empty(), "stencil"),
         (traffic.pairs, "pairs"),
         (stage.resident, "resident"),
-        (!stage.cross_folds.is_empty(), "crossed"),
+        (traffic.column_bytes > 0, "crossed"),
     ];
     let mut words = vec![stage.axes.iter().enumerate().map(axis).collect::<Vec<_>>().join(" x ")];
     words.push(format!("{}-byte", traffic.sizes().0));

@@ -1,13 +1,13 @@
 //! A schedule worked out in full for one stage: the tile that a group takes, and the pieces that fit one launch.
 
 use super::Schedule;
+use super::hardware::{FLOAT64_SLOWDOWN, WATCHED_OPERATIONS, WORKSPACE_BYTES};
+use super::traffic::Traffic;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
+use crate::plan::AxisRole::{self, Kept, Reduced};
 use crate::plan::{Access, Buffer, Stage};
-
-/// The most that the partial states of a stage should take.
-const WORKSPACE_BYTES: u64 = 8 << 20;
 
 /// How a group covers one axis. Lane `l` holds the points `(item * lanes + l) * span + 0..span`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Tiling {
     pub cluster: u32,
     /// The groups that share the reduced tiles of a piece, for each kept tile.
     pub splits: u32,
+    /// With column folds, the groups that share the kept tiles of a piece, for each reduced tile. Otherwise 0.
+    pub bands: u32,
     pub one_launch: bool,
 }
 
@@ -48,26 +50,32 @@ impl Tiling {
     }
 
     /// The product of `measure` over the reduced axes, or over the kept ones.
-    pub fn product(&self, stage: &Stage, reduced: bool, measure: impl Fn(&AxisTile) -> u64) -> u64 {
-        let tiles = self.axes.iter().zip(&stage.axes).filter(|(_, axis)| axis.reduced == reduced);
+    pub fn product(&self, stage: &Stage, role: AxisRole, measure: impl Fn(&AxisTile) -> u64) -> u64 {
+        let tiles = self.axes.iter().zip(&stage.axes).filter(|(_, axis)| axis.role == role);
         tiles.fold(1, |product, (tile, _)| product.saturating_mul(measure(tile)))
     }
 
-    /// Whether one tile holds all of the kept axes.
-    pub fn covers_kept(&self, stage: &Stage) -> bool {
-        self.axes.iter().zip(&stage.axes).all(|(tile, axis)| axis.reduced || tile.size().min(tile.piece) >= axis.extent)
+    /// Into how many launches the axes with one role are cut.
+    pub fn pieces(&self, stage: &Stage, role: AxisRole) -> u64 {
+        stage
+            .axes(role)
+            .fold(1, |pieces: u64, axis| pieces.saturating_mul(stage.axes[axis].extent.div_ceil(self.axes[axis].piece)))
     }
 
-    /// How many partial states each result is merged from.
+    /// How many partial states each row's result is merged from.
     pub fn slots(&self, stage: &Stage) -> u64 {
-        let reduced = self.axes.iter().zip(&stage.axes).filter(|(_, axis)| axis.reduced);
-        reduced
-            .fold(self.splits.into(), |slots: u64, (tile, axis)| slots.saturating_mul(axis.extent.div_ceil(tile.piece)))
+        self.pieces(stage, Reduced).saturating_mul(self.splits.into())
+    }
+
+    /// The groups of a launch over this many kept tiles.
+    pub fn groups(&self, kept_tiles: u64) -> u64 {
+        (if self.bands > 0 { self.bands.into() } else { kept_tiles })
+            .saturating_mul(u64::from(self.splits) * u64::from(self.cluster))
     }
 
     /// The settings that give this tiling, as near as they can say.
     pub fn settings(&self, stage: &Stage) -> Schedule {
-        let groups = self.product(stage, false, AxisTile::tiles) * u64::from(self.splits * self.cluster);
+        let groups = self.groups(self.product(stage, Kept, AxisTile::tiles));
         Schedule {
             vector_width: Some(
                 self.axes.iter().map(|tile| tile.span).filter(|span| span.is_power_of_two()).max().unwrap_or(1),
@@ -86,8 +94,8 @@ impl Tiling {
         let iterations = u64::from(limits.iterations / 32).max(1);
         let most_groups = u64::from(limits.groups / self.cluster).min(1 << 30);
         loop {
-            let [kept, reduced] = [false, true].map(|reduced| self.product(stage, reduced, AxisTile::tiles));
-            let slot_bytes = self.product(stage, false, |tile| tile.tiles() * tile.size()).saturating_mul(state_bytes);
+            let [kept, reduced] = [Kept, Reduced].map(|role| self.product(stage, role, AxisTile::tiles));
+            let slot_bytes = self.product(stage, Kept, |tile| tile.tiles() * tile.size()).saturating_mul(state_bytes);
             let room = WORKSPACE_BYTES.min(limits.binding_bytes);
             self.splits = 1;
             let affordable = room / self.slots(stage).saturating_mul(slot_bytes).max(1);
@@ -98,18 +106,58 @@ impl Tiling {
             let workspace = if slots > 1 { slots.saturating_mul(slot_bytes) } else { 0 };
             let cut_kept = kept > 1 && (launched > most_groups || workspace > room);
             if !cut_kept && launched <= most_groups && reduced < 1 << 31 {
-                let chain = slots / self.product(stage, true, |tile| tile.lanes.into());
+                let chain = slots / self.product(stage, Reduced, |tile| tile.lanes.into());
                 if workspace > limits.binding_bytes.min(1 << 32) || chain > u64::from(limits.iterations / 2) {
-                    return Err(Error::Unsupported(format!("{} is too large for this device", stage.describe())));
+                    return Err(too_large(stage));
                 }
                 self.one_launch &= splits > 1 && slots == splits;
                 return Ok(());
             }
-            let tiles = self.axes.iter_mut().zip(&stage.axes).filter(|(_, axis)| axis.reduced != cut_kept);
-            let (tile, _) = tiles.max_by_key(|(tile, _)| tile.tiles()).expect("some axis has several tiles");
-            tile.piece = tile.tiles().div_ceil(2) * tile.size();
+            self.halve(stage, if cut_kept { Kept } else { Reduced });
         }
     }
+
+    /// The same for a stage with column folds, where each group takes one reduced tile and a band of the kept ones.
+    pub(super) fn band(&mut self, stage: &Stage, limits: &Limits, groups: u64, traffic: &Traffic) -> Result<()> {
+        let (most_groups, room) = (u64::from(limits.groups).min(1 << 30), WORKSPACE_BYTES.min(limits.binding_bytes));
+        // Each tile of a band has the loops of its merges.
+        let iterations = u64::from(limits.iterations / 256).max(1);
+        self.one_launch = false;
+        loop {
+            let [kept, reduced] = [Kept, Reduced].map(|role| self.product(stage, role, AxisTile::tiles));
+            let slot_bytes =
+                stage.count(Reduced).saturating_mul(traffic.column_bytes).saturating_mul(self.pieces(stage, Kept));
+            let wanted = (groups.min(most_groups) / reduced).min(room / slot_bytes);
+            // Groups run for the whole launch, so each multiprocessor should get as many as the others.
+            let round = (2 * u64::from(limits.compute_units)).div_ceil(reduced);
+            let bands =
+                if wanted > round { wanted / round * round } else { wanted }.clamp(kept.div_ceil(iterations), kept);
+            (self.bands, self.splits) = (bands.min(most_groups) as u32, reduced.min(most_groups) as u32);
+            let rows = self.product(stage, Kept, |tile| tile.tiles() * tile.size());
+            let workspace =
+                if self.slots(stage) > 1 { self.slots(stage).saturating_mul(rows * traffic.state_bytes) } else { 0 };
+            if reduced > most_groups {
+                self.halve(stage, Reduced);
+            } else if kept > 1 && (bands * reduced > most_groups || workspace > room) {
+                self.halve(stage, Kept);
+            } else if workspace.max(slot_bytes.saturating_mul(bands)) > limits.reach(DType::U32) {
+                return Err(too_large(stage));
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Halves the piece that has the most tiles, among the axes with one role.
+    fn halve(&mut self, stage: &Stage, role: AxisRole) {
+        let axis = stage.axes(role).max_by_key(|&axis| self.axes[axis].tiles()).expect("some axis has several tiles");
+        let tile = &mut self.axes[axis];
+        tile.piece = tile.tiles().div_ceil(2) * tile.size();
+    }
+}
+
+fn too_large(stage: &Stage) -> Error {
+    Error::Unsupported(format!("{} is too large for this device", stage.describe()))
 }
 
 impl Limits {
@@ -119,9 +167,11 @@ impl Limits {
     }
 }
 
-/// For each axis, the most of it that one launch can take with every access inside a binding.
-pub(super) fn pieces(stage: &Stage, buffers: &[Buffer], limits: &Limits) -> Vec<u64> {
+/// For each axis, the most of it that one launch can take with every access inside a binding, and before a watchdog
+/// might kill it.
+pub(super) fn pieces(stage: &Stage, traffic: &Traffic, buffers: &[Buffer], limits: &Limits) -> Vec<u64> {
     let mut pieces: Vec<u64> = stage.axes.iter().map(|axis| axis.extent.min(1 << 30)).collect();
+    let may_cut = |axis: usize| !(stage.resident && stage.axes[axis].is_reduced());
     let too_large =
         |access: &&Access| buffers.get(access.buffer).is_some_and(|it| it.bytes > limits.reach(access.dtype));
     for access in stage.loads().chain(stage.targets()).filter(too_large) {
@@ -130,14 +180,20 @@ pub(super) fn pieces(stage: &Stage, buffers: &[Buffer], limits: &Limits) -> Vec<
         loop {
             let lengths: Vec<u64> =
                 pieces.iter().zip(&access.strides).map(|(piece, by)| (piece - 1) * by.unsigned_abs()).collect();
-            let may_cut = |&axis: &usize| lengths[axis] > 0 && !(stage.resident && stage.axes[axis].reduced);
-            match (0..pieces.len()).filter(may_cut).max_by_key(|&axis| lengths[axis]) {
+            match (0..pieces.len()).filter(|&axis| lengths[axis] > 0 && may_cut(axis)).max_by_key(|&axis| lengths[axis])
+            {
                 Some(axis) if lengths.iter().sum::<u64>() >= room => {
                     pieces[axis] = pieces[axis].next_power_of_two() / 2
                 }
                 _ => break,
             }
         }
+    }
+    let cost = traffic.cost.max(1) * if traffic.has_float64 { FLOAT64_SLOWDOWN } else { 1 };
+    while limits.watchdog && pieces.iter().fold(cost, |all, &piece| all.saturating_mul(piece)) > WATCHED_OPERATIONS {
+        let longest = (0..pieces.len()).filter(|&axis| may_cut(axis)).max_by_key(|&axis| pieces[axis]);
+        let Some(axis) = longest.filter(|&axis| pieces[axis] > 1) else { break };
+        pieces[axis] = pieces[axis].next_power_of_two() / 2;
     }
     pieces
 }

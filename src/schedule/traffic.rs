@@ -1,13 +1,21 @@
 //! What a stage asks of the hardware, in the few figures that its schedule depends on.
 
+use super::hardware::HEAVY_MERGE;
 use super::stream::{NEAR, streams};
-use crate::ir::{Ir, Math, Node, Op, Ty, Val};
-use crate::plan::{Access, Stage};
-use crate::reducer::{Reducer, constants};
+use crate::ir::{Ty, Val};
+use crate::plan::{Access, Action, Operand, Sink, Stage, instructions};
+use crate::reducer::{Order, Reducer};
+
+/// Which way an access moves data.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Flow {
+    In,
+    Out,
+}
 
 pub(super) struct Traffic {
-    /// The loads and stores that move a good share of the bytes, each with whether it is a store.
-    pub major: Vec<(Access, bool)>,
+    /// The loads and stores that move a good share of the bytes.
+    pub major: Vec<(Access, Flow)>,
     /// The axes along which views of one array are whole rows apart, innermost first.
     pub stencil: Vec<usize>,
     /// A kept axis along which much of the arithmetic repeats, so that a thread with several points there does it once.
@@ -20,26 +28,29 @@ pub(super) struct Traffic {
     pub cost: u64,
     /// The operations to merge the states of one result.
     pub merge_cost: u64,
-    /// The bytes of the states of one result, and of the largest of them.
-    pub state_bytes: (u64, u64),
+    pub has_float64: bool,
+    /// The bytes of the states of one row, of the largest single state, and of the states of one column.
+    pub state_bytes: u64,
+    pub largest_state_bytes: u64,
+    pub column_bytes: u64,
     pub bytes: u64,
 }
 
 impl Traffic {
     pub fn of(stage: &Stage) -> Traffic {
         let streams = streams(stage, u64::MAX);
-        let loads = streams.iter().map(|stream| (stream.base.clone(), false));
-        let all: Vec<(Access, bool)> = loads.chain(stage.stores.iter().map(|store| (store.to.clone(), true))).collect();
+        let loads = streams.iter().map(|stream| (stream.base.clone(), Flow::In));
+        let stores = stage.sinks.iter().filter(|sink| matches!(sink.action, Action::Store(_))).flat_map(Sink::targets);
+        let all: Vec<(Access, Flow)> = loads.chain(stores.map(|to| (to.clone(), Flow::Out))).collect();
         let elements = |access: &Access| stage.footprint(access) / access.dtype.size() as u64;
         let largest = all.iter().map(|(access, _)| elements(access)).max().unwrap_or(1);
-        let points = stage.axes.iter().fold(1u64, |count, axis| count.saturating_mul(axis.extent));
         let shifted = |&axis: &usize| streams.iter().flat_map(|stream| &stream.members).any(|it| it.steps[axis] != 0);
-        let reducers = stage.folds.iter().map(|fold| &fold.reducer);
-        let sizes: Vec<(u64, u64)> =
-            reducers.chain(stage.cross_folds.iter().map(|fold| &fold.reducer)).map(measure).collect();
-        let once: Vec<_> = stage.stores.iter().filter(|store| !store.everywhere).map(|store| store.value).collect();
-        let roots: Vec<_> = stage.roots().copied().filter(|root| !once.contains(root)).collect();
-        let formulas: u64 = stage.ir.reachable(&roots).into_iter().map(|value| cost(stage.ir.node(value))).sum();
+        let reducers = || stage.folds.iter().map(|fold| &fold.reducer);
+        let columns = || stage.column_folds().map(|(_, outflow)| &outflow.reducer);
+        let sizes = || reducers().map(Reducer::stored_bytes);
+        let roots = stage.visits().concat();
+        let nodes = stage.ir.reachable(&roots).into_iter().map(|value| stage.ir.node(value));
+        let formulas: u64 = nodes.clone().map(instructions).sum();
         let major: Vec<_> = all.iter().filter(|(access, _)| elements(access) > largest / 16).cloned().collect();
         let contiguous = |access: &Access| memory_order(access).into_iter().find(|&axis| stage.axes[axis].extent > 8);
         let crosses = |a: &Access, b: &Access| contiguous(a).is_some_and(|axis| b.strides[axis].abs() > NEAR);
@@ -49,14 +60,22 @@ impl Traffic {
         Traffic {
             stencil: (0..stage.axes.len()).rev().filter(shifted).collect(),
             repeating: repeating(stage, &roots, formulas),
-            pairs: !stage.folds.is_empty() && !stage.resident && stage.axes.len() > 1 && points / 16 > largest,
-            cost: formulas + sizes.iter().map(|size| size.0 / 4).sum::<u64>(),
-            merge_cost: sizes.iter().map(|size| size.1).sum(),
-            state_bytes: (sizes.iter().map(|size| size.0).sum(), sizes.iter().map(|size| size.0).max().unwrap_or(0)),
+            pairs: !stage.folds.is_empty() && !stage.resident && stage.axes.len() > 1 && stage.points() / 16 > largest,
+            cost: formulas + reducers().chain(columns()).map(Reducer::stored_bytes).sum::<u64>() / 4,
+            has_float64: nodes.into_iter().any(|node| node.ty == Ty::F64),
+            merge_cost: reducers().map(merge_cost).sum(),
+            state_bytes: sizes().sum(),
+            largest_state_bytes: reducers().chain(columns()).map(Reducer::stored_bytes).max().unwrap_or(0),
+            column_bytes: columns().map(Reducer::stored_bytes).sum(),
             bytes: all.iter().fold(0, |bytes, (access, _)| bytes.saturating_add(stage.footprint(access))),
             clash,
             major,
         }
+    }
+
+    /// The major accesses that go one way.
+    pub fn major(&self, flow: Flow) -> impl Iterator<Item = &Access> {
+        self.major.iter().filter(move |(_, own)| *own == flow).map(|(access, _)| access)
     }
 
     /// The sizes of the narrowest and the widest element among the major accesses.
@@ -67,7 +86,7 @@ impl Traffic {
 
     /// Whether merging states costs far more than adding two numbers.
     pub fn is_heavy(&self) -> bool {
-        self.merge_cost > 24
+        self.merge_cost > HEAVY_MERGE
     }
 }
 
@@ -84,41 +103,22 @@ fn repeating(stage: &Stage, roots: &[Val], total: u64) -> Option<usize> {
     let mut repeated = vec![0; stage.axes.len()];
     for value in stage.ir.reachable(roots) {
         let node = stage.ir.node(value);
-        let own = if let Op::Input(operand) = node.op { stage.operands[operand as usize].strides() } else { None };
+        let own = stage.operand_of(value).and_then(Operand::strides);
         let own = own.into_iter().flatten().rev().fold(0, |bits, &stride| bits << 1 | u64::from(stride != 0));
         let bits = node.args().iter().fold(own, |bits, arg| bits | moves[arg.index()]);
         moves[value.index()] = bits;
         for (axis, repeated) in repeated.iter_mut().enumerate().take(64) {
-            *repeated += if bits != 0 && bits >> axis & 1 == 0 { cost(node) } else { 0 };
+            *repeated += if bits != 0 && bits >> axis & 1 == 0 { instructions(node) } else { 0 };
         }
     }
-    (0..stage.axes.len()).rev().find(|&axis| !stage.axes[axis].reduced && repeated[axis] >= 16.max(total / 3))
+    (0..stage.axes.len()).rev().find(|&axis| !stage.axes[axis].is_reduced() && repeated[axis] >= 16.max(total / 3))
 }
 
-/// About how many instructions a node becomes.
-fn cost(node: Node) -> u64 {
-    match node.op {
-        Op::Const(_) => 0,
-        Op::Math(Math::Exp | Math::Exp2 | Math::Exp2Flush | Math::Rsqrt) | Op::Div | Op::Sqrt if node.ty == Ty::F32 => {
-            4
-        }
-        Op::Math(Math::Exp | Math::Exp2 | Math::Exp2Flush) | Op::Div | Op::Sqrt => 24,
-        Op::Math(_) | Op::FloorDiv | Op::Mod | Op::Hypot => 48,
-        Op::Pow | Op::Atan2 => 96,
-        _ => 1,
+/// A sum of floats counts as one addition: it compensates its merges only where rows are so long that they are rare.
+fn merge_cost(reducer: &Reducer) -> u64 {
+    if reducer.operator().is_some() && reducer.order() == Order::Rounds {
+        1
+    } else {
+        reducer.merge_cost().settled as u64
     }
-}
-
-/// The bytes of a settled state, and the operations in a merge of two.
-fn measure(reducer: &Reducer) -> (u64, u64) {
-    let mut ir = Ir::default();
-    let identity = constants(&mut ir, &reducer.identity());
-    let [a, b] = [0, identity.len()].map(|first| {
-        let state: Vec<_> =
-            identity.iter().enumerate().map(|(at, &field)| ir.input(first + at, ir.ty(field))).collect();
-        reducer.settle(&mut ir, &state)
-    });
-    let before = ir.len();
-    reducer.merge(&mut ir, &a, &b);
-    (reducer.stored_bytes(), (ir.len() - before) as u64)
 }

@@ -1,6 +1,7 @@
 //! What the tests share: the devices that are present, and a check of any program against the reference.
 
 use std::io::Write;
+use std::ops::Range;
 
 use fusefold::{DType, Device, Error, HostArray, Number, OpenOptions, Program, Schedule, Spec, Tensor};
 use half::{bf16, f16};
@@ -46,6 +47,14 @@ pub fn device(target: &str) -> Option<Device> {
         Err(error) => panic!("{error}"),
     }
     None
+}
+
+/// The seeds that `FUSEFOLD_TEST_SEEDS` names, or else the `usual` ones.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("FUSEFOLD_TEST_SEEDS").map_or(usual, |range| {
+        let (first, end) = range.split_once("..").expect("FUSEFOLD_TEST_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    })
 }
 
 /// Seeded values in `[low, high)`.

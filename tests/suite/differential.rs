@@ -7,7 +7,7 @@ use fastrand::Rng;
 use fusefold::DType::{self, *};
 use fusefold::{Limits, Schedule};
 
-use crate::common::{Case, Verdict, assert_right, device, on_every_device, uniform};
+use crate::common::{self, Case, Verdict, assert_right, device, on_every_device, uniform};
 use crate::reference::Array;
 
 const NAMES: [&str; 6] = ["x", "y", "z", "p", "q", "r"];
@@ -23,17 +23,15 @@ const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 const HOISTED: [u64; 2] = [305_791, 373_331];
 
 fn seeds(target: &str) -> Vec<u64> {
-    let Ok(range) = std::env::var("FUSEFOLD_TEST_SEEDS") else {
-        // A driver takes far longer to compile a program than anything takes to run it.
-        return match target {
-            "cpu" => (0..150).chain(HOISTED).collect(),
-            "opencl" => (150..170).collect(),
-            "wgpu" => (170..200).chain(CROWDED).collect(),
-            _ => (200..230).collect(),
-        };
+    // A driver takes far longer to compile a program than anything takes to run it.
+    let (usual, known): (_, &[u64]) = match target {
+        "cpu" => (0..150, &HOISTED),
+        "opencl" => (150..170, &[]),
+        "wgpu" => (170..200, &CROWDED),
+        _ => (200..230, &[]),
     };
-    let (first, end) = range.split_once("..").expect("FUSEFOLD_TEST_SEEDS is FIRST..END");
-    (first.parse().unwrap()..end.parse().unwrap()).collect()
+    let chosen = common::seeds(usual.clone());
+    chosen.clone().chain(known.iter().copied().filter(|_| chosen == usual)).collect()
 }
 
 fn random_programs(target: &str) {

@@ -71,19 +71,24 @@ impl Shard<'_> {
         Shard { halo: rows as u64, whole: OnceLock::new(), ..self }
     }
 
-    /// How many passes the program takes: at least one.
+    /// How many passes the program takes: at least one. A pass that only a failed check needs counts too, but reads no
+    /// data unless the check fails.
     pub fn passes(&self) -> Result<usize> {
         Ok(self.open()?.0.split.passes())
     }
 
     /// This shard's part of the next pass, given the result of merging all shards' parts of each earlier one.
     pub fn partial(&self, merged: &[Partial]) -> Result<Partial> {
-        let (whole, piece) = self.open()?;
+        let (whole, mut piece) = self.open()?;
         if merged.len() >= whole.split.passes() {
             return Err(Error::Data(format!("the program has only {} passes: `finish` it", whole.split.passes())));
         }
-        let started = whole.start(&piece, merged.len(), &whole.results(merged)?)?;
-        Ok(whole.partials(merged.len(), &[(self.rows.clone(), started)])?.remove(0))
+        let (pass, results) = (merged.len(), whole.results(merged)?);
+        if whole.split.waits_on_flags(pass) && !Whole::is_raised(&whole.flags(&piece, pass, &results)?)? {
+            piece.rows.end = piece.rows.start;
+        }
+        let started = whole.start(&piece, pass, &results)?;
+        Ok(whole.partials(pass, &[(self.rows.clone(), started)])?.remove(0))
     }
 
     /// Merges partial results of one pass, from any shards of the same program. They may be merged ones themselves.

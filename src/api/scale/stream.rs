@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::mpsc;
 
 use super::in_parallel;
-use super::whole::{Padded, Piece, Whole, arrays, download};
+use super::whole::{Piece, Whole, arrays, download};
 use crate::api::host::byte_span;
 use crate::api::{Call, Device, HostArray, Outputs};
 use crate::bind::{Input, View};
@@ -59,13 +59,27 @@ impl Call<'_> {
         let mut results = Vec::new();
         let mut merged = Vec::new();
         for pass in 0..whole.split.passes() {
-            let fold = |(device, rows)| {
-                let mut partials = Vec::new();
-                stream.chunks(device, rows, pass, &results, |started| {
-                    partials.extend(whole.partials(pass, &started)?);
-                    partials = vec![whole.merge(&partials)?];
-                    Ok(())
-                })?;
+            let mut is_needed = !whole.split.waits_on_flags(pass);
+            if !is_needed {
+                let flags = |piece: &Piece<'_>| whole.flags(piece, pass, &results);
+                stream
+                    .chunks(first, 0..0, flags, |run| Whole::is_raised(&run[0].1).map(|raised| is_needed = raised))?;
+            }
+            let fold = |(device, rows): (_, Range<u64>)| {
+                let (mut partials, read) = (Vec::new(), if is_needed { rows.clone() } else { 0..0 });
+                stream.chunks(
+                    device,
+                    read,
+                    |piece| whole.start(piece, pass, &results),
+                    |mut started| {
+                        if !is_needed {
+                            started[0].0 = rows.clone();
+                        }
+                        partials.extend(whole.partials(pass, &started)?);
+                        partials = vec![whole.merge(&partials)?];
+                        Ok(())
+                    },
+                )?;
                 Ok(partials)
             };
             // With nothing to merge, the data need not be read.
@@ -77,11 +91,16 @@ impl Call<'_> {
         let axes = whole.split.output_axes();
         let finish = |(device, rows)| {
             let mut parts = Vec::new();
-            stream.chunks(device, rows, whole.split.passes(), &results, |started| {
-                let bytes = download(started.iter().map(|run| &run.1))?;
-                parts.extend(started.into_iter().map(|run| run.1.described).zip(bytes));
-                Ok(())
-            })?;
+            stream.chunks(
+                device,
+                rows,
+                |piece| whole.start(piece, whole.split.passes(), &results),
+                |started| {
+                    let bytes = download(started.iter().map(|run| &run.1))?;
+                    parts.extend(started.into_iter().map(|run| run.1.described).zip(bytes));
+                    Ok(())
+                },
+            )?;
             Ok(parts)
         };
         let parts = match axes.iter().any(Option::is_some) {
@@ -132,14 +151,13 @@ impl<'a, 'b> Stream<'a, 'b> {
         Ok(Stream { call, whole, axes, total })
     }
 
-    /// Starts `pass` on each chunk of `rows`, at least one, and gives `collect` a batch of chunks at a time. Nothing
+    /// Calls `begin` on each chunk of `rows`, at least one, and gives `collect` a batch of chunks at a time. Nothing
     /// waits within a batch. A thread of its own copies the next chunk out, while this one starts the chunk before.
     fn chunks(
         &self,
         device: &Device,
         rows: Range<u64>,
-        pass: usize,
-        results: &[Padded],
+        begin: impl Fn(&Piece<'_>) -> Result<Outputs>,
         mut collect: impl FnMut(Vec<(Range<u64>, Outputs)>) -> Result<()>,
     ) -> Result<()> {
         // Declared first, as the request comes to borrow it.
@@ -170,7 +188,7 @@ impl<'a, 'b> Stream<'a, 'b> {
                 let blocks = blocks?;
                 let mut piece = self.piece(device, &request, chunk(start));
                 place(&mut piece.request, &blocks);
-                let outputs = self.whole.start(&piece, pass, results)?;
+                let outputs = begin(&piece)?;
                 held += outputs.tensors.iter().map(|tensor| tensor.0.lease.bytes).sum::<u64>();
                 waiting.push((piece.rows, outputs));
                 if start + step >= rows.end || waiting.len() == MOST_WAITING || held > room / 16 {

@@ -32,6 +32,18 @@ pub struct Piece<'a> {
     pub first_held: u64,
 }
 
+impl Piece<'_> {
+    fn part(&self) -> Part {
+        Part {
+            rows: self.rows.clone(),
+            first_held: self.first_held,
+            buffers: self.request.key.signature.buffers.clone(),
+            views: arrays(&self.request).map(|(_, view)| (view.buffer, view.layout.clone())).collect(),
+            numbers: self.request.numbers.to_vec(),
+        }
+    }
+}
+
 /// The arrays of a request, each with its number among the inputs.
 pub fn arrays<'a>(request: &'a Request<'_>) -> impl Iterator<Item = (usize, &'a View)> {
     let inputs = request.key.signature.inputs.iter().enumerate();
@@ -70,15 +82,17 @@ impl Whole {
 
     /// Starts a piece's part of `pass`, given the `results` of those before. See [`Split::local`].
     pub fn start(&self, piece: &Piece<'_>, pass: usize, results: &[Padded]) -> Result<Outputs> {
-        let Piece { device, request, .. } = piece;
-        let part = Part {
-            rows: piece.rows.clone(),
-            first_held: piece.first_held,
-            buffers: request.key.signature.buffers.clone(),
-            views: arrays(request).map(|(_, view)| (view.buffer, view.layout.clone())).collect(),
-            numbers: request.numbers.to_vec(),
-        };
-        self.run(device, &request.key, self.split.local(&part, pass), &request.given, results)
+        self.run(piece.device, &piece.request.key, self.split.local(&piece.part(), pass), &piece.request.given, results)
+    }
+
+    /// The `U32` flags that all of `pass` waits on. Every piece gives the same, even one with no rows.
+    pub fn flags(&self, piece: &Piece<'_>, pass: usize, results: &[Padded]) -> Result<Outputs> {
+        let flags = self.split.local_flags(&piece.part(), pass);
+        self.run(piece.device, &piece.request.key, flags, &piece.request.given, results)
+    }
+
+    pub fn is_raised(flags: &Outputs) -> Result<bool> {
+        Ok(download([flags])?.concat().concat().iter().any(|&byte| byte != 0))
     }
 
     /// The partial result of each run of a pass, which one device has started over some rows.

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cut, Split, reducer, result_types, stored_fields};
+use super::{Cut, Split, reducer, stored_fields};
 use crate::dtype::DType;
 use crate::graph::{
     Graph, InputBuffer, Leaf, Output, OutputValue, Placement, Reduction, Shape, Source, SourceId, Strides,
 };
 use crate::ir::{Ir, Ty, Val};
 use crate::layout::Layout;
-use crate::plan::prepare::coordinates;
-use crate::plan::task::{Task, TaskId, Work, count};
-use crate::reducer::{Merging, Partial, Reducer, Selected, constants};
+use crate::plan::AxisRole;
+use crate::plan::task::{Job, Task, TaskId, coordinates, count};
+use crate::reducer::{Merging, Partial, Reducer};
 
 /// What one shard has.
 pub struct Part {
@@ -39,22 +39,7 @@ impl Split {
     /// The graph whose outputs are a shard's [`state`](Split::state) for `pass`, or after the last pass, its part of
     /// the program's outputs. Its buffers are the part's, and then the results of earlier passes.
     pub fn local(&self, part: &Part, pass: usize) -> Local {
-        let (whole, mut host) = (&self.tasks.graph, Ir::default());
-        let roots = host.inline(&whole.numbers, |host, number, ty| host.input(number, ty));
-        let graph = Graph { reproducible: whole.reproducible, ..Graph::default() };
-        let mut slicer = Slicer {
-            split: self,
-            part,
-            graph,
-            sources: FxHashMap::default(),
-            host,
-            roots,
-            numbers: part.numbers.clone(),
-        };
-        part.buffers.iter().for_each(|&buffer| _ = slicer.graph.input(buffer));
-        let mut tasks: Vec<TaskId> = self.order.iter().filter(|(_, ready)| *ready <= pass).map(|(id, _)| *id).collect();
-        tasks.sort_by_key(|&id| if let Work::Given(buffer) = self.tasks.list[id].work { buffer } else { usize::MAX });
-        tasks.into_iter().for_each(|id| slicer.add(id, pass == self.passes()));
+        let mut slicer = self.slicer(part, pass);
         for (task, cut) in self.passes.get(pass).into_iter().flatten() {
             let (args, shape) = slicer.slice(task, Some(*cut));
             let reduction = Reduction {
@@ -65,9 +50,41 @@ impl Split {
             };
             stored_fields(reducer(task)).for_each(|field| slicer.graph.select(&reduction, field));
         }
-        let Slicer { mut graph, host, roots, numbers, .. } = slicer;
-        graph.numbers = host.extract(&roots);
-        Local { graph, numbers }
+        slicer.finish()
+    }
+
+    /// The graph whose outputs are the `U32` flags that all of `pass` waits on.
+    pub fn local_flags(&self, part: &Part, pass: usize) -> Local {
+        let mut slicer = self.slicer(part, pass);
+        for flag in self.passes[pass].iter().filter_map(|(task, _)| task.flag) {
+            let value = slicer.graph.leaf(Leaf::Read(slicer.sources[&flag].0, Placement::default()), Ty::U32);
+            let value = OutputValue::New(value);
+            slicer.graph.outputs.push(Output { name: String::new(), dtype: DType::U32, shape: Shape::new(), value });
+        }
+        slicer.finish()
+    }
+
+    /// A shard's graph, with all that is known before `pass`.
+    fn slicer<'a>(&'a self, part: &'a Part, pass: usize) -> Slicer<'a> {
+        let (whole, mut host) = (&self.tasks.graph, Ir::default());
+        let roots = host.inline(&whole.numbers, |host, number, ty| host.input(number, ty));
+        let graph = Graph { reproducible: whole.reproducible, ..Graph::default() };
+        let (sources, numbers) = (FxHashMap::default(), part.numbers.clone());
+        let mut slicer = Slicer { split: self, part, graph, sources, host, roots, numbers };
+        part.buffers.iter().for_each(|&buffer| _ = slicer.graph.input(buffer));
+        let is_due = |&&(id, ready): &&(TaskId, usize)| match self.tasks.list[id].job {
+            Job::Output(_) => pass == self.passes(),
+            _ => ready <= pass,
+        };
+        let mut tasks: Vec<TaskId> = self.order.iter().filter(is_due).map(|(id, _)| *id).collect();
+        // Buffers in their order, and outputs in theirs.
+        tasks.sort_by_key(|&id| match self.tasks.list[id].job {
+            Job::Given(buffer) => (0, buffer),
+            Job::Output(output) => (2, output),
+            _ => (1, 0),
+        });
+        tasks.into_iter().for_each(|id| slicer.add(id));
+        slicer
     }
 
     /// The graph that merges the states of `shards` shards. Each buffer is one array of the state, shard after shard.
@@ -82,13 +99,13 @@ impl Split {
             .into_iter();
         for (task, _) in &self.passes[pass] {
             let (whole, shape) = (reducer(task), Shape::from_slice(&[shards, task.results()]));
-            let mut args = constants(&mut graph.ir, &whole.identity());
+            let mut args = whole.identity(&mut graph.ir);
             for ((field, dtype), source) in stored_fields(whole).zip(&mut buffers) {
                 args[field] = graph.leaf(Leaf::Read(source, Placement::contiguous(&shape)), Ty::of(dtype));
             }
             let merging = Reducer::new(Merging(whole.clone()));
             let (reducer, fields): (_, Vec<_>) = match finish {
-                true => (merging, result_types(whole).into_iter().enumerate().collect()),
+                true => (merging, whole.results().into_iter().map(Ty::dtype).enumerate().collect()),
                 false => (Reducer::new(Partial(merging)), stored_fields(whole).collect()),
             };
             let reduction = Reduction { reducer, args, shape, reduced: [true, false][..].into() };
@@ -112,7 +129,7 @@ impl Graph {
 
     /// Makes an output of one result of a reduction.
     fn select(&mut self, reduction: &Reduction, (result, dtype): (usize, DType)) {
-        let reducer = Reducer::new(Selected(reduction.reducer.clone(), result));
+        let reducer = reduction.reducer.selecting(result);
         let source = self.source(Source::Reduction(Reduction { reducer, ..reduction.clone() }));
         let kept = reduction.shape.iter().zip(&reduction.reduced).filter(|(_, reduced)| !**reduced);
         let shape: Shape = kept.map(|(extent, _)| *extent).collect();
@@ -135,15 +152,19 @@ struct Slicer<'a> {
 }
 
 impl Slicer<'_> {
+    fn finish(self) -> Local {
+        Local { graph: Graph { numbers: self.host.extract(&self.roots), ..self.graph }, numbers: self.numbers }
+    }
+
     /// The shard's points along the cut axis.
     fn points(&self, task: &Task, cut: Cut) -> Range<u64> {
         let point = |row: u64| (row as i64 - cut.first_row).clamp(0, task.shape[cut.axis] as i64) as u64;
         point(self.part.rows.start)..point(self.part.rows.end)
     }
 
-    fn add(&mut self, id: TaskId, with_outputs: bool) {
+    fn add(&mut self, id: TaskId) {
         let (task, cut) = (&self.split.tasks.list[id], self.split.cuts.get(&id).copied());
-        if let Work::Given(buffer) = task.work {
+        if let Job::Given(buffer) = task.job {
             let (source, layout) = self.part.views.get(buffer).cloned().unwrap_or_else(|| {
                 (self.graph.input(InputBuffer::holding(task.dtype, task.results())), Layout::contiguous(&[]))
             });
@@ -151,19 +172,21 @@ impl Slicer<'_> {
             return;
         }
         let (values, shape) = self.slice(task, cut);
-        let layout = Layout::contiguous(&Task { shape: shape.clone(), ..task.clone() }.part(false));
-        let source = match &task.work {
-            Work::Reduce(reducer) => Source::Reduction(Reduction {
+        let layout = Layout::contiguous(&Task { shape: shape.clone(), ..task.clone() }.part(AxisRole::Kept));
+        let source = match &task.job {
+            Job::Reduce(reducer) => Source::Reduction(Reduction {
                 reducer: reducer.clone(),
                 args: values,
                 shape,
                 reduced: task.reduced.clone(),
             }),
-            Work::Fill(None) => Source::Copy { value: values[0], shape, dtype: task.dtype },
-            &Work::Fill(Some(at)) => {
-                let output =
-                    Output { shape, value: OutputValue::New(values[0]), ..self.split.tasks.graph.outputs[at].clone() };
-                return self.graph.outputs.extend(with_outputs.then_some(output));
+            Job::Fill => Source::Copy { value: values[0], shape, dtype: task.dtype },
+            &Job::Output(at) => {
+                let value = match values[..] {
+                    [real, imaginary] => OutputValue::Interleaved(real, imaginary),
+                    _ => OutputValue::New(values[0]),
+                };
+                return self.graph.outputs.push(Output { shape, value, ..self.split.tasks.graph.outputs[at].clone() });
             }
             _ => Source::Index,
         };
@@ -207,7 +230,7 @@ impl Slicer<'_> {
         let ((source, layout, first), array) = (self.sources[&from].clone(), &self.split.tasks.list[from]);
         if let (Some(cut), Some((_, start))) = (self.split.cuts.get(&from), start) {
             let (mut origin, steps) =
-                coordinates(read, &user.shape, &array.part(false)).expect("the cut was found from them");
+                coordinates(read, &user.shape, &array.part(AxisRole::Kept)).expect("the cut was found from them");
             origin[cut.axis] += start - first as i64;
             let offset =
                 layout.offset + origin.iter().zip(&layout.strides).map(|(at, stride)| at * stride).sum::<i64>();
@@ -217,7 +240,7 @@ impl Slicer<'_> {
         }
         let strides = read.strides(shape.len());
         let shift = start.map_or(0, |(axis, start)| start * strides[axis]);
-        if array.work != Work::Index || shift == 0 {
+        if array.job != Job::Index || shift == 0 {
             return self.graph.leaf(Leaf::Read(source, Placement::new(read.offset + shift, shape, &strides)), ty);
         }
         let given = self.host.input(self.numbers.len(), Ty::F64);

@@ -6,22 +6,20 @@
 
 mod local;
 
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 pub use self::local::{Local, Part};
-use super::algebra::Algebra;
-use super::draft::Draft;
-use super::prepare::coordinates;
-use super::task::{Task, TaskId, Tasks, Work, count};
-use super::{Access, Axis, Capacity, Operand};
+use super::rewrite::{Revisits, rewrite};
+use super::task::{Job, Task, TaskId, Tasks, coordinates, count};
+use super::{AxisRole, Capacity};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Leaf, Placement, Shape};
-use crate::ir::{Ir, Op, Val};
+use crate::graph::{Graph, Shape};
 use crate::reducer::Reducer;
 
 /// Point `i` along `axis` belongs to the shard that owns row `first_row + i`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Cut {
     axis: usize,
     first_row: i64,
@@ -39,18 +37,6 @@ pub struct Split {
     pub halo: u64,
 }
 
-/// Reductions over one space in one pass, which the planner's algebra lets depend on each other.
-struct Group {
-    space: Task,
-    cut: Cut,
-    pass: usize,
-    draft: Draft,
-    algebra: Algebra,
-    /// The graph's value for each of the draft's operands, and the draft's value for each member.
-    leaves: FxHashMap<Val, Val>,
-    members: FxHashMap<TaskId, Val>,
-}
-
 fn refuse<T>(what: &str) -> Result<T> {
     Err(Error::Unsupported(format!("the program cannot run on parts of its arrays, as it {what}")))
 }
@@ -58,36 +44,81 @@ fn refuse<T>(what: &str) -> Result<T> {
 impl Split {
     /// `arrays` has, for each of the graph's buffers that is split, its row-major shape and the axis of its rows.
     pub fn new(graph: &Graph, arrays: &[Option<(Shape, usize)>], capacity: Capacity) -> Result<Split> {
-        let tasks = Tasks::new(graph, capacity);
+        let mut tasks = Tasks::new(graph, capacity);
+        super::store::store_iterated(&mut tasks);
         if graph.reproducible {
-            super::pin::check(&tasks)?;
+            super::steps::free_of_order(&mut tasks)?;
         }
         let mut split =
             Split { order: Vec::new(), cuts: FxHashMap::default(), passes: vec![Vec::new()], halo: 0, tasks };
-        let (mut ready, mut groups) = (vec![0; split.tasks.list.len()], Vec::new());
+        if !graph.reproducible {
+            let across = split.find_cuts(arrays)?;
+            rewrite(&mut split.tasks, &Revisits::Never(&|id| across.contains_key(&id)));
+        }
+        let (across, mut ready) = (split.find_cuts(arrays)?, vec![0; split.tasks.list.len()]);
+        let mut passes: Vec<IndexMap<_, Vec<TaskId>>> = vec![IndexMap::new()];
         for id in split.tasks.live() {
-            let cut = match split.tasks.list[id].work {
-                Work::Write { .. } => return refuse("updates an array in place"),
-                Work::Given(buffer) => arrays[buffer].clone().map(|(shape, axis)| {
-                    let task = &mut split.tasks.list[id];
-                    *task = Task::new(Work::Given(buffer), Vec::new(), shape, task.dtype);
-                    Cut { axis, first_row: 0 }
-                }),
-                _ => split.cut(id)?,
-            };
             ready[id] = split.tasks.needs(id).into_iter().map(|need| ready[need]).max().unwrap_or(0);
-            match cut {
-                Some(cut) if split.tasks.list[id].reduced[cut.axis] => {
-                    ready[id] = 1 + split.join(id, cut, &ready, &mut groups)
-                }
-                Some(cut) => _ = split.cuts.insert(id, cut),
-                None => {}
+            if let Some(&cut) = across.get(&id) {
+                let task = &split.tasks.list[id];
+                let fold =
+                    (reducer(task).source().0.clone(), task.values.clone(), task.shape.clone(), task.reduced.clone());
+                passes.resize_with(passes.len().max(ready[id] + 1), IndexMap::new);
+                passes[ready[id]].entry((fold, cut, task.flag)).or_default().push(id);
+                ready[id] += 1;
             }
             split.order.push((id, ready[id]));
         }
-        groups.sort_by_key(|group| group.pass);
-        groups.into_iter().fold(graph.buffers.len(), |buffers, group| split.close(group, buffers));
-        Ok(split)
+        let mut buffers = graph.buffers.len();
+        let mut close = |pass: usize, folds: IndexMap<_, Vec<TaskId>>| {
+            let fold = |((_, cut, _), members): (_, Vec<TaskId>)| (split.hand_over(&members, pass, &mut buffers), cut);
+            folds.into_iter().map(fold).collect()
+        };
+        let passes = passes.into_iter().enumerate().map(|(pass, folds)| close(pass, folds)).collect();
+        Ok(Split { passes, ..split })
+    }
+
+    /// Finds the cut of each task that has one, and gives those of the reductions across it.
+    fn find_cuts(&mut self, arrays: &[Option<(Shape, usize)>]) -> Result<FxHashMap<TaskId, Cut>> {
+        let mut across = FxHashMap::default();
+        self.cuts.clear();
+        for id in self.tasks.live() {
+            let cut = match self.tasks.list[id].job {
+                Job::Write { .. } => return refuse("updates an array in place"),
+                Job::Given(buffer) => arrays[buffer].clone().map(|(shape, axis)| {
+                    let task = &mut self.tasks.list[id];
+                    *task = Task::new(Job::Given(buffer), Vec::new(), shape, task.dtype);
+                    Cut { axis, first_row: 0 }
+                }),
+                _ => self.cut(id)?,
+            };
+            let Some(cut) = cut else { continue };
+            if self.tasks.list[id].reduced[cut.axis] { &mut across } else { &mut self.cuts }.insert(id, cut);
+        }
+        Ok(across)
+    }
+
+    /// Makes the results of one fold, which `members` select from, inputs of the passes after `pass`. They become the
+    /// next `buffers`. It gives the fold.
+    fn hand_over(&mut self, members: &[TaskId], pass: usize, buffers: &mut usize) -> Task {
+        let first = self.tasks.list[members[0]].clone();
+        let fold = first.sibling(reducer(&first).source().0.clone(), first.values.clone());
+        let mut results = Vec::new();
+        for ty in reducer(&fold).results() {
+            self.order.insert(0, (self.tasks.list.len(), pass + 1));
+            results.push(self.tasks.add(Task::new(
+                Job::Given(*buffers),
+                Vec::new(),
+                fold.part(AxisRole::Kept),
+                ty.dtype(),
+            )));
+            *buffers += 1;
+        }
+        for &id in members {
+            let task = &self.tasks.list[id];
+            self.tasks.list[id] = task.replaced_by(results[reducer(task).source().1]);
+        }
+        fold
     }
 
     /// The cut of a task that reads split data. A point belongs with the middle one of the rows that it reads.
@@ -97,7 +128,7 @@ impl Split {
         for (source, placement) in self.tasks.reads(&leaves).filter(|_| count(&task.shape) > 0) {
             let Some(cut) = self.cuts.get(&source) else { continue };
             let source = &self.tasks.list[source];
-            let Some((origin, steps)) = coordinates(placement, &task.shape, &source.part(false)) else {
+            let Some((origin, steps)) = coordinates(placement, &task.shape, &source.part(AxisRole::Kept)) else {
                 return refuse("reshapes a split array across its axes");
             };
             let mut along = (0..steps.len()).filter(|&axis| steps[axis].is_some_and(|step| step.0 == cut.axis));
@@ -106,7 +137,7 @@ impl Split {
                 (None, _) => task.shape.iter().position(|&extent| extent == 1),
                 _ => return refuse("steps through, reverses or reshapes the split axis"),
             });
-            rows.push((cut.first_row + origin[cut.axis], matches!(source.work, Work::Given(_))));
+            rows.push((cut.first_row + origin[cut.axis], matches!(source.job, Job::Given(_))));
         }
         let (Some(low), Some(high)) = (rows.iter().map(|row| row.0).min(), rows.iter().map(|row| row.0).max()) else {
             return Ok(None);
@@ -125,74 +156,13 @@ impl Split {
         }
     }
 
-    /// Puts a reduction across a cut in the earliest group that can take it, and gives that group's pass.
-    fn join(&self, id: TaskId, cut: Cut, ready: &[usize], groups: &mut Vec<Group>) -> usize {
-        let (task, leaves) = (&self.tasks.list[id], self.tasks.leaves(id));
-        let own_row = Placement::contiguous(&task.part(false));
-        for group in groups.iter_mut() {
-            let alike = (&group.space.shape, &group.space.reduced, group.cut) == (&task.shape, &task.reduced, cut);
-            let rewritable = |source, placement: &Placement| {
-                !self.tasks.graph.reproducible && group.members.contains_key(&source) && *placement == own_row
-            };
-            let available = |(source, placement)| ready[source] <= group.pass || rewritable(source, placement);
-            if alike
-                && group.pass <= ready[id]
-                && self.tasks.reads(&leaves).all(available)
-                && group.take(&self.tasks, id)
-            {
-                return group.pass;
-            }
-        }
-        let axes = task.shape.iter().zip(&task.reduced).map(|(&extent, &reduced)| Axis { extent, reduced }).collect();
-        let (draft, algebra, (leaves, members)) = (Draft::new(axes), Algebra::default(), Default::default());
-        let mut group = Group { space: task.clone(), cut, pass: ready[id], draft, algebra, leaves, members };
-        group.take(&self.tasks, id);
-        groups.push(group);
-        ready[id]
-    }
-
-    /// Adds a group's folds to its pass, and makes its members formulas of their results. These become the buffers
-    /// from number `buffers`, and it gives the next number.
-    fn close(&mut self, group: Group, mut buffers: usize) -> usize {
-        let (kept, ir) = (group.space.part(false), &group.draft.stage.ir);
-        let mut results: Vec<Vec<Val>> = Vec::new();
-        for fold in &group.draft.stage.folds {
-            let add = |dtype| {
-                buffers += 1;
-                self.order.insert(0, (self.tasks.list.len(), group.pass + 1));
-                self.tasks.add(Task::new(Work::Given(buffers - 1), Vec::new(), kept.clone(), dtype))
-            };
-            results.push(result_types(&fold.reducer).into_iter().map(add).collect());
-        }
-        let mut original = FxHashMap::default();
-        let roots: Vec<Val> = group.draft.stage.roots().chain(group.members.values()).copied().collect();
-        for value in ir.reachable(&roots) {
-            let Op::Input(number) = ir.node(value).op else { continue };
-            let leaf = match group.draft.operand_of(value) {
-                Some(&Operand::Result { fold, field }) => results[fold][field],
-                _ => group.leaves[&value],
-            };
-            original.insert((number as usize, ir.ty(value)), leaf);
-        }
-        let mut export =
-            |values: &[Val]| self.tasks.graph.ir.inline(&ir.extract(values), |_, at, ty| original[&(at, ty)]);
-        self.passes.resize_with(self.passes.len().max(group.pass + 1), Vec::new);
-        for fold in &group.draft.stage.folds {
-            let (shape, reduced) = (group.space.shape.clone(), group.space.reduced.clone());
-            self.passes[group.pass]
-                .push((Task::reduction(fold.reducer.clone(), export(&fold.args), shape, reduced), group.cut));
-        }
-        let mut members: Vec<_> = group.members.iter().collect();
-        members.sort_unstable();
-        for (&id, &value) in members {
-            self.tasks.list[id] =
-                Task::new(Work::Fill(None), export(&[value]), kept.clone(), self.tasks.list[id].dtype);
-        }
-        buffers
-    }
-
     pub fn passes(&self) -> usize {
         self.passes.len()
+    }
+
+    /// Whether all of a pass waits on flags. While those are down, it need not see the data.
+    pub fn waits_on_flags(&self, pass: usize) -> bool {
+        !self.passes[pass].is_empty() && self.passes[pass].iter().all(|(task, _)| task.flag.is_some())
     }
 
     /// The type and length of each array in a pass's state.
@@ -209,39 +179,8 @@ impl Split {
 
     /// At most how many bytes a shard stores for each of its rows, besides its inputs.
     pub fn bytes_per_row(&self) -> u64 {
-        let computed = self.cuts.iter().filter(|(id, _)| !matches!(self.tasks.list[**id].work, Work::Given(_)));
+        let computed = self.cuts.iter().filter(|(id, _)| !matches!(self.tasks.list[**id].job, Job::Given(_)));
         computed.map(|(&id, cut)| self.tasks.bytes(id) / self.tasks.list[id].shape[cut.axis].max(1)).sum()
-    }
-}
-
-impl Group {
-    /// Adds a reduction, unless it needs a member's result in a way that cannot be rewritten.
-    fn take(&mut self, tasks: &Tasks, id: TaskId) -> bool {
-        let (task, graph) = (&tasks.list[id], &tasks.graph);
-        let mut operands = FxHashMap::default();
-        for value in graph.ir.reachable(&task.values) {
-            let (Op::Input(leaf), ty) = (graph.ir.node(value).op, graph.ir.ty(value)) else { continue };
-            let operand = match &graph.leaves[leaf as usize] {
-                Leaf::Number(number) => Operand::Number(*number),
-                Leaf::Read(source, _) if self.members.contains_key(source) => {
-                    operands.insert((leaf as usize, ty), self.members[source]);
-                    continue;
-                }
-                &Leaf::Read(buffer, ref placement) => {
-                    let (dtype, strides) = (tasks.list[buffer].dtype, placement.strides(task.shape.len()));
-                    Operand::Load(Access { buffer, dtype, offset: placement.offset, strides })
-                }
-            };
-            let operand = self.draft.operand(operand, ty);
-            self.leaves.insert(operand, value);
-            operands.insert((leaf as usize, ty), operand);
-        }
-        let args = self.draft.ir().inline(&graph.ir.extract(&task.values), |_, leaf, ty| operands[&(leaf, ty)]);
-        let result = match graph.reproducible {
-            true => Ok(self.draft.fold(reducer(task), args)),
-            false => self.algebra.fold(&mut self.draft, reducer(task), args),
-        };
-        result.map(|result| self.members.insert(id, result)).is_ok()
     }
 }
 
@@ -251,12 +190,5 @@ fn reducer(task: &Task) -> &Reducer {
 
 /// The number and type of each field that a settled state has to store.
 fn stored_fields(reducer: &Reducer) -> impl Iterator<Item = (usize, DType)> {
-    let fields = reducer.identity().into_iter().zip(reducer.stored_fields()).enumerate();
-    fields.filter(|(_, (_, stored))| *stored).map(|(at, (field, _))| (at, field.ty.dtype()))
-}
-
-fn result_types(reducer: &Reducer) -> Vec<DType> {
-    let mut ir = Ir::default();
-    let identity = crate::reducer::constants(&mut ir, &reducer.identity());
-    reducer.finish(&mut ir, &identity).into_iter().map(|result| ir.ty(result).dtype()).collect()
+    reducer.stored_fields().into_iter().map(|(at, ty)| (at, ty.dtype()))
 }

@@ -1,7 +1,8 @@
 //! The lanes: how a group's threads lie along the axes.
 
 use super::{Chooser, fitting, power_below};
-use crate::schedule::ROW_BYTES_PER_THREAD;
+use crate::plan::AxisRole::{self, Kept, Reduced};
+use crate::schedule::hardware::{LINE_BYTES, ROW_BYTES_PER_THREAD, WARP};
 
 impl Chooser<'_> {
     /// Gives an axis up to `most` times its lanes, and says by how many they grew.
@@ -22,18 +23,18 @@ impl Chooser<'_> {
             _ if self.traffic.merge_cost > 2 || narrowest == 1 => 6,
             _ => 3,
         };
-        let line = match (self.stage.axes[inner].reduced, self.stage.resident) {
-            _ if self.traffic.clash => (128 / (u64::from(self.axes[inner].span) * narrowest)).clamp(8, 32),
-            (true, _) => power_below((128 / block).min(self.need(inner) / per_lane)),
-            (false, true) => power_below(64 / block).min(32),
-            (false, false) => 32,
+        let line = match (self.stage.axes[inner].is_reduced(), self.stage.resident) {
+            _ if self.traffic.clash => (LINE_BYTES / (u64::from(self.axes[inner].span) * narrowest)).clamp(8, WARP),
+            (true, _) => power_below((LINE_BYTES / block).min(self.need(inner) / per_lane)),
+            (false, true) => power_below(64 / block).min(WARP),
+            (false, false) => WARP,
         };
         self.pins.lanes.map_or(line, u64::from).min(self.need(inner).next_power_of_two())
     }
 
     /// The bytes of a thread's spans.
     fn block(&self) -> u64 {
-        self.points(false) * self.points(true) * self.traffic.sizes().0
+        self.points(Kept) * self.points(Reduced) * self.traffic.sizes().0
     }
 
     fn default_local_size(&self) -> u64 {
@@ -42,7 +43,7 @@ impl Chooser<'_> {
             // Narrow stores take 32 lanes, and the other axis needs its share.
             true if self.traffic.clash && self.axes.last().is_some_and(|tile| tile.span == 1) => 512,
             true if self.block() >= 16 && !self.traffic.clash => 128,
-            false if self.stage.resident => 128,
+            false if self.stage.resident || self.is_crossed() => 128,
             // Rows enough to fill the device: smaller groups merge less, and more of them fit its registers.
             false if self.traffic.is_heavy() && self.is_many_rows() => 128,
 
@@ -51,25 +52,30 @@ impl Chooser<'_> {
     }
 
     fn is_many_rows(&self) -> bool {
-        let rows = self.stage.axes.last().is_some_and(|axis| axis.reduced) && !self.traffic.pairs;
-        rows && self.needs(false) >= self.threads_to_fill() / 128
+        let rows = self.stage.axes.last().is_some_and(|axis| axis.is_reduced()) && !self.traffic.pairs;
+        rows && self.needs(Kept) >= self.limits.threads_to_fill() / 128
     }
 
     /// The size of a group and of a cluster, and how many of their threads should share a row.
-    fn team(&self, along_row: bool, line: u64) -> (u64, u64, u64) {
-        let (row, rows, pinned) = (self.needs(true), self.needs(false), self.pins.local_size.map(u64::from));
+    fn team(&self, contiguous: AxisRole, line: u64) -> (u64, u64, u64) {
+        let (row, rows, pinned) = (self.needs(Reduced), self.needs(Kept), self.pins.local_size.map(u64::from));
         let local = pinned.unwrap_or_else(|| self.default_local_size());
+        let along_row = contiguous == Reduced;
+        if self.is_crossed() {
+            let on_row = self.crossed_lanes();
+            return (pinned.unwrap_or(local.max(on_row)), 1, on_row);
+        }
         if !self.stage.resident {
             // With results enough to fill the device, a thread takes more of its row and the merges cost less.
             let (items, tiles) = (self.wanted_items(), if self.traffic.is_heavy() { 4 } else { 2 });
-            let steps = (row.saturating_mul(rows) / self.threads_to_fill()).clamp(items, tiles * items);
+            let steps = (row.saturating_mul(rows) / self.limits.threads_to_fill()).clamp(items, tiles * items);
             let few = if self.traffic.pairs { rows.min(local) } else { 1 };
             return (local, 1, power_below(row / steps).min(local / power_below(few)));
         }
-        let held = self.points(true) * self.points(false) * self.traffic.sizes().1.max(4);
+        let held = self.points(Reduced) * self.points(Kept) * self.traffic.sizes().1.max(4);
         let items = self.pins.items.map_or((ROW_BYTES_PER_THREAD / held).clamp(1, 16), u64::from);
         let on_row = row.div_ceil(items).next_power_of_two();
-        let groups = if along_row && local >= 32 { on_row / pinned.unwrap_or(512) } else { 1 };
+        let groups = if along_row && local >= WARP { on_row / pinned.unwrap_or(512) } else { 1 };
         let cluster = groups.clamp(1, self.limits.cluster.into());
         // In a full cluster, half the threads with twice the items let a multiprocessor overlap more groups.
         let crowded =
@@ -86,40 +92,43 @@ impl Chooser<'_> {
     /// Spreads the threads of a group, or of a cluster, over the axes, and gives the cluster's size.
     pub(super) fn lanes(&mut self) -> u32 {
         let Some(last) = self.axes.len().checked_sub(1) else { return 1 };
-        let last = self.of_kind(false).first().copied().filter(|_| self.traffic.pairs).unwrap_or(last);
+        let last = self.innermost_first(Kept).first().copied().filter(|_| self.traffic.pairs).unwrap_or(last);
         // The axis that is contiguous, once tiny ones are held whole.
         let inner = (0..=last).rev().find(|&axis| self.need(axis) > 1).unwrap_or(last);
-        let (along_row, clash, line) = (self.stage.axes[inner].reduced, self.traffic.clash, self.line(inner));
-        let (local, cluster, on_row) = self.team(along_row, line);
-        let shared = u64::from(self.limits.shared_bytes) / self.traffic.state_bytes.1.max(1);
+        let (contiguous, clash, line) = (self.stage.axes[inner].role, self.traffic.clash, self.line(inner));
+        let along_row = contiguous == Reduced;
+        let (local, cluster, on_row) = self.team(contiguous, line);
+        let shared = u64::from(self.limits.shared_bytes) / self.traffic.largest_state_bytes.max(1);
         let threads = power_below(local.min(self.limits.local_size.into()).min(shared)) * cluster;
 
         let pinned = self.pins.lanes.is_some() && cluster == 1;
         let mut left = threads;
-        let share = |reduced| if reduced { on_row.min(threads) } else { (threads / on_row).max(1) };
-        let most =
-            if pinned || clash || !self.stage.cross_folds.is_empty() { line } else { share(along_row).max(line) };
+        let share = |role| if role == Reduced { on_row.min(threads) } else { (threads / on_row).max(1) };
+        let most = if pinned || clash { line } else { share(contiguous).max(line) };
         // A squarer tile reads fewer of a stencil's rows twice, but narrow loads and stores need many lanes to fill lines.
         let stencil = !self.traffic.stencil.is_empty();
         let most = if stencil { most.min(line.max(64).max(256 / u64::from(self.axes[inner].span))) } else { most };
-        let least = if along_row || pinned || clash { line } else { power_below(128 / self.block()).min(line) };
+        let least = if along_row || pinned || clash { line } else { power_below(LINE_BYTES / self.block()).min(line) };
         left /= self.add_lanes(inner, least, most.min(left));
         // Short rows lie end to end, so the rest of a subgroup goes to the next rows, not to those far away.
         let short = self.stage.axes[inner].extent * self.traffic.sizes().0 < 512 && !clash && !self.stage.resident;
-        if let Some(next) = inner.checked_sub(1).filter(|&next| along_row && short && !self.stage.axes[next].reduced) {
-            left /= self.add_lanes(next, 4, (32 * left / threads).max(4).min(left));
+        if let Some(next) =
+            inner.checked_sub(1).filter(|&next| along_row && short && !self.stage.axes[next].is_reduced())
+        {
+            left /= self.add_lanes(next, 4, (WARP * left / threads).max(4).min(left));
         }
-        for (reduced, limited) in [(true, true), (false, false), (true, false)] {
-            for axis in self.of_kind(reduced) {
-                let taken: u64 = self.of_kind(true).iter().map(|&axis| u64::from(self.axes[axis].lanes)).product();
-                let most = if limited { (share(true) / taken).clamp(1, left) } else { left };
-                if !(axis == inner && (pinned || clash || stencil)) && (reduced || cluster == 1) {
+        for (role, limited) in [(Reduced, true), (Kept, false), (Reduced, false)] {
+            for axis in self.innermost_first(role) {
+                let taken: u64 =
+                    self.innermost_first(Reduced).iter().map(|&axis| u64::from(self.axes[axis].lanes)).product();
+                let most = if limited { (share(Reduced) / taken).clamp(1, left) } else { left };
+                if !(axis == inner && (pinned || clash || stencil)) && (role == Reduced || cluster == 1) {
                     left /= self.add_lanes(axis, 1, most);
                 }
             }
         }
         // Lanes that fit nowhere without waste still fill a subgroup, a cluster, or a size that was asked for.
-        let spare = (0..self.axes.len()).filter(|&axis| cluster == 1 || self.stage.axes[axis].reduced);
+        let spare = (0..self.axes.len()).filter(|&axis| cluster == 1 || self.stage.axes[axis].is_reduced());
         let spare = spare.max_by_key(|&axis| self.need(axis)).unwrap_or(inner);
         let exact = self.pins.local_size.is_some() || cluster > 1;
         let least = (u64::from(self.limits.subgroup) * left / threads).max(self.need(spare).next_power_of_two());

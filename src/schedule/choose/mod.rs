@@ -4,27 +4,18 @@
 //! lines and a thread has enough to do between merges; the items, so that enough loads are in flight; and the splits,
 //! so that the device is full.
 
+mod crossed;
 mod lanes;
 mod spans;
 
 use super::Schedule;
+use super::hardware::*;
 use super::tiling::{AxisTile, Tiling, pieces};
-use super::traffic::Traffic;
+use super::traffic::{Flow, Traffic};
 use crate::error::Result;
 use crate::limits::Limits;
+use crate::plan::AxisRole::{self, Kept, Reduced};
 use crate::plan::{Access, Buffer, Stage};
-
-/// The most operations in a tile's unrolled code, and the most points in it.
-const TILE_OPERATIONS: u64 = 2400;
-const TILE_POINTS: u64 = 128;
-
-/// The most bytes of states in a thread's registers.
-const STATE_BYTES: u64 = 160;
-
-const LONG_PASS_BYTES: u64 = 256 << 20;
-
-/// The threads that a multiprocessor holds.
-const THREADS_PER_UNIT: u64 = 2048;
 
 struct Chooser<'a> {
     stage: &'a Stage,
@@ -45,17 +36,27 @@ pub fn choose(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedul
 }
 
 fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> Result<Tiling> {
-    let axes = pieces(stage, buffers, limits).into_iter().map(|piece| AxisTile { span: 1, lanes: 1, items: 1, piece });
-    let mut chooser = Chooser { stage, limits, pins, traffic: Traffic::of(stage), axes: axes.collect() };
+    let traffic = Traffic::of(stage);
+    let axes = pieces(stage, &traffic, buffers, limits).into_iter().map(|piece| AxisTile {
+        span: 1,
+        lanes: 1,
+        items: 1,
+        piece,
+    });
+    let mut chooser = Chooser { stage, limits, pins, traffic, axes: axes.collect() };
     chooser.spans(buffers);
     let cluster = chooser.lanes();
     chooser.items();
-    // Beside a long pass a second launch is next to nothing, and two kernels compile side by side.
-    let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(false) > 1;
+    let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(Kept) > 1;
     let one_launch = limits.ordered_groups && pins.one_launch.unwrap_or(!long);
-    let mut tiling = Tiling { axes: chooser.axes.clone(), cluster, splits: 1, one_launch };
-    let groups = pins.groups.map_or_else(|| chooser.groups(&tiling), u64::from);
-    tiling.spread(stage, limits, groups, chooser.traffic.state_bytes.0)?;
+    let mut tiling = Tiling { axes: chooser.axes.clone(), cluster, splits: 1, bands: 0, one_launch };
+    if chooser.is_crossed() {
+        let groups = pins.groups.map_or_else(|| chooser.crossed_groups(&tiling), u64::from);
+        tiling.band(stage, limits, groups, &chooser.traffic)?;
+    } else {
+        let groups = pins.groups.map_or_else(|| chooser.groups(&tiling), u64::from);
+        tiling.spread(stage, limits, groups, chooser.traffic.state_bytes)?;
+    }
     Ok(tiling)
 }
 
@@ -65,13 +66,12 @@ fn power_below(number: u64) -> u64 {
 
 /// Of `sizes`, the last that covers `need` with little waste, or else with the least.
 fn fitting(need: u64, sizes: impl Iterator<Item = u64>) -> u64 {
-    sizes.max_by_key(|&size| (need * 100 / need.next_multiple_of(size)).min(88)).unwrap_or(1)
+    sizes.max_by_key(|&size| (need * 100 / need.next_multiple_of(size)).min(BUSY_PERCENT)).unwrap_or(1)
 }
 
 impl Chooser<'_> {
-    /// The axes of one kind, innermost first.
-    fn of_kind(&self, reduced: bool) -> Vec<usize> {
-        (0..self.axes.len()).rev().filter(|&axis| self.stage.axes[axis].reduced == reduced).collect()
+    fn innermost_first(&self, role: AxisRole) -> Vec<usize> {
+        self.stage.axes(role).rev().collect()
     }
 
     /// How many more times the tile so far goes into an axis.
@@ -79,81 +79,84 @@ impl Chooser<'_> {
         self.axes[axis].tiles()
     }
 
-    fn needs(&self, reduced: bool) -> u64 {
-        self.of_kind(reduced).iter().fold(1, |product, &axis| product.saturating_mul(self.need(axis)))
+    fn needs(&self, role: AxisRole) -> u64 {
+        self.innermost_first(role).iter().fold(1, |product, &axis| product.saturating_mul(self.need(axis)))
     }
 
     /// The points that a thread holds so far along the axes of one kind.
-    fn points(&self, reduced: bool) -> u64 {
-        self.of_kind(reduced).iter().map(|&axis| u64::from(self.axes[axis].span * self.axes[axis].items)).product()
+    fn points(&self, role: AxisRole) -> u64 {
+        self.innermost_first(role).iter().map(|&axis| u64::from(self.axes[axis].span * self.axes[axis].items)).product()
     }
 
     /// By what factor a thread's points may still grow along an axis of this kind.
-    fn room(&self, reduced: bool) -> u64 {
+    fn room(&self, role: AxisRole) -> u64 {
         // A software device gains little from unrolling, and compiles slowly.
         let operations = if self.limits.software { TILE_OPERATIONS / 6 } else { TILE_OPERATIONS };
-        let most = (operations / self.traffic.cost.max(1)).min(TILE_POINTS) / (self.points(false) * self.points(true));
-        let states = STATE_BYTES / (self.traffic.state_bytes.0 * self.points(false)).max(1);
-        if reduced { most } else { most.min(states) }.max(1)
+        let most =
+            (operations / self.traffic.cost.max(1)).min(TILE_POINTS) / (self.points(Kept) * self.points(Reduced));
+        let states = STATE_BYTES / (self.traffic.state_bytes * self.points(Kept)).max(1);
+        if role == Reduced { most } else { most.min(states) }.max(1)
     }
 
     /// Whether stores are a good share of the traffic.
     fn stores(&self) -> bool {
-        self.traffic.major.iter().any(|(_, stored)| *stored)
-    }
-
-    fn threads_to_fill(&self) -> u64 {
-        u64::from(self.limits.compute_units) * THREADS_PER_UNIT
+        self.traffic.major(Flow::Out).next().is_some()
     }
 
     /// How many blocks of spans a thread should have in flight.
     fn wanted_items(&self) -> u64 {
-        let block = |(access, _): &(Access, bool)| {
+        let block = |access: &Access| {
             let spans = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
             spans.map(|(tile, _)| u64::from(tile.span)).product::<u64>() * access.dtype.size() as u64
         };
-        let loaded: u64 = self.traffic.major.iter().filter(|(_, stored)| !stored).map(block).sum();
-        let for_memory = if loaded > 16 { 128 / loaded } else { 64 / loaded.max(4) };
-        let for_memory =
-            if self.stage.folds.is_empty() && !self.traffic.clash { (32 / loaded.max(4)).max(1) } else { for_memory };
+        let loaded: u64 = self.traffic.major(Flow::In).map(block).sum();
+        let in_flight = match loaded {
+            _ if self.stage.folds.is_empty() && !self.traffic.clash => IN_FLIGHT_MAP,
+            0..=VECTOR_BYTES => IN_FLIGHT_ONE,
+            _ => IN_FLIGHT_SEVERAL,
+        };
+        let for_memory = in_flight / loaded.max(4);
         // A stencil's neighbours are in flight too.
         let for_memory = if self.traffic.stencil.is_empty() { for_memory } else { for_memory / 4 };
         // A heavy merge is paid once for each state and tile.
-        let costly = self.traffic.state_bytes.1 >= 20 && loaded <= 16 || self.traffic.sizes().0 < 4;
-        let elements = if costly && self.points(false) < 4 { 32 } else { 16 };
-        let for_merges = if self.traffic.is_heavy() && !self.stage.resident { elements / self.points(true) } else { 1 };
+        let costly = self.traffic.largest_state_bytes >= 20 && loaded <= 16 || self.traffic.sizes().0 < 4;
+        let elements = if costly && self.points(Kept) < 4 { 32 } else { 16 };
+        let for_merges =
+            if self.traffic.is_heavy() && !self.stage.resident { elements / self.points(Reduced) } else { 1 };
         let default = if self.limits.software { 2 } else { for_memory.max(for_merges) };
         self.pins.items.map_or(power_below(default), u64::from)
     }
 
     fn items(&mut self) {
         let mut left = self.wanted_items();
-        if !self.stage.cross_folds.is_empty() || self.traffic.pairs {
-            // More results for each thread: each shuffle along a row, or each load of a pair, then serves more points.
-            let enough =
-                self.needs(false).saturating_mul(self.needs(true)) >= 16 * u64::from(self.limits.compute_units);
-            if let (Some(&axis), true) = (self.of_kind(false).first(), enough) {
-                let wanted = if self.traffic.pairs { 4 / self.points(false) } else { 16 / self.points(false) };
-                self.add_items(axis, wanted);
-            }
-            left = if self.traffic.pairs { self.pins.items.map_or(4, u64::from) } else { left.div_ceil(2) };
+        if self.is_crossed() {
+            return self.crossed_items();
         }
-        for axis in self.of_kind(true) {
+        if self.traffic.pairs {
+            // More results for each thread: each load of a pair then serves more points.
+            let enough =
+                self.needs(Kept).saturating_mul(self.needs(Reduced)) >= 16 * u64::from(self.limits.compute_units);
+            if let (Some(&axis), true) = (self.innermost_first(Kept).first(), enough) {
+                self.add_items(axis, 4 / self.points(Kept));
+            }
+            left = self.pins.items.map_or(4, u64::from);
+        }
+        for axis in self.innermost_first(Reduced) {
             let items = if self.stage.resident { self.need(axis) } else { self.add_items(axis, left) };
             self.axes[axis].items = items as u32;
             left = (left / items).max(1);
         }
-        for axis in self.of_kind(false) {
+        for axis in self.innermost_first(Kept) {
             // Groups come first, while there are too few to fill the device.
-            let spare = self.needs(false) / u64::from(self.limits.compute_units);
+            let spare = self.needs(Kept) / u64::from(self.limits.compute_units);
             left = (left / self.add_items(axis, left.min(spare))).max(1);
         }
     }
 
     /// Gives an axis up to `most` times its items, and says by how many they grew.
     fn add_items(&mut self, axis: usize, most: u64) -> u64 {
-        let (need, most) = (self.need(axis), most.clamp(1, self.room(self.stage.axes[axis].reduced)));
-        let whole = (2 * most - 1).min(self.room(self.stage.axes[axis].reduced));
+        let (need, most) = (self.need(axis), most.clamp(1, self.room(self.stage.axes[axis].role)));
+        let whole = (2 * most - 1).min(self.room(self.stage.axes[axis].role));
         // Few tiles along an axis waste much of the last, unless their size fits it.
         let sizes = (1..=most).filter(|size| size.is_power_of_two() || need < 8 * most);
         let items = if need <= whole && self.pins.items.is_none() { need } else { fitting(need, sizes) };
@@ -162,25 +165,24 @@ impl Chooser<'_> {
     }
 
     fn groups(&self, tiling: &Tiling) -> u64 {
-        let [kept, reduced] = [false, true].map(|reduced| tiling.product(self.stage, reduced, AxisTile::tiles));
+        let [kept, reduced] = [Kept, Reduced].map(|role| tiling.product(self.stage, role, AxisTile::tiles));
         if self.limits.software {
             return kept.saturating_mul(reduced.div_ceil(16).min(4096));
         }
         // A second step costs more than a second tile; and partial states should be a small part of the traffic.
-        let splits = if reduced <= 2 { 1 } else { (self.stage.row() / 256).max(1) };
-        // Each group pays for its merges; but stores, and arithmetic, balance better over many groups.
+        let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };
         let waves = match (self.traffic.is_heavy(), kept) {
-            _ if self.stores() => 8,
-            (false, 1) if self.traffic.major.len() == 1 => 2,
-            (true, 1) => 1,
-            (false, _) if self.points(false) <= 4 => 4,
-            _ => 2,
-        };
-        let wave = self.threads_to_fill() / u64::from(tiling.local_size().max(128));
+            _ if self.stores() => Waves::Many,
+            (false, 1) if self.traffic.major.len() == 1 => Waves::Few,
+            (true, 1) => Waves::Fewest,
+            (false, _) if self.points(Kept) <= 4 => Waves::Several,
+            _ => Waves::Few,
+        } as u64;
+        let wave = self.limits.threads_to_fill() / u64::from(tiling.local_size().max(128));
         // A group's merges should follow several tiles, and the last merge should take few steps for each lane.
         let (tiles, steps) = if self.traffic.is_heavy() { (16, 8) } else { (4, 32) };
         let worthwhile = (kept.saturating_mul(reduced) / tiles).max(wave / 4);
-        let lanes = kept.saturating_mul(tiling.product(self.stage, true, |tile| tile.lanes.into()));
+        let lanes = kept.saturating_mul(tiling.product(self.stage, Reduced, |tile| tile.lanes.into()));
         let mergeable = if self.traffic.pairs { u64::MAX } else { lanes.saturating_mul(steps).max(wave / 2) };
         (waves * wave).min(worthwhile).min(mergeable).min(kept.saturating_mul(splits))
     }

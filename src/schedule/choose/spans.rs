@@ -1,9 +1,11 @@
 //! The spans: which neighbouring points a thread holds, so that every large array moves in whole vectors.
 
 use super::{Chooser, power_below};
+use crate::plan::AxisRole::Reduced;
 use crate::plan::{Access, Buffer};
+use crate::schedule::hardware::{SECTOR_BYTES, VECTOR_BYTES};
 use crate::schedule::stream::NEAR;
-use crate::schedule::traffic::memory_order;
+use crate::schedule::traffic::{Flow, memory_order};
 
 /// An axis this short is held whole by one thread.
 const TINY: u64 = 8;
@@ -17,7 +19,7 @@ const SHORT: u64 = 512;
 impl Chooser<'_> {
     /// Gives an axis a span of up to `wanted`, a power of two, unless it has one.
     fn widen(&mut self, axis: usize, wanted: u64) {
-        let (room, tile) = (self.room(self.stage.axes[axis].reduced), &mut self.axes[axis]);
+        let (room, tile) = (self.room(self.stage.axes[axis].role), &mut self.axes[axis]);
         if tile.span == 1 {
             tile.span = power_below(wanted.min(room).min(tile.piece)) as u32;
         }
@@ -26,26 +28,26 @@ impl Chooser<'_> {
     pub(super) fn spans(&mut self, buffers: &[Buffer]) {
         let (narrowest, widest) = self.traffic.sizes();
         // A thread that stores more than one vector in a row leaves gaps in every store of its subgroup.
-        let stored = self.traffic.major.iter().filter(|(_, stored)| *stored).map(|(to, _)| to.dtype.size() as u64);
-        let default = if self.traffic.pairs { 4 } else { (16 / stored.fold(narrowest, u64::max)).min(32 / widest) };
+        let stored = self.traffic.major(Flow::Out).map(|to| to.dtype.size() as u64).fold(narrowest, u64::max);
+        let default = if self.traffic.pairs { 4 } else { (VECTOR_BYTES / stored).min(SECTOR_BYTES / widest) };
         // A caller's buffer that does not end on a vector's boundary is read in the units that do fit it.
         let sizes = self.traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
         let unit = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
         let default = if unit < 16 { default.min(unit / narrowest).max(1) } else { default };
         let width = self.pins.vector_width.map_or(default, u64::from);
         let width = if self.traffic.clash { width.min(8) } else { width };
-        for (access, stored) in self.traffic.major.clone() {
+        for (access, flow) in self.traffic.major.clone() {
             let mut held = 1;
             for axis in memory_order(&access) {
                 let (stride, tile) = (access.strides[axis].unsigned_abs(), self.axes[axis]);
-                let small = tile.piece <= TINY.max(width - 1).min(self.room(self.stage.axes[axis].reduced));
+                let small = tile.piece <= TINY.max(width - 1).min(self.room(self.stage.axes[axis].role));
                 let fills_vector = tile.piece.is_power_of_two() && tile.piece <= width;
                 let uncut = tile.piece == self.stage.axes[axis].extent;
                 if small
                     && uncut
                     && width > 1
                     && stride <= NEAR as u64
-                    && (fills_vector || self.aligned_span(axis, true) == 16)
+                    && (fills_vector || self.aligned_span(axis, Flow::Out) == 16)
                 {
                     self.axes[axis].span = tile.piece as u32;
                 }
@@ -54,7 +56,8 @@ impl Chooser<'_> {
                     continue;
                 }
                 // Results are too few to matter beside the rows that they come from.
-                let result = stored && self.of_kind(true).iter().any(|&reduced| access.strides[reduced] == 0);
+                let result = flow == Flow::Out
+                    && self.innermost_first(Reduced).iter().any(|&reduced| access.strides[reduced] == 0);
                 if stride <= NEAR as u64 && !result {
                     let span =
                         self.span(axis, stride, width).min((BLOCK_BYTES / access.dtype.size() as u64 / held).max(1));
@@ -73,20 +76,20 @@ impl Chooser<'_> {
             self.widen(axis, 8);
         }
         if self.traffic.pairs {
-            self.of_kind(true).first().into_iter().for_each(|&axis| self.widen(axis, width));
+            self.innermost_first(Reduced).first().into_iter().for_each(|&axis| self.widen(axis, width));
         }
     }
 
     /// The span for an axis along which a large array moves by a small stride.
     fn span(&self, axis: usize, stride: u64, width: u64) -> u64 {
-        let ((narrowest, widest), stored) = (self.traffic.sizes(), self.aligned_span(axis, true));
+        let ((narrowest, widest), stored) = (self.traffic.sizes(), self.aligned_span(axis, Flow::Out));
         if self.traffic.clash {
             // Lanes lie along the last axis. Along the other, a thread uses whole sectors by itself if it has room.
-            let aligned_stores = self.stores() && self.aligned_span(self.axes.len() - 1, true) >= width;
+            let aligned_stores = self.stores() && self.aligned_span(self.axes.len() - 1, Flow::Out) >= width;
             let sector = axis + 1 < self.axes.len() && !aligned_stores && self.pins.vector_width.is_none();
-            return if sector { (32 / widest).min(8) } else { width }.min(stored);
+            return if sector { (SECTOR_BYTES / widest).min(8) } else { width }.min(stored);
         }
-        let aligned = self.aligned_span(axis, false);
+        let aligned = self.aligned_span(axis, Flow::In);
         let short = self.axes[axis].piece <= SHORT && aligned * narrowest >= 4 && self.traffic.stencil.is_empty();
         let loaded = if short { aligned } else { 16 };
         // The fewest steps that end on a vector's boundary.
@@ -95,10 +98,9 @@ impl Chooser<'_> {
 
     /// The widest span along `axis` that is aligned for all the large stores, or loads, that are contiguous there: 16 if
     /// there is none. A store cannot be shifted into place, so narrow ones from neighbouring lanes are then the fastest.
-    fn aligned_span(&self, axis: usize, stores: bool) -> u64 {
-        let accesses =
-            self.traffic.major.iter().filter(|(access, stored)| *stored == stores && access.strides[axis].abs() == 1);
-        let alignment = |(access, _): &(Access, bool)| {
+    fn aligned_span(&self, axis: usize, flow: Flow) -> u64 {
+        let accesses = self.traffic.major(flow).filter(|access| access.strides[axis].abs() == 1);
+        let alignment = |access: &Access| {
             let others = (0..self.axes.len()).filter(|&other| other != axis).map(|other| access.strides[other]);
             let bits = others.fold(access.offset + i64::from(access.strides[axis] < 0), |bits, stride| bits | stride);
             1 << bits.trailing_zeros().min(4)

@@ -1,0 +1,46 @@
+//! What one stage may hold on a device: all that the planner knows of it.
+
+use crate::dtype::DType;
+use crate::graph::Strides;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// The most bytes of a row that stay on chip, where the row is contiguous.
+    pub row_bytes: u64,
+    /// The same, where a kept axis is the contiguous one.
+    pub column_bytes: u64,
+    /// The same, in a stage that also keeps a state for each column.
+    pub crossed_row_bytes: u64,
+    /// The most elements of a row in such a stage, resident or not.
+    pub crossed_length: u64,
+    /// The most bindings for a stage's loads and stores together.
+    pub bindings: usize,
+    /// The most bytes of one binding.
+    pub binding_bytes: u64,
+    /// The most 4-byte words of offsets, strides and numbers.
+    pub parameters: usize,
+    /// Whether small results may share a buffer. That saves bindings, but threads cannot then each take a slice of it.
+    pub packs_results: bool,
+}
+
+/// Which binding of a buffer holds an access. A buffer that fits one binding has only the default.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Window {
+    strides: Strides,
+    quarter: u64,
+}
+
+impl Capacity {
+    /// The most bytes of `dtype` in one binding, which kernels index with 32 bits.
+    pub fn reach(&self, dtype: DType) -> u64 {
+        self.binding_bytes.min((dtype.size() as u64) << 31)
+    }
+
+    /// The window for an access to a buffer of `bytes`, if that is too large to bind whole. Accesses that move alike,
+    /// and start in the same quarter of a binding's reach, share one.
+    pub fn window(&self, bytes: u64, dtype: DType, offset: i64, strides: &Strides) -> Option<Window> {
+        let reach = self.reach(dtype);
+        (bytes > reach)
+            .then(|| Window { strides: strides.clone(), quarter: offset as u64 * dtype.size() as u64 / (reach / 4) })
+    }
+}

@@ -1,0 +1,73 @@
+//! Writes a short reduction out inside the formula that uses it.
+
+use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
+use super::{AxisRole, budget};
+use crate::graph::{Placement, row_major};
+use crate::ir::Val;
+use crate::reducer::{Element, Tile};
+
+/// The longest reduction that is written out inside an elementwise formula, inside another reduction, and inside a
+/// reduction over broadcast pairs, whose intermediate would be larger than any input.
+const MAX_INLINE_IN_MAP: u64 = 4;
+const MAX_INLINE_IN_REDUCTION: u64 = 32;
+const MAX_INLINE_IN_PAIRS: u64 = 256;
+/// The most nodes that writing out one reduction may add.
+const MAX_INLINED_NODES: u64 = 4096;
+
+pub fn unroll(tasks: &mut Tasks) {
+    // Users first: what is unrolled into all its users is then no longer live.
+    for id in tasks.live().into_iter().rev() {
+        while unroll_reads(tasks, id) {}
+    }
+}
+
+/// Replaces reads by their formulas where that is better, and says whether it did.
+fn unroll_reads(tasks: &mut Tasks, id: TaskId) -> bool {
+    let user = tasks.list[id].clone();
+    if tasks.graph.ir.reachable(&user.values).len() as u64 > 4 * MAX_INLINED_NODES || count(&user.shape) == 0 {
+        return false;
+    }
+    let values = tasks.substitute(&user.values, |tasks, source, placement| unrolled(tasks, &user, source, placement));
+    if values == user.values || !budget::fits_alone(tasks, &user, tasks.graph.ir.inputs(&values)) {
+        return false;
+    }
+    tasks.list[id].values = values;
+    tasks.list[id]
+        .note
+        .get_or_insert_with(|| "a short reduction is written out inside the formula that uses it".into());
+    true
+}
+
+/// A read of `source` as a formula over the user's space, if it is better written out.
+fn unrolled(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placement) -> Option<Val> {
+    let row = tasks.list[source].reducer().map(|_| tasks.list[source].row())?;
+    if row == 0 || row > MAX_INLINE_IN_PAIRS || (row > 1 && user.space().eq(tasks.list[source].space())) {
+        return None;
+    }
+    let (inner, leaves) = (tasks.list[source].clone(), tasks.leaves(source));
+    let largest = tasks.reads(&leaves).map(|(_, read)| distinct(read, &inner.shape)).max().unwrap_or(0);
+    let (longest, repeats) = match user.job {
+        Job::Reduce(_) if inner.results() / 4 > largest => (MAX_INLINE_IN_PAIRS, 4),
+        Job::Reduce(_) => (MAX_INLINE_IN_REDUCTION, 4),
+        _ => (MAX_INLINE_IN_MAP, 1),
+    };
+    let repeated = count(&user.shape) / distinct(placement, &user.shape) > repeats;
+    let nodes = tasks.graph.ir.reachable(&inner.values).len() as u64;
+    if row > 1 && (row > longest || repeated || row * nodes > MAX_INLINED_NODES) {
+        return None;
+    }
+    let (origin, moves) = coordinates(placement, &user.shape, &inner.part(AxisRole::Kept))?;
+    let (rows, valid) = (inner.part(AxisRole::Reduced), tasks.graph.ir.bool(true));
+    let element = |place: u64| {
+        let along = row_major(&rows).into_iter().zip(&rows).map(|(unit, extent)| (place / unit as u64 % extent) as i64);
+        let point: Vec<i64> = origin.iter().zip(along).map(|(origin, along)| origin + along).collect();
+        Element {
+            args: tasks.graph.remap(&inner.values, |read| seen_through(read, &point, &moves, &user.shape)),
+            valid,
+        }
+    };
+    let tile = Tile { elements: (0..row).map(element).collect(), ascending: true };
+    let reducer = inner.reducer()?;
+    let state = reducer.fold(&mut tasks.graph.ir, None, &tile);
+    Some(reducer.finish(&mut tasks.graph.ir, &state)[0])
+}

@@ -1,0 +1,60 @@
+//! What schedules assume of a GPU besides its [`Limits`], and why. The figures were tuned on an H200; the tuner makes
+//! up for another device.
+
+use crate::limits::Limits;
+
+/// A thread's widest load or store.
+pub const VECTOR_BYTES: u64 = 16;
+/// A cache line, which the lanes of a subgroup should fill together; and a sector, the least that memory moves.
+pub const LINE_BYTES: u64 = 128;
+pub const SECTOR_BYTES: u64 = 32;
+/// The lanes that run in step on NVIDIA and Apple GPUs. Elsewhere it is as good a width as any.
+pub const WARP: u64 = 32;
+
+/// How much of a resident row a thread holds: 32 registers, half of what it has at half occupancy.
+pub const ROW_BYTES_PER_THREAD: u64 = 128;
+/// The same where it also holds a compensated state for each of its columns.
+pub const CROSSED_ROW_BYTES_PER_THREAD: u64 = 64;
+/// The bytes of loads that a thread has in flight to hide the memory's latency: when it folds several arrays, when it
+/// folds one, and when it also stores, as stores need no waiting for.
+pub const IN_FLIGHT_SEVERAL: u64 = 128;
+pub const IN_FLIGHT_ONE: u64 = 64;
+pub const IN_FLIGHT_MAP: u64 = 32;
+/// The most bytes of states in a thread's registers, beside its loads.
+pub const STATE_BYTES: u64 = 160;
+/// The most operations in a tile's unrolled code, and the most points in it. More compiles slowly and spills.
+pub const TILE_OPERATIONS: u64 = 2400;
+pub const TILE_POINTS: u64 = 128;
+/// A tile may be rounded up as long as this many of 100 lanes are busy. Idle lanes issue no loads, so they cost little.
+pub const BUSY_PERCENT: u64 = 88;
+/// A merge of more operations than this costs far more than loading an element, so tiles should be long.
+pub const HEAVY_MERGE: u64 = 24;
+
+/// Beside a pass over so many bytes a second launch is next to nothing, and two kernels compile side by side.
+pub const LONG_PASS_BYTES: u64 = 256 << 20;
+/// The most that the partial states of a stage should take, so that they stay in the second-level cache.
+pub const WORKSPACE_BYTES: u64 = 8 << 20;
+/// The most operations in a launch where a watchdog may kill it: a third of a second on a small integrated GPU, where
+/// Windows allows two. Consumer GPUs do `float64` far slower.
+pub const WATCHED_OPERATIONS: u64 = 1 << 35;
+pub const FLOAT64_SLOWDOWN: u64 = 16;
+
+/// How many times over a launch fills the device. Each group pays for its merges, so fewer groups do less work; but
+/// many balance better where groups take unequal times.
+#[derive(Clone, Copy)]
+pub enum Waves {
+    /// One total with a heavy merge.
+    Fewest = 1,
+    Few = 2,
+    /// Light merges, and few of them for each thread.
+    Several = 4,
+    /// Stores finish at uneven times.
+    Many = 8,
+}
+
+impl Limits {
+    /// The threads that the device runs at once.
+    pub(super) fn threads_to_fill(&self) -> u64 {
+        u64::from(self.compute_units) * 2048
+    }
+}
