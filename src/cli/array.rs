@@ -1,15 +1,18 @@
 //! Dense arrays that the command makes or looks into.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use fusefold::{DType, HostArray, Number, Spec};
+use fusefold::{DType, Device, HostArray, Number, Spec};
 use memmap2::{MmapMut, MmapOptions};
 
 pub type Array = HostArray<'static>;
 
 /// `len` bytes that `fill` writes. They are aligned for any type.
 pub fn filled(len: usize, fill: impl FnOnce(&mut [u8])) -> Result<MmapMut> {
-    let mut map = MmapMut::map_anon(len).with_context(|| format!("cannot allocate {}", ByteSize(len as u64)))?;
+    let too_large = || format!("cannot allocate {}", ByteSize(len as u64));
+    // The system may grant more than it has, and kill the process once that is filled.
+    ensure!(Device::cpu().memory_bytes().is_none_or(|memory| len as u64 <= memory), too_large());
+    let mut map = MmapMut::map_anon(len).with_context(too_large)?;
     // Page faults cost more than the filling does. It is only advice, so a refusal does not matter.
     #[cfg(target_os = "linux")]
     map.advise(memmap2::Advice::HugePage).ok();

@@ -172,6 +172,7 @@ fn bad_arguments_are_explained() {
         ("x=f31:4", "f32"),
         ("x=f32:4y4", "shape"),
         ("x=f32:99999999999x99999999999", "too large"),
+        ("x=f32:4000000x4000000", "cannot allocate"),
         ("x=1 x=2", "twice"),
         ("x.npy", "name"),
         ("x=1 --device tpu", "opencl"),
@@ -352,6 +353,7 @@ fn info_lists_a_files_arrays() {
         shell.eval("w = x + 0; flag = any(x)", &format!("x=f32:512x4 --out {file}"));
         let table = "KEY   TYPE     SHAPE     SIZE\nw     float32  [512, 4]  8.0 KiB\nflag  bool     []        1 B\n";
         assert_eq!(shell.run("info", file, "").1, table);
+        assert_eq!(shell.json("info", file, "")[0]["dtype"], "float32");
     }
     shell.write("z.npy", &npy("<c16", "False", "(1,)", &[0; 16]));
     let listed = shell.json("info", "z.npy", "");

@@ -6,7 +6,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use serde::Serialize;
 
 use super::bytes::Piece;
 use super::{Format, cannot, npy, npz, safetensors};
@@ -31,7 +30,7 @@ enum Contents {
 }
 
 /// What a file says of one of its arrays.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
     /// Its name. That of a .npy file has none.
