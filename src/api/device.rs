@@ -115,7 +115,8 @@ impl Device {
         self.0.limits.as_deref().or(self.runtime().driver.gpu().map(Gpu::limits))
     }
 
-    /// The size of its memory (on the CPU, with swap) or its [cap](OpenOptions::memory_cap), whichever is less, if either is known.
+    /// The size of its memory or its [cap](OpenOptions::memory_cap), whichever is less, if either is known. The CPU's
+    /// memory includes swap.
     pub fn memory_bytes(&self) -> Option<u64> {
         self.runtime().memory_bytes()
     }
