@@ -124,7 +124,9 @@ fn an_owner_is_held_until_the_work_is_done(device: &Device) -> Outcome {
     static OPEN: AtomicBool = AtomicBool::new(false);
     extern "C" fn gate(_: *mut std::ffi::c_void) {
         let start = Instant::now();
-        while !OPEN.load(Ordering::Relaxed) && start.elapsed() < Duration::from_secs(2) {}
+        while !OPEN.load(Ordering::Relaxed) && start.elapsed() < Duration::from_secs(2) {
+            std::thread::yield_now();
+        }
     }
     let framework = Framework::new()?;
     let (guest, x) = (framework.guest(device)?, framework.array(&vec![1.0; LEN])?);
