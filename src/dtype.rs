@@ -34,11 +34,21 @@ pub enum DType {
     F32,
     /// `float64`.
     F64,
+    /// `complex64`: a real and then an imaginary part, each a `float32`.
+    C64,
+    /// `complex128`: the same of `float64`.
+    C128,
 }
 
 impl DType {
     /// Every type.
-    pub const ALL: [DType; 13] = {
+    pub const ALL: [DType; 15] = {
+        use DType::*;
+        [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64, C64, C128]
+    };
+
+    /// Every type that is not complex.
+    pub const REAL: [DType; 13] = {
         use DType::*;
         [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64]
     };
@@ -49,7 +59,8 @@ impl DType {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 
@@ -69,12 +80,28 @@ impl DType {
             Self::BF16 => "bfloat16",
             Self::F32 => "float32",
             Self::F64 => "float64",
+            Self::C64 => "complex64",
+            Self::C128 => "complex128",
         }
     }
 
-    /// Whether this is one of the four floating-point types.
+    /// Whether this is one of the four real floating-point types.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is one of the two complex types.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// The type of a complex type's two parts. That of any other is itself.
+    pub const fn part(self) -> DType {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            real => real,
+        }
     }
 }
 

@@ -178,16 +178,15 @@ impl Program {
 
         let buffer =
             |buffer: &plan::Buffer| ExportBuffer { bytes: buffer.bytes, zeroed: buffer.role == Role::Counters };
-        let inputs = names.iter().zip(&graph.buffers).enumerate();
-        let inputs =
-            inputs.map(|(buffer, (name, input))| ExportInput { name: name.clone(), dtype: input.dtype, buffer });
+        let inputs = names.iter().cloned().enumerate();
+        let inputs = inputs.map(|(buffer, (name, dtype))| ExportInput { name, dtype, buffer });
         let outputs = graph.outputs.iter().enumerate().map(|(number, output)| {
             let buffer = match output.value {
                 OutputValue::New(_) | OutputValue::Interleaved(..) => {
                     job.buffers.iter().position(|buffer| buffer.role == Role::Output(number))
                 }
                 OutputValue::Updated(input) => {
-                    names.iter().position(|name| self.tree.inputs[input].as_deref() == Some(name))
+                    names.iter().position(|(name, _)| self.tree.inputs[input].as_deref() == Some(name))
                 }
             };
             let buffer = buffer.expect("the plan has a buffer for each input and each new output");

@@ -86,6 +86,7 @@ pub use mpi;
 pub use nalgebra;
 #[cfg(feature = "ndarray")]
 pub use ndarray;
+pub use num_complex;
 #[cfg(feature = "opencl")]
 pub use ocl;
 #[cfg(feature = "wgpu")]

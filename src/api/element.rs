@@ -2,11 +2,13 @@
 
 use bytemuck::{NoUninit, Pod, pod_read_unaligned as read};
 use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
 
 use crate::dtype::DType;
 use crate::tree::Number;
 
-/// A Rust type that a [`DType`] stands for. The half floats are those of the [`half`] crate.
+/// A Rust type that a [`DType`] stands for. The half floats are those of the [`half`] crate, and the complex
+/// numbers those of [`num_complex`].
 pub trait Element: Stored + NoUninit + Send + Sync {
     /// The type of an array of these.
     const DTYPE: DType;
@@ -36,6 +38,7 @@ macro_rules! numbers {
     )+};
 }
 numbers!(i8 I8, u8 U8, i16 I16, u16 U16, i32 I32, u32 U32, i64 I64, u64 U64, f16 F16, bf16 BF16, f32 F32, f64 F64);
+numbers!(Complex32 C64, Complex64 C128);
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;
@@ -51,12 +54,13 @@ impl Stored for bool {
 
 impl Number {
     /// The exact value of the element of type `dtype` that `bytes` starts with, in this machine's byte order.
+    /// Of a complex one it is the real part, which the imaginary part follows.
     ///
     /// # Panics
     ///
     /// If `bytes` is shorter than one element.
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Number {
-        let bytes = &bytes[..dtype.size()];
+        let bytes = &bytes[..dtype.part().size()];
         match dtype {
             DType::Bool => (bytes[0] != 0).into(),
             DType::I8 => read::<i8>(bytes).into(),
@@ -69,8 +73,8 @@ impl Number {
             DType::U64 => read::<u64>(bytes).into(),
             DType::F16 => read::<f16>(bytes).to_f64().into(),
             DType::BF16 => read::<bf16>(bytes).to_f64().into(),
-            DType::F32 => read::<f32>(bytes).into(),
-            DType::F64 => read::<f64>(bytes).into(),
+            DType::F32 | DType::C64 => read::<f32>(bytes).into(),
+            DType::F64 | DType::C128 => read::<f64>(bytes).into(),
         }
     }
 }

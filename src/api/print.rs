@@ -68,7 +68,15 @@ impl Tensor {
                 .driver
                 .read(&mut bytes.chunks_mut(width).zip(offsets).map(read).collect::<Vec<_>>())?;
         }
-        let cell = |bytes| element(Number::from_bytes(self.dtype(), bytes), self.dtype(), precision);
+        let dtype = self.dtype().part();
+        let part = |bytes| element(Number::from_bytes(dtype, bytes), dtype, precision);
+        let cell = |bytes| match <[u8]>::split_at(bytes, dtype.size()) {
+            (real, []) => part(real),
+            (real, imaginary) => {
+                let imaginary = part(imaginary);
+                format!("{}{}{imaginary}j", part(real), if imaginary.starts_with('-') { "" } else { "+" })
+            }
+        };
         Ok(bytes.chunks(width).map(cell).collect())
     }
 

@@ -78,7 +78,6 @@ impl Formals<'_> {
 }
 
 /// The arguments of a function of the table. Indexing gives a required one.
-#[derive(Clone)]
 pub struct Args {
     /// The function's name or operator.
     pub name: &'static str,
@@ -118,6 +117,16 @@ impl Args {
     /// An optional argument, or `None`.
     pub fn or_none(&self, name: &str) -> Value {
         self.given(name).cloned().unwrap_or(Value::NONE)
+    }
+
+    /// The same call, on another first argument.
+    pub fn on(&self, first: &Value) -> Args {
+        Args { values: [Some(first.clone())].into_iter().chain(self.values[1..].to_vec()).collect(), ..*self }
+    }
+
+    pub fn without(&self, name: &str) -> Args {
+        let kept = |(value, &other): (&Option<Value>, &&str)| value.clone().filter(|_| other != name);
+        Args { values: self.values.iter().zip(self.names).map(kept).collect(), ..*self }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Value> {

@@ -57,7 +57,7 @@ impl Binder<'_> {
     /// so that `a @ v` and `a.T @ u` run over one space.
     fn space_of(&mut self, factors: &[Factor], output: &[Label]) -> Checked<IndexSet<Label>> {
         let all: IndexSet<Label> = output.iter().chain(factors.iter().flat_map(|it| &it.1)).copied().collect();
-        let layouts = factors.iter().map(|(array, _)| Ok(self.array(array)?.layout)).collect::<Checked<Vec<_>>>()?;
+        let layouts = factors.iter().map(|(array, _)| self.layout_of(array)).collect::<Checked<Vec<_>>>()?;
         let Some((layout, (_, labels))) = layouts.iter().zip(factors).rev().max_by_key(|(layout, _)| layout.size())
         else {
             return Ok(all);

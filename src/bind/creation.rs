@@ -38,6 +38,9 @@ impl Binder<'_> {
 
     /// An explicit cast, which is where a half float is rounded.
     pub(super) fn cast(&mut self, value: &Value, dtype: DType) -> Checked<Value> {
+        if dtype.is_complex() || self.type_of(value)?.dtype.is_complex() {
+            return self.complex_cast(value, dtype);
+        }
         let mut term = self.term_as(value, dtype)?;
         if dtype.is_float() {
             term.val = self.narrow(term.val, dtype);
@@ -46,8 +49,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn copy(&mut self, value: &Value) -> Checked<Value> {
-        let term = self.term(value)?;
-        Ok(Value::Array(self.new_array(term)))
+        self.each_part(value, |it, part| it.term(part).map(|term| Value::Array(it.new_array(term))))
     }
 
     /// An array of this type: `value` itself, if it is one.
@@ -57,7 +59,7 @@ impl Binder<'_> {
             Some(dtype) if own.weak || dtype != own.dtype => &self.cast(value, dtype)?,
             _ => value,
         };
-        self.array(value).map(Value::Array)
+        self.each_part(value, |it, part| it.array(part).map(Value::Array))
     }
 
     pub(super) fn astype(&mut self, args: &Args) -> Checked<Value> {
@@ -83,6 +85,6 @@ impl Binder<'_> {
     pub(super) fn ascontiguousarray(&mut self, args: &Args) -> Checked<Value> {
         let array = self.asarray(args)?;
         let array = self.padded(&array, 1)?;
-        if self.array(&array)?.layout.is_contiguous() { Ok(array) } else { self.copy(&array) }
+        if self.layout_of(&array)?.is_contiguous() { Ok(array) } else { self.copy(&array) }
     }
 }

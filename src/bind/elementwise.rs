@@ -24,6 +24,9 @@ impl Binder<'_> {
             Value::Array(array) => {
                 Ok(Type { dtype: self.objects[array.object].dtype, weak: array.nature == Nature::Float })
             }
+            Value::Complex(parts) => {
+                self.type_of(&parts[0]).map(|ty| Type { dtype: promote(ty.dtype, DType::C64), ..ty })
+            }
             _ if value.listing().is_some() => Ok(Type { dtype: self.nest(value)?.dtype, weak: false }),
             other => Err(not_data(other)),
         }
@@ -54,23 +57,28 @@ impl Binder<'_> {
     /// An array or a number, with integers as float64.
     pub(super) fn as_floats(&mut self, value: &Value) -> Checked<Value> {
         match self.type_of(value)? {
+            Type { dtype, .. } if dtype.is_complex() => self.data(value),
             Type { weak: true, .. } => self.python_number(value, DType::F64),
             _ => self.as_type(value, Some(self.float_type_of(&[value])?)),
         }
     }
 
-    fn types_of(&self, values: &[&Value]) -> Checked<Vec<Type>> {
+    pub(super) fn types_of(&self, values: &[&Value]) -> Checked<Vec<Type>> {
         values.iter().map(|value| self.type_of(value)).collect()
     }
 
     /// `dtype` under the float32 setting, for a result that comes from arrays of these types.
     pub(super) fn settled(&self, dtype: DType, from: impl IntoIterator<Item = DType>) -> DType {
-        let narrowed = self.signature.options.float32 && !from.into_iter().any(|dtype| dtype == DType::F64);
-        if dtype == DType::F64 && narrowed { DType::F32 } else { dtype }
+        let narrowed = self.signature.options.float32 && !from.into_iter().any(|dtype| dtype.part() == DType::F64);
+        match dtype {
+            DType::F64 if narrowed => DType::F32,
+            DType::C128 if narrowed => DType::C64,
+            _ => dtype,
+        }
     }
 
     /// The type that a function computes in. Formulas of numbers alone ignore the float32 setting.
-    fn working_type(&self, name: &str, typing: Typing, types: &[Type]) -> Checked<DType> {
+    pub(super) fn working_type(&self, name: &str, typing: Typing, types: &[Type]) -> Checked<DType> {
         let Some(dtype) = typing.resolve(types) else {
             let error = mistake!(Type, "`{name}` does not take {}", promotion::common(types));
             return Err(error.with_hint(match (name, typing) {
@@ -116,6 +124,10 @@ impl Binder<'_> {
     /// An array or a number as elements of `dtype`.
     pub(super) fn term_as(&mut self, value: &Value, dtype: DType) -> Checked<Term> {
         match value {
+            _ if dtype.is_complex() || matches!(value, Value::Complex(_)) => {
+                Err(mistake!(Type, "a complex value is given where only a real one can be")
+                    .with_hint("take `z.real` or `abs(z)`"))
+            }
             &Value::Weak(weak) => {
                 let weak = self.number_for(weak, dtype)?;
                 Ok(Term { val: self.in_kernel(weak, dtype)?, dtype, shape: Shape::new() })
@@ -136,7 +148,7 @@ impl Binder<'_> {
 
     /// `formula` of the operands, each converted to the type beside it: on the host if all are numbers. The result has
     /// the last operand's type, unless it is a `Bool`.
-    fn combine(
+    pub(super) fn combine(
         &mut self,
         operands: &[(&Value, DType)],
         formula: impl FnOnce(&mut Ir, &[Val]) -> Val,

@@ -32,7 +32,7 @@ impl Binder<'_> {
         if step == 0.0 || ((to - from) / step).is_nan() {
             return Err(mistake!(Shape, "`arange` cannot count from {from} to {to} in steps of {step}"));
         }
-        let wanted = args.dtype()?;
+        let (asked, wanted) = (args.dtype()?, args.dtype()?.map(DType::part));
         let exact = |bound: &Value| match *bound {
             Value::Weak(Weak::Int { value, .. }) => Some(value),
             _ => bound.integer("a bound").ok().map(i128::from),
@@ -58,7 +58,8 @@ impl Binder<'_> {
         let distance = ir.mul(index, step);
         let (val, dtype) = (ir.add(distance, start), wanted.unwrap_or(natural));
         let val = self.convert(val, working, dtype);
-        Ok(self.computed(Term { val, dtype, shape }))
+        let numbers = self.computed(Term { val, dtype, shape });
+        self.as_type(&numbers, asked)
     }
 
     /// The numbers below `count`, as `dtype`, along the first of `rank` axes.
@@ -74,12 +75,12 @@ impl Binder<'_> {
         let has_end = self.flag(args, "endpoint")? != Some(false);
         let dtype = self.float_type_of(&[&start, &stop])?;
         let [start, stop] =
-            [start, stop].map(|end| if let Value::Weak(_) = end { Ok(end) } else { self.cast(&end, dtype) });
+            [start, stop].map(|end| if let Value::Weak(_) = end.leading() { Ok(end) } else { self.cast(&end, dtype) });
         let (start, stop) = (start?, stop?);
         let length = formula!(self, Subtract(stop, start));
         let (rank, gaps) = (self.rank(&length)? + 1, count.saturating_sub(has_end.into()));
         let step = formula!(self, Divide(length, (Value::size(gaps.max(1)))));
-        let mut numbers = formula!(self, Add(Multiply((self.positions(count, dtype, rank)?), step), start));
+        let mut numbers = formula!(self, Add(Multiply((self.positions(count, dtype.part(), rank)?), step), start));
         if has_end && gaps > 0 {
             let places = self.positions(count, index_type(count), rank)?;
             numbers = formula!(self, Where(Equal(places, (Value::size(gaps))), stop, numbers));
@@ -162,7 +163,11 @@ impl Binder<'_> {
                 return Err(mistake!(Type, "`{}` takes slices with ends, as in `{0}[:3, 1:5]`", args.name));
             };
             let start = if start.is_none() { Value::int(0) } else { start };
-            vectors.push(formula!(self, Arange(start, stop, step)));
+            // An imaginary step is a count of points, the last of which is `stop`.
+            vectors.push(match step {
+                Value::Complex(_) => formula!(self, Linspace(start, stop, Int(Abs(step)))),
+                _ => formula!(self, Arange(start, stop, step)),
+            });
         }
         if args[0].listing().is_none() {
             return Ok(vectors.remove(0));

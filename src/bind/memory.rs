@@ -16,7 +16,7 @@ use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Source, SourceId};
 use crate::ir::{Ty, Val};
 use crate::layout::{Layout, Shape, broadcast, tuple};
-use crate::tree::Function;
+use crate::tree::{Function, Literal};
 
 /// The most writes to one object that are held back at once, as each read looks through them.
 const MAX_PENDING: usize = 16;
@@ -31,11 +31,13 @@ pub struct Object {
     pub version: usize,
     /// Why it cannot be written, if it cannot.
     pub frozen: Option<&'static str>,
+    /// Whether it is one part of a complex array.
+    pub is_part: bool,
 }
 
 impl Object {
     pub fn stored(dtype: DType, source: SourceId) -> Object {
-        Object { dtype, source: Some(source), pending: SmallVec::new(), version: 0, frozen: None }
+        Object { dtype, source: Some(source), pending: SmallVec::new(), version: 0, frozen: None, is_part: false }
     }
 
     pub fn is_updated(&self) -> bool {
@@ -52,7 +54,7 @@ impl Binder<'_> {
     pub(super) fn new_array(&mut self, Term { val, dtype, shape }: Term) -> Array {
         let layout = Layout::contiguous(&shape);
         let pending = smallvec![(layout.clone(), val)];
-        self.objects.push(Object { dtype, source: None, pending, version: 0, frozen: None });
+        self.objects.push(Object { dtype, source: None, pending, version: 0, frozen: None, is_part: false });
         Array { object: self.objects.len() - 1, layout, formula: Some((val, 0)), nature: Nature::Array, base: None }
     }
 
@@ -77,14 +79,16 @@ impl Binder<'_> {
 
     /// Refuses any later update of the memory of `value`, for this reason.
     pub(super) fn freeze(&mut self, value: &Value, why: &'static str) {
-        if let Value::Array(array) = value {
-            self.objects[array.object].frozen = Some(why);
+        for part in value.reals() {
+            if let Value::Array(array) = part {
+                self.objects[array.object].frozen = Some(why);
+            }
         }
     }
 
     /// Whether `value` is the whole of an array that has no memory yet.
     pub(super) fn is_formula(&self, value: &Value) -> bool {
-        let Value::Array(array) = value else { return false };
+        let Value::Array(array) = value.leading() else { return false };
         let object = &self.objects[array.object];
         object.source.is_none() && object.pending.iter().any(|(region, _)| same_elements(region, &array.layout))
     }
@@ -189,7 +193,7 @@ impl Binder<'_> {
             return Err(mistake!(Type, "`{}=` does not take a list", op.symbol()).with_hint("assign to the name"));
         }
         let result = self.python_operator(op, target, value)?.map_or_else(|| self.call(op, &[target, value]), Ok)?;
-        if !matches!(target, Value::Array(Array { nature: Nature::Array, .. })) {
+        if target.nature() != Some(Nature::Array) {
             return Ok(result);
         }
         self.overwrite(target, &result, &format!("`{}=`", op.symbol())).map(|()| target.clone())
@@ -197,21 +201,26 @@ impl Binder<'_> {
 
     /// Stores in `target` the `result` of `operation`, which may not be of a higher class of type.
     pub(super) fn overwrite(&mut self, target: &Value, result: &Value, operation: &str) -> Checked<()> {
-        let array = updatable(target)?;
-        let (from, to) = (self.type_of(result)?.dtype, self.objects[array.object].dtype);
+        let shape = &updatable(target.leading())?.layout.shape;
+        let (from, to) = (self.type_of(result)?.dtype, self.type_of(target)?.dtype);
         if class(from) > class(to) {
             let error = mistake!(Type, "{operation} gives {from}, which cannot update an array of {to}");
             return Err(error.with_hint("assign to a new name, or cast the right side"));
         }
-        let term = self.term_as(result, to)?;
-        check_fits(&term.shape, &array.layout.shape)?;
-        self.write(array, term.val)
+        check_fits(&self.shape_of(result)?, shape)?;
+        self.store(target, &Value::Literal(Literal::Ellipsis), result).map(drop)
     }
 
     /// `target[index] = value`.
     pub(super) fn store(&mut self, target: &Value, index: &Value, value: &Value) -> Checked<Value> {
         if target.listing().is_some() {
             return self.set_item(target, index, value).map(|()| target.clone());
+        }
+        if let Value::Complex(parts) = target {
+            // The cast reads both parts before either is written.
+            let value = self.cast(value, self.type_of(target)?.dtype)?;
+            parts.iter().zip(value.reals()).try_for_each(|(part, value)| self.store(part, index, value).map(drop))?;
+            return Ok(target.clone());
         }
         let array = updatable(target)?;
         let dtype = self.objects[array.object].dtype;
@@ -251,6 +260,7 @@ impl Binder<'_> {
         match value {
             Value::Array(array) => Ok(array.layout.shape.clone()),
             Value::Weak(_) => Ok(Shape::new()),
+            Value::Complex(parts) => self.shape_of(&parts[0]),
             _ if value.listing().is_some() => Ok(self.nest(value)?.shape),
             other => Err(not_data(other)),
         }

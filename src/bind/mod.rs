@@ -5,6 +5,7 @@
 
 mod args;
 mod calls;
+mod complex;
 mod contraction;
 mod control;
 mod creation;
@@ -49,7 +50,7 @@ use crate::tree::{Literal, MAX_NODES, NodeId, Tree, too_many_nodes};
 use control::Turn;
 use frames::Frames;
 use memory::Object;
-use value::{Array, Passing, Value, Weak};
+use value::{Passing, Value, Weak};
 
 pub use signature::{Input, Options, Signature, View};
 
@@ -109,9 +110,9 @@ struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     fn new(tree: &'a Tree, signature: &'a Signature) -> Self {
-        let (buffers, reproducible) = (signature.buffers.clone(), signature.options.reproducible);
-        let mut graph = Graph { buffers, reproducible, ..Graph::default() };
-        let input = |at: usize| Object::stored(signature.buffers[at].dtype, graph.source(Source::Input(at)));
+        let buffers = signature.buffers.iter().map(|buffer| buffer.of_reals()).collect();
+        let mut graph = Graph { buffers, reproducible: signature.options.reproducible, ..Graph::default() };
+        let input = |at: usize| Object::stored(signature.buffers[at].dtype.part(), graph.source(Source::Input(at)));
         Binder {
             tree,
             signature,
@@ -188,11 +189,11 @@ impl<'a> Binder<'a> {
     fn input(&mut self, input: usize) -> Checked<Value> {
         let name = self.tree.inputs[input].as_deref().unwrap_or_default();
         Ok(match self.signature.inputs[input] {
-            Input::Array(ref view) if view.dtype == DType::F64 && self.signature.options.lacks_float64 => {
+            Input::Array(ref view) if view.dtype.part() == DType::F64 && self.signature.options.lacks_float64 => {
                 let error = self.refuse_float64("this input is float64");
                 return Err(error.with_hint("convert the data to float32 first, or use the `cpu` device"));
             }
-            Input::Array(ref view) => Value::Array(Array { base: Some(input), ..Array::of(view) }),
+            Input::Array(ref view) => Value::of(view, Some(input)),
             Input::Float => {
                 Value::Weak(Weak::Host { val: self.host.input(input, Ty::F64), passing: Passing::Parameter })
             }

@@ -1,13 +1,13 @@
 //! `norm`, of vectors and of matrices.
 
 use super::args::Args;
-use super::reductions::{Over, Space};
+use super::reductions::Over;
 use super::rules::formula;
 use super::value::Value;
 use super::{Binder, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
-use crate::ir::{Op, Val};
+use crate::ir::Val;
 use crate::layout::tuple;
 use crate::reducer::{Norm, Reducer};
 use crate::tree::Function;
@@ -84,6 +84,10 @@ impl Binder<'_> {
         let along = |value: &Value| {
             vec![(None, value.clone()), (Some("axis"), axis.clone()), (Some("keepdims"), Value::int(1))]
         };
+        if order == 2.0 && self.type_of(value)?.dtype.is_complex() {
+            let [re, im] = self.parts(value)?.map(|part| self.norm_along(&part, axes, order));
+            return self.call(Function::Hypot, &[&re?, &im?]);
+        }
         if order == 2.0 {
             return self.reduce(&Args::new("norm", Function::Norm.parameters(), along(value))?, false, |it, over| {
                 let (val, dtype) = it.floats(over)?;
@@ -109,15 +113,6 @@ impl Binder<'_> {
         let (power, root) = (self.constant(order), self.constant(order.recip()));
         let powers = formula!(self, Power(Divide(sizes, unit), power));
         Ok(formula!(self, Multiply(Power((self.call_with(Function::Sum, along(&powers))?), root), unit)))
-    }
-
-    /// The greatest of some magnitudes, or zero of none.
-    fn largest(&mut self, space: &Space, magnitude: Val) -> Val {
-        if space.count() == 0 {
-            self.graph.ir.int(self.graph.ir.ty(magnitude), 0)
-        } else {
-            self.repeat(space, Op::Max, magnitude)
-        }
     }
 
     fn euclidean(&mut self, over: &Over, val: Val) -> Val {

@@ -28,7 +28,7 @@ impl Binder<'_> {
             }
             Some(weights) => {
                 let (own, of_weights) = (self.own_type(&values)?, self.own_type(weights)?);
-                let dtype = promote(promote(own, of_weights), if own.is_float() { own } else { DType::F64 });
+                let dtype = promote(promote(own, of_weights), if own.part().is_float() { own } else { DType::F64 });
                 let dtype = self.settled(dtype, [own, of_weights]);
                 let (mut weights, found) = (self.as_type(weights, Some(dtype))?, self.shape_of(weights)?);
                 if found != shape {

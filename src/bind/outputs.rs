@@ -7,11 +7,13 @@ use indexmap::IndexMap;
 use super::elementwise::not_data;
 use super::names::OPEN_MODULES;
 use super::sequence::Form;
-use super::value::{Array, Value};
+use super::value::Value;
 use super::{Binder, Input};
 use crate::diagnostic::{Checked, mistake};
+use crate::dtype::DType;
 use crate::graph::{Output, OutputValue, Source};
-use crate::layout::tuple;
+use crate::ir::Val;
+use crate::layout::{Shape, tuple};
 use crate::tree::{NodeId, Script, no_output, returned};
 
 /// Each output by its name, with the node to blame for it.
@@ -28,30 +30,33 @@ impl Binder<'_> {
                 self.tree.outputs.iter().enumerate().map(named).collect()
             }
         };
-        let mut terms = Vec::new();
+        let mut elements = Vec::new();
         for (name, (value, node)) in &results {
-            let term = self.located(*node, |binder| match value.form() {
-                Some(Form::Tuple) => Err(mistake!(Type, "an output cannot be a tuple").with_hint("take each item")),
-                _ => binder.term(value),
-            })?;
-            let value = self.updated_input(value).map_or(OutputValue::New(term.val), OutputValue::Updated);
-            let (name, shape) = (name.to_string(), term.shape.clone());
-            self.graph.outputs.push(Output { name, dtype: term.dtype, shape, value });
-            terms.push(term);
+            let (dtype, shape, vals) = self.located(*node, |binder| binder.elements(value))?;
+            let value = match (self.updated_input(value), &vals[..]) {
+                (Some(input), _) => OutputValue::Updated(input),
+                (None, &[real, imaginary]) => OutputValue::Interleaved(real, imaginary),
+                (None, _) => OutputValue::New(vals[0]),
+            };
+            self.graph.outputs.push(Output { name: name.to_string(), dtype, shape, value });
+            elements.push(vals);
         }
         for (at, &(expected, ref view)) in self.signature.destinations.iter().enumerate() {
             let name = self.tree.output_name(expected);
             let Some(output) = results.get_index_of(&*name) else {
                 return Err(mistake!(Shape, "with these inputs, the program has no output `{name}`"));
             };
-            let term = &terms[output];
-            if (term.dtype, &term.shape) != (view.dtype, &view.layout.shape) {
-                let has = format!("{} with shape {}", term.dtype, tuple(&term.shape));
+            let Output { dtype, shape, .. } = &self.graph.outputs[output];
+            if (*dtype, shape) != (view.dtype, &view.layout.shape) {
+                let has = format!("{dtype} with shape {}", tuple(shape));
                 let wanted = format!("{} with shape {}", view.dtype, tuple(&view.layout.shape));
                 return Err(mistake!(Shape, "the output `{name}` is {has}, but its destination is {wanted}"));
             }
             self.objects[view.buffer].frozen = None;
-            self.write(&Array::of(view), term.val)?;
+            for (part, &val) in Value::of(view, None).reals().iter().zip(&elements[output]) {
+                let part = self.array(part)?;
+                self.write(&part, val)?;
+            }
             self.graph.outputs[output].value = OutputValue::Updated(self.signature.inputs.len() + at);
         }
         for buffer in 0..self.signature.buffers.len() {
@@ -60,6 +65,16 @@ impl Binder<'_> {
         }
         self.graph.numbers = self.host.extract(&self.parameters.iter().copied().collect::<Vec<_>>());
         Ok(())
+    }
+
+    /// An output's type and shape, and the formula of each of its parts.
+    fn elements(&mut self, value: &Value) -> Checked<(DType, Shape, Vec<Val>)> {
+        if value.form() == Some(Form::Tuple) {
+            return Err(mistake!(Type, "an output cannot be a tuple").with_hint("take each item with `nth`"));
+        }
+        let value = self.data(value)?;
+        let vals = value.reals().iter().map(|part| Ok(self.term(part)?.val)).collect::<Checked<_>>()?;
+        Ok((self.own_type(&value)?, self.shape_of(&value)?, vals))
     }
 
     /// What a text has returned. If nothing, what it has assigned and the inputs that it has updated.
@@ -93,7 +108,7 @@ impl Binder<'_> {
     /// Adds the arrays of a tuple as `name_0` and so on, and nothing for what is not data, such as a type or a string.
     fn add_result(&mut self, results: &mut Results, name: &str, value: Value, node: NodeId) -> Checked<()> {
         let mut holds_arrays = false;
-        let is_array = |inner: &Value| matches!(inner, Value::Array(array) if !array.layout.shape.is_empty());
+        let is_array = |inner: &Value| matches!(inner.leading(), Value::Array(array) if !array.layout.shape.is_empty());
         self.spend(value.walk(&mut |inner| holds_arrays |= is_array(inner))?)?;
         let is_one_array = !holds_arrays && value.form() != Some(Form::Tuple) && self.shape_of(&value).is_ok();
         match &value {
@@ -117,8 +132,12 @@ impl Binder<'_> {
 
     /// The input that `value` is, if the program has written to its buffer.
     fn updated_input(&self, value: &Value) -> Option<usize> {
-        let Value::Array(array) = value else { return None };
-        let is_it = |input: &Input| matches!(input, Input::Array(view) if array.is(&Array::of(view)));
+        let Value::Array(array) = value.leading() else { return None };
+        let is_it = |input: &Input| {
+            let Input::Array(view) = input else { return false };
+            let input = Value::of(view, None);
+            input.reals().len() == value.reals().len() && matches!(input.leading(), Value::Array(it) if array.is(it))
+        };
         self.objects[array.object].is_updated().then(|| self.signature.inputs.iter().position(is_it))?
     }
 }

@@ -60,7 +60,7 @@ impl Binder<'_> {
 
     /// The conjugate, where that is another array.
     fn conjugated(&mut self, value: &Value) -> Checked<Value> {
-        Ok(value.clone())
+        Ok(if self.type_of(value)?.dtype.is_complex() { formula!(self, Conj(value)) } else { value.clone() })
     }
 
     pub(super) fn vdot(&mut self, args: &Args) -> Checked<Value> {
@@ -251,6 +251,6 @@ impl Binder<'_> {
         }
         let deviations = formula!(self, Sqrt(Real(Diagonal(covariances))));
         let scaled = formula!(self, Divide(Divide(covariances, ExpandDims(deviations, 1)), deviations));
-        self.call(Function::Clip, &[&scaled, &Value::int(-1), &Value::int(1)])
+        self.each_part(&scaled, |it, part| it.call(Function::Clip, &[part, &Value::int(-1), &Value::int(1)]))
     }
 }

@@ -11,6 +11,7 @@ pub enum Class {
     Unsigned,
     Signed,
     Float,
+    Complex,
 }
 
 pub fn class(dtype: DType) -> Class {
@@ -20,6 +21,7 @@ pub fn class(dtype: DType) -> Class {
         U8 | U16 | U32 | U64 => Class::Unsigned,
         I8 | I16 | I32 | I64 => Class::Signed,
         F16 | BF16 | F32 | F64 => Class::Float,
+        C64 | C128 => Class::Complex,
     }
 }
 
@@ -56,6 +58,7 @@ pub fn smallest_float(dtype: DType) -> DType {
 pub fn promote(a: DType, b: DType) -> DType {
     let (low, high) = if (class(a), a.size()) <= (class(b), b.size()) { (a, b) } else { (b, a) };
     match (class(low), class(high)) {
+        (_, Class::Complex) if promote(low.part(), high.part()) == DType::F64 => DType::C128,
         (Class::Float, _) if low != high && low.size() == high.size() => DType::F32,
         (Class::Unsigned | Class::Signed, Class::Float) if low.size() >= high.size() => smallest_float(low),
         (Class::Unsigned, Class::Signed) if low.size() >= high.size() => match low {
@@ -68,7 +71,7 @@ pub fn promote(a: DType, b: DType) -> DType {
     }
 }
 
-/// An operand's type. A weak one is `Bool`, `I64` or `F64`, and only its class counts.
+/// An operand's type. A weak one is `Bool`, `I64`, `F64` or `C128`, and only its class counts.
 #[derive(Clone, Copy, Debug)]
 pub struct Type {
     pub dtype: DType,
@@ -80,7 +83,8 @@ pub fn common(types: &[Type]) -> DType {
     let join = |weak| types.iter().filter(|ty| ty.weak == weak).fold(DType::Bool, |all, ty| promote(all, ty.dtype));
     match (join(false), join(true)) {
         (DType::Bool, weak) => weak,
-        (strong, DType::F64) if !strong.is_float() => DType::F64,
+        (strong, DType::C128) if strong.is_float() => promote(strong, DType::C64),
+        (strong, weak @ (DType::F64 | DType::C128)) if class(strong) < Class::Float => weak,
         (strong, _) => strong,
     }
 }
@@ -112,6 +116,7 @@ impl Typing {
         let (common, all_weak) = (common(types), types.iter().all(|ty| ty.weak));
         match self {
             Typing::Truth => Some(DType::Bool),
+            _ if common.is_complex() => Some(common),
             Typing::Bits | Typing::Shift if common.is_float() => None,
             Typing::Bits => Some(common),
             Typing::Float | Typing::Quotient if all_weak => Some(DType::F64),

@@ -25,7 +25,8 @@ impl Binder<'_> {
                 if shape.iter().any(|&extent| extent != 1) {
                     return Err(mistake!(Syntax, "{what} takes one value, not an array of shape {}", tuple(&shape)));
                 }
-                self.known(value).map(|number| number != 0.0)
+                let truth = if let Value::Complex(_) = value { &self.nonzero(value)? } else { value };
+                self.known(truth).map(|number| number != 0.0)
             }
             Value::Path(_) => return Err(mistake!(Name, "{what} is given {}", value.describe())),
             _ => Some(!value.is_none()),
@@ -46,7 +47,7 @@ impl Binder<'_> {
     /// The scalar in an array of one element.
     fn only_element(&mut self, value: &Value) -> Checked<Value> {
         match self.shape_of(value)? {
-            _ if matches!(value, Value::Weak(_)) => Ok(value.clone()),
+            _ if matches!(value.leading(), Value::Weak(_)) => Ok(value.clone()),
             shape if shape.iter().all(|&extent| extent == 1) => {
                 self.call(Function::Subscript, &[value, &Value::sizes(shape.iter().map(|_| 0))])
             }
@@ -69,7 +70,7 @@ impl Binder<'_> {
         let chosen = self.call(Function::Where, &[&condition, a, b])?;
         // In Python the result is one of the two, and would share its updates.
         for operand in [a, b] {
-            if let Value::Array(Array { object, nature: Nature::Array, .. }) = *operand
+            if let Value::Array(Array { object, nature: Nature::Array, .. }) = *operand.leading()
                 && object < first_new
             {
                 self.freeze(operand, UNDECIDED);
@@ -107,6 +108,7 @@ impl Binder<'_> {
                 return Err(mistake!(Name, "cannot compare {}", unknown.describe()));
             }
             (Value::Array(a), Value::Array(b)) => a.is(b),
+            (Value::Complex(a), Value::Complex(b)) => self.is_same(&a[0], &b[0])? && self.is_same(&a[1], &b[1])?,
             (Value::Weak(_), Value::Weak(_)) if self.type_of(a)?.dtype == self.type_of(b)?.dtype => {
                 self.equals(a, b)?
             }
@@ -132,7 +134,7 @@ impl Binder<'_> {
 
     /// An operator whose meaning is not NumPy's, if this is one.
     pub(super) fn python_operator(&mut self, op: Function, a: &Value, b: &Value) -> Checked<Option<Value>> {
-        let is_array = |value: &Value| matches!(value, Value::Array(_));
+        let is_array = |value: &Value| value.nature().is_some();
         if op.operator().is_none() || (a.is_numeric() && b.is_numeric()) {
             return Ok(None);
         }
@@ -241,6 +243,7 @@ impl Binder<'_> {
             Value::Array(Array { nature: Nature::Scalar(Some(known)), .. }) => {
                 self.number(known.to_float().into(), Passing::Parameter)
             }
+            Value::Complex(_) => return Err(mistake!(Type, "a complex value is no {dtype}").with_hint("take `z.real`")),
             Value::String(text) => {
                 let number: f64 = text.trim().parse().map_err(|_| mistake!(Type, "'{text}' is not a number"))?;
                 self.number(number.into(), Passing::Constant)
@@ -268,6 +271,7 @@ impl Binder<'_> {
         let one = self.only_element(&args[0])?;
         match self.type_of(&one)?.dtype {
             dtype if dtype.is_float() => self.python_number(&one, DType::F64),
+            DType::C64 | DType::C128 => self.call(Function::Complex, &[&one]),
             DType::Bool | DType::U64 => Ok(one),
             _ => self.python_number(&one, DType::I64),
         }

@@ -242,7 +242,7 @@ fn total_type(over: &Over) -> DType {
         match class(over.from) {
             Class::Bool | Class::Signed => DType::I64,
             Class::Unsigned => DType::U64,
-            Class::Float => over.from,
+            Class::Float | Class::Complex => over.from,
         },
     ))
 }

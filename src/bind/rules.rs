@@ -10,8 +10,8 @@ use super::reductions::{Over, Reduced};
 use super::sequence::Form;
 use super::value::Value;
 use super::views::shape;
-use super::{Binder, formulas};
-use crate::diagnostic::{Checked, mistake};
+use super::{Binder, formulas, types};
+use crate::diagnostic::Checked;
 use crate::dtype::DType;
 use crate::ir::{Ir, Math, Op, Val};
 use crate::tree::{Function, Function as F, functions};
@@ -46,6 +46,9 @@ enum Rule<'a> {
     SkippingNan(Reduction<'a>),
     /// Reduces, but gives a result with the operand's shape.
     Normalise(Reduction<'a>),
+    /// A rule that is written in other functions and views, and so takes complex numbers too.
+    Generic(fn(&mut Binder<'a>, &Args) -> Checked<Value>),
+    /// Any other rule of real numbers.
     Other(fn(&mut Binder<'a>, &Args) -> Checked<Value>),
 }
 
@@ -54,7 +57,7 @@ macro_rules! rules {
         $(#[$doc:meta])* $variant:ident $name:ident $parameters:tt $($alias:literal)* => $rule:expr;
     )+ })+) => {
         fn rule<'a>(function: Function) -> Rule<'a> {
-            use Rule::{Compare, Formula, Normalise, Other, Reduce, SkippingNan, Swapped};
+            use Rule::{Compare, Formula, Generic, Normalise, Other, Reduce, SkippingNan, Swapped};
             match function {
                 $($(Function::$variant => $rule,)+)+
             }
@@ -75,9 +78,12 @@ impl Binder<'_> {
     pub(super) fn apply(&mut self, function: Function, args: &Args) -> Checked<Value> {
         // These take no longer for a long list, whose length the others are charged for.
         let is_quick = matches!(function, F::Subscript | F::Len | F::Append | F::Extend);
-        self.spend(
-            args.all().filter(|_| !is_quick).try_fold(1, |steps, arg| Checked::Ok(steps + arg.walk(&mut |_| ())?))?,
-        )?;
+        let mut is_complex = args.get("dtype").and_then(types::denoted).is_some_and(DType::is_complex);
+        for arg in args.all().filter(|_| !is_quick) {
+            let items = arg.walk(&mut |inner| is_complex |= matches!(inner, Value::Complex(_)))?;
+            self.spend(items)?;
+        }
+        self.spend(1)?;
         if let Some(exact) = self.integer_arithmetic(function, args)? {
             return Ok(exact);
         }
@@ -86,6 +92,8 @@ impl Binder<'_> {
         }
         let operands: Vec<&Value> = args.all().collect();
         match rule(function) {
+            Rule::Generic(rule) => rule(self, args),
+            _ if is_complex => self.of_complex(function, args),
             Rule::Op(typing, op) => self.map(args.name, typing, &operands, |ir, x| ir.apply(op, x)),
             Rule::Formula(typing, formula) => self.map(args.name, typing, &operands, formula),
             Rule::Compare(op) => self.compare(op, &args[0], &args[1]),

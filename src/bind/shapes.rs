@@ -71,7 +71,7 @@ impl Binder<'_> {
         let turned = |layout: Layout| if by_columns { layout.reversed() } else { layout };
         let wanted: Vec<i64> = if by_columns { wanted.iter().rev().copied().collect() } else { wanted.to_vec() };
         let ordered = self.view(&args[0], |layout| Ok(turned(layout.clone())))?;
-        let own = if views(&self.array(&ordered)?.layout) { ordered } else { self.copy(&ordered)? };
+        let own = if views(&self.layout_of(&ordered)?) { ordered } else { self.copy(&ordered)? };
         let reshaped = self.view_or_copy(&own, |layout| layout.reshape(&wanted))?;
         self.view(&reshaped, |layout| Ok(turned(layout.clone())))
     }
@@ -87,7 +87,7 @@ impl Binder<'_> {
 
     pub(super) fn flat(&mut self, args: &Args) -> Checked<Value> {
         let flat = formula!(self, Reshape((args[0]), (Value::int(-1))));
-        if self.array(&args[0])?.layout.reshape(&[-1])?.is_none() {
+        if self.layout_of(&args[0])?.reshape(&[-1])?.is_none() {
             self.freeze(&flat, "the `.flat` of an array that is not evenly strided is a copy here");
         }
         Ok(flat)

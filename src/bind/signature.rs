@@ -45,6 +45,20 @@ pub struct View {
     pub layout: Layout,
 }
 
+impl View {
+    /// Its layout in the graph's buffer, which is of real numbers: a complex array's two parts are a last axis.
+    pub fn real_layout(&self) -> Layout {
+        if self.dtype.is_complex() { self.layout.with_parts() } else { self.layout.clone() }
+    }
+}
+
+impl InputBuffer {
+    /// As the graph has it.
+    pub fn of_reals(self) -> InputBuffer {
+        InputBuffer { dtype: self.dtype.part(), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     /// Only float64 data makes a float64 result.

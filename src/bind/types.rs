@@ -27,6 +27,8 @@ pub fn c_named(name: &str) -> Option<DType> {
         "half" => DType::F16,
         "single" => DType::F32,
         "double" => DType::F64,
+        "csingle" => DType::C64,
+        "cdouble" => DType::C128,
         _ => return None,
     })
 }
@@ -38,6 +40,7 @@ fn kind(dtype: DType) -> &'static str {
         Class::Unsigned => "u",
         Class::Signed => "i",
         Class::Float => "f",
+        Class::Complex => "c",
     }
 }
 
@@ -46,6 +49,7 @@ pub fn denoted(value: &Value) -> Option<DType> {
     let python = |function| match function {
         Function::Float => Some(DType::F64),
         Function::Int => Some(DType::I64),
+        Function::Complex => Some(DType::C128),
         _ => None,
     };
     match value {
@@ -125,12 +129,12 @@ impl Binder<'_> {
     }
 
     pub(super) fn isscalar(&mut self, args: &Args) -> Checked<Value> {
-        Ok(self.constant(args[0].is_numeric() && nature(&args[0]) != Some(Nature::Array)))
+        Ok(self.constant(args[0].is_numeric() && args[0].nature() != Some(Nature::Array)))
     }
 
     pub(super) fn isinstance(&mut self, args: &Args) -> Checked<Value> {
         let (value, mut holds) = (&args[0], false);
-        let is_array = nature(value) == Some(Nature::Array);
+        let is_array = value.nature() == Some(Nature::Array);
         let scalar = self.type_of(value).ok().filter(|_| value.is_numeric() && !is_array);
         let python = scalar.filter(|ty| ty.weak).map(|ty| ty.dtype);
         for group in args[1].items() {
@@ -156,7 +160,7 @@ impl Binder<'_> {
     pub(super) fn limits(&mut self, args: &Args, fits: fn(DType) -> bool) -> Checked<Value> {
         let dtype = self.type_given(&args[0])?.dtype;
         if fits(dtype) {
-            Ok(Value::Limits(dtype))
+            Ok(Value::Limits(dtype.part()))
         } else {
             Err(mistake!(Type, "`{}` does not take {dtype}", args.name))
         }
@@ -197,8 +201,4 @@ impl Binder<'_> {
         // Under the float32 setting, only data may make a float64.
         if self.settled(dtype, []) == dtype { self.cast(&number, dtype) } else { Ok(number) }
     }
-}
-
-fn nature(value: &Value) -> Option<Nature> {
-    if let Value::Array(array) = value { Some(array.nature) } else { None }
 }

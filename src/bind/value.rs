@@ -107,6 +107,8 @@ pub enum Callable {
 pub enum Value {
     Weak(Weak),
     Array(Array),
+    /// The real and the imaginary part: two numbers, or two arrays.
+    Complex(Rc<[Value; 2]>),
     /// Never a number.
     Literal(Literal),
     String(Arc<str>),
@@ -140,7 +142,12 @@ impl Value {
 
     /// Whether it is a number or an array.
     pub fn is_numeric(&self) -> bool {
-        matches!(self, Value::Weak(_) | Value::Array(_))
+        matches!(self, Value::Weak(_) | Value::Array(_) | Value::Complex(_))
+    }
+
+    /// What it would be in Python, if it is an array or a scalar of NumPy's.
+    pub fn nature(&self) -> Option<Nature> {
+        if let Value::Array(array) = self.leading() { Some(array.nature) } else { None }
     }
 
     /// What it is, for a message.
@@ -149,6 +156,7 @@ impl Value {
             Value::Weak(Weak::Int { .. }) => "an integer",
             Value::Weak(_) | Value::Literal(Literal::Number(_)) => "a float or a bool",
             Value::Array(_) => "an array",
+            Value::Complex(_) => "a complex value",
             Value::Literal(Literal::DType(_)) => "a type",
             Value::Literal(Literal::None) => "`None`",
             Value::Literal(Literal::Ellipsis) => "`...`",

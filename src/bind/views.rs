@@ -110,6 +110,10 @@ impl Binder<'_> {
         value: &Value,
         change: impl Fn(&Layout) -> Checked<Option<Layout>>,
     ) -> Checked<Value> {
+        self.each_part(value, |it, part| it.real_view(part, &change))
+    }
+
+    fn real_view(&mut self, value: &Value, change: impl Fn(&Layout) -> Checked<Option<Layout>>) -> Checked<Value> {
         let array = self.array(value)?;
         let leaves = |layout: &Layout| change(layout).ok().flatten();
         let Some(layout) = change(&array.layout)? else {
@@ -154,8 +158,7 @@ impl Binder<'_> {
         let view = self.sliced(&args[0], &items)?;
         // One element is a scalar, not a view, so it keeps its value when the array changes.
         if self.rank(&view)? == 0 && !items.contains(&Index::Ellipsis) {
-            let term = self.term(&view)?;
-            return Ok(self.computed(term));
+            return self.each_part(&view, |it, part| it.term(part).map(|term| it.computed(term)));
         }
         Ok(view)
     }

@@ -33,7 +33,7 @@ pub fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
         .with_context(|| format!("an array of shape {shape:?} is too large"))
 }
 
-/// A dense array's elements, in the order of its memory.
+/// A dense array's elements, in the order of its memory. A complex one counts as its two parts.
 #[derive(Clone, Copy)]
 pub struct Elements<'a> {
     pub dtype: DType,
@@ -43,7 +43,7 @@ pub struct Elements<'a> {
 impl<'a> Elements<'a> {
     pub fn of(array: &'a Array) -> Self {
         let (dtype, size) = (array.spec().dtype(), array.spec().shape().iter().product::<usize>());
-        Elements { dtype, bytes: &array.bytes()[..size * dtype.size()] }
+        Elements { dtype: dtype.part(), bytes: &array.bytes()[..size * dtype.size()] }
     }
 
     pub fn len(self) -> usize {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::array::{self, Array};
 use super::print::SPECIAL_FLOATS;
 
-/// Nested lists of elements. Without a type it is NumPy's choice: bool, int64 or float64.
+/// Nested lists of elements. Without a type it is NumPy's choice: bool, int64 or float64. A complex element is
+/// the list of its two parts.
 pub fn parse(text: &str, dtype: Option<DType>) -> Result<Array> {
     let whole: Value = serde_json::from_str(text).context("the values are not JSON, such as [[1, 2.5], [3, 4]]")?;
     let (mut level, mut shape) = (vec![&whole], Vec::new());
@@ -24,6 +25,9 @@ pub fn parse(text: &str, dtype: Option<DType>) -> Result<Array> {
         all if all.iter().any(|element| matches!(element, Number::Int(_))) => DType::I64,
         _ => DType::Bool,
     });
+    if dtype.is_complex() && !elements.is_empty() {
+        ensure!(shape.pop() == Some(2), "each complex value is a pair, as in [[1, 2], [0, -1]] for 1+2j and -1j");
+    }
     let mut bytes = Vec::new();
     for element in elements {
         bytes.extend(encode(element, dtype).with_context(|| format!("a value does not fit {dtype}"))?);
@@ -64,8 +68,8 @@ fn encode(element: Number, dtype: DType) -> Result<Vec<u8>> {
         DType::U64 => u64::try_from(integer()?)?.to_ne_bytes().into(),
         DType::F16 => f16::from_f64(sticky(float)).to_ne_bytes().into(),
         DType::BF16 => bf16::from_f64(sticky(float)).to_ne_bytes().into(),
-        DType::F32 => (float as f32).to_ne_bytes().into(),
-        DType::F64 => float.to_ne_bytes().into(),
+        DType::F32 | DType::C64 => (float as f32).to_ne_bytes().into(),
+        DType::F64 | DType::C128 => float.to_ne_bytes().into(),
     })
 }
 

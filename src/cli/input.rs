@@ -192,7 +192,7 @@ fn extents(text: &str) -> Result<Vec<Option<usize>>> {
 }
 
 fn short_name(dtype: DType) -> String {
-    dtype.name().replace("float", "f").replace("uint", "u").replace("int", "i")
+    dtype.name().replace("float", "f").replace("uint", "u").replace("int", "i").replace("complex", "c")
 }
 
 fn dtype_called(name: &str) -> Option<DType> {

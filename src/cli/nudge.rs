@@ -37,7 +37,7 @@ impl Nudge {
     }
 
     fn moves(self, array: &Array) -> bool {
-        let dtype = array.spec().dtype();
+        let dtype = array.spec().dtype().part();
         dtype == self.dtype || (dtype, self.dtype) == (DType::F64, DType::F32)
     }
 

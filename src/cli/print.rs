@@ -65,15 +65,16 @@ pub fn exact<'a>(outputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Re
 }
 
 /// A row-major array that serialises as its type, shape and values. A JSON reader has only float64, so a narrower float
-/// gets all the digits that it has there.
+/// gets all the digits that it has there. A complex value is the list of its two parts.
 pub struct Exact(Array);
 
 impl Serialize for Exact {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (elements, shape) = (Elements::of(&self.0), self.0.spec().shape());
+        let (elements, dtype, mut shape) = (Elements::of(&self.0), self.0.spec().dtype(), self.0.spec().shape());
         let mut fields = serializer.serialize_struct("Array", 3)?;
-        fields.serialize_field("dtype", elements.dtype.name())?;
+        fields.serialize_field("dtype", dtype.name())?;
         fields.serialize_field("shape", &shape)?;
+        shape.extend(dtype.is_complex().then_some(2));
         fields.serialize_field("values", &Nested { elements, shape: &shape, place: 0 })?;
         fields.end()
     }

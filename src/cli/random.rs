@@ -1,5 +1,5 @@
-//! Seeded random inputs: floats in [0, 1), integers in [0, 100) or under a bound. They depend on the name, type, size
-//! and bound alone.
+//! Seeded random inputs: floats and the parts of complex numbers in [0, 1), integers in [0, 100) or under a bound. They
+//! depend on the name, type, size and bound alone.
 
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
@@ -16,7 +16,10 @@ const BLOCK_BYTES: usize = 2 << 20;
 /// Fails unless `dtype` has every integer under `bound`.
 pub fn check_bound(dtype: DType, bound: u64) -> Result<()> {
     let signed = matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
-    ensure!(!dtype.is_float() && dtype != DType::Bool, "`%{bound}` bounds integers, and {dtype} is no integer type");
+    ensure!(
+        !dtype.part().is_float() && dtype != DType::Bool,
+        "`%{bound}` bounds integers, and {dtype} is no integer type"
+    );
     let most = 1u128 << (8 * dtype.size() - usize::from(signed));
     ensure!((1..=most).contains(&bound.into()), "the bound of {dtype} must be from 1 to {most}, not {bound}");
     Ok(())
@@ -39,8 +42,8 @@ pub fn array(name: &str, dtype: DType, shape: &[usize], bound: Option<u64>) -> R
             DType::I64 | DType::U64 => fill(bytes, seed, integers::<u64>),
             DType::F16 => fill(bytes, seed, halves(f16::MANTISSA_DIGITS, f16::from_f32)),
             DType::BF16 => fill(bytes, seed, halves(bf16::MANTISSA_DIGITS, bf16::from_f32)),
-            DType::F32 => fill(bytes, seed, |bits| [bits as u32, (bits >> 32) as u32].map(single)),
-            DType::F64 => fill(bytes, seed, |bits| (bits >> 11) as f64 / (1u64 << 53) as f64),
+            DType::F32 | DType::C64 => fill(bytes, seed, |bits| [bits as u32, (bits >> 32) as u32].map(single)),
+            DType::F64 | DType::C128 => fill(bytes, seed, |bits| (bits >> 11) as f64 / (1u64 << 53) as f64),
         }
     })?;
     Ok(Array::shared(bytes, Spec::new(dtype, shape)))

@@ -25,6 +25,12 @@ impl Expr {
         Expr::call(Function::Array, [Expr::node(Kind::List, items.into_iter().map(|item| item.into().fixed()))])
     }
 
+    /// The complex number or array with these parts: `Expr::complex(0, 1)` is `1j`.
+    #[track_caller]
+    pub fn complex(real: impl Into<Expr>, imag: impl Into<Expr>) -> Expr {
+        Expr::call(Function::Complex, [real.into(), imag.into()])
+    }
+
     /// One value, repeated to fill `shape`.
     #[track_caller]
     pub fn full(shape: impl IntoIterator<Item = impl Into<Expr>>, value: impl Into<Expr>) -> Expr {

@@ -9,11 +9,15 @@ use super::spec::Described;
 use super::{Expr, Operand, Spec, flatten};
 use crate::bind::{self, Input, Options, Signature, View};
 use crate::diagnostic::mistake;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, InputBuffer};
 use crate::ir::{Scalar, Ty};
 use crate::syntax;
 use crate::tree::{Kind, Number, Origins, Tree};
+
+/// An array that a program takes.
+type Named = (String, DType);
 
 /// A program with no data and no device: parsed from text, or made from expressions. It is cheap to clone.
 ///
@@ -61,12 +65,13 @@ impl Program {
         (0..self.tree.outputs.len()).map(|output| self.tree.output_name(output)).collect()
     }
 
-    /// The graph for inputs that each have a buffer of their own, the values of its numbers, and each buffer's name.
+    /// The graph for inputs that each have a buffer of their own, the values of its numbers, and each buffer's name
+    /// and type.
     pub(crate) fn graph(
         &self,
         specs: impl IntoIterator<Item = (impl AsRef<str>, Spec)>,
         options: Options,
-    ) -> Result<(Graph, Vec<Scalar>, Vec<String>)> {
+    ) -> Result<(Graph, Vec<Scalar>, Vec<Named>)> {
         let specs: Vec<_> = specs.into_iter().collect();
         let (mut signature, mut names) = (Signature { options, ..Signature::default() }, Vec::new());
         let mut numbers = vec![0.0; self.operands.len()];
@@ -90,7 +95,7 @@ impl Program {
                     layout.check()?;
                     let bytes = layout.span().map_or(0, |span| span.end as u64) * dtype.size() as u64;
                     signature.buffers.push(InputBuffer { dtype, bytes: bytes.next_multiple_of(16) });
-                    names.push(name.to_owned());
+                    names.push((name.to_owned(), dtype));
                     Input::Array(View { buffer: names.len() - 1, dtype, layout: layout.clone() })
                 }
             });

@@ -50,8 +50,8 @@ pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
         DType::U16 => Scalar::int(ty, (bits as u16).into()),
         DType::F16 => Scalar::float(ty, f16::from_bits(bits as u16).to_f64()),
         DType::BF16 => Scalar::float(ty, bf16::from_bits(bits as u16).to_f64()),
-        DType::I32 | DType::U32 | DType::F32 => Scalar { ty, bits: bits & 0xffff_ffff },
-        DType::I64 | DType::U64 | DType::F64 => Scalar { ty, bits },
+        DType::I32 | DType::U32 | DType::F32 | DType::C64 => Scalar { ty, bits: bits & 0xffff_ffff },
+        DType::I64 | DType::U64 | DType::F64 | DType::C128 => Scalar { ty, bits },
     }
 }
 

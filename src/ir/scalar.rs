@@ -23,8 +23,8 @@ impl Ty {
             DType::U32 => Ty::U32,
             DType::I64 => Ty::I64,
             DType::U64 => Ty::U64,
-            DType::F16 | DType::BF16 | DType::F32 => Ty::F32,
-            DType::F64 => Ty::F64,
+            DType::F16 | DType::BF16 | DType::F32 | DType::C64 => Ty::F32,
+            DType::F64 | DType::C128 => Ty::F64,
         }
     }
 

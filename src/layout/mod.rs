@@ -162,6 +162,25 @@ impl Layout {
             && self.offset.abs_diff(other.offset).is_multiple_of(pitch)
     }
 
+    /// For complex elements, where each one's real part (0) or imaginary part (1) lies, counted in parts.
+    pub fn part(&self, part: i64) -> Layout {
+        let strides = self.strides.iter().map(|stride| stride.wrapping_mul(2)).collect();
+        Layout { shape: self.shape.clone(), strides, offset: self.offset.wrapping_mul(2).wrapping_add(part) }
+    }
+
+    /// The same for both parts, as a last axis.
+    pub fn with_parts(&self) -> Layout {
+        let mut parts = self.part(0);
+        parts.push(2, 1);
+        parts
+    }
+
+    /// The inverse of [`Layout::part`].
+    pub fn whole(&self) -> Layout {
+        let strides = self.strides.iter().map(|stride| stride / 2).collect();
+        Layout { shape: self.shape.clone(), strides, offset: self.offset / 2 }
+    }
+
     fn push(&mut self, extent: u64, stride: i64) {
         self.shape.push(extent);
         self.strides.push(stride);

@@ -100,7 +100,7 @@ fn layouts(target: &str) {
 fn types(target: &str) {
     let text = "s = sum(x[1:], axis=0); hi = max(x[1:], axis=0); wrapped = x[1:] + x[:-1]";
     check(target, || {
-        let mut cases: Vec<_> = DType::ALL.map(|dtype| random(text, &[(dtype, &[301, 3])])).into();
+        let mut cases: Vec<_> = DType::REAL.map(|dtype| random(text, &[(dtype, &[301, 3])])).into();
         cases.extend([
             random("q = x // y; r = x % y; b = x ^ ~y", &[(I32, &[500]), (I8, &[500])]),
             random("a = int32(x * 8); b = float16(x) * y; c = x * z", &[(F32, &[99]), (BF16, &[99]), (I16, &[99])]),

@@ -113,7 +113,7 @@ impl Author {
         let dtypes = match rng.u8(..4) {
             0 | 1 => vec![F32],
             2 => vec![F32, F16, BF16, U8, I16],
-            _ => DType::ALL[1..].iter().copied().filter(|&dtype| float64 || dtype != F64).collect(),
+            _ => DType::REAL[1..].iter().copied().filter(|&dtype| float64 || dtype != F64).collect(),
         };
         Author { rng, shape, dtypes, float64, inputs: Vec::new(), whole: Vec::new() }
     }

@@ -22,6 +22,7 @@ fn code(dtype: DType) -> Option<String> {
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => 'i',
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => 'u',
         DType::F16 | DType::F32 | DType::F64 => 'f',
+        DType::C64 | DType::C128 => 'c',
         DType::BF16 => return None,
     };
     Some(format!("{kind}{}", dtype.size()))
@@ -66,12 +67,12 @@ pub fn entry(file: impl Read) -> Result<Entry> {
 pub fn read(file: &Piece) -> Result<HostArray<'static>> {
     let (header, start) = header(file.as_ref())?;
     let Entry { dtype, stored_as, shape, .. } = describe(&header)?;
-    let dtype = dtype.with_context(|| format!("its type, {stored_as}, is not bool, an integer or a float"))?;
+    let dtype = dtype.with_context(|| format!("its type, {stored_as}, is not bool, an integer, a float or complex"))?;
     let mut bytes = file.elements(start, dtype, &shape)?;
     if dtype.size() > 1
         && matches!(header.dtype(), npyz::DType::Plain(it) if it.endianness() != Endianness::of_machine())
     {
-        bytes = swapped(bytes.as_ref(), dtype.size())?;
+        bytes = swapped(bytes.as_ref(), dtype.part().size())?;
     }
     let inner = |axis: usize| if header.order() == Order::Fortran { &shape[..axis] } else { &shape[axis + 1..] };
     let stride = |axis| inner(axis).iter().fold(1, |all: usize, &extent| all.wrapping_mul(extent)) as isize;

@@ -12,8 +12,8 @@ use crate::api::{HostArray, Tensor};
 use crate::dsl::Spec;
 use crate::dtype::DType;
 
-fn stored(dtype: DType) -> Dtype {
-    match dtype {
+fn stored(dtype: DType) -> Option<Dtype> {
+    Some(match dtype {
         DType::Bool => Dtype::BOOL,
         DType::I8 => Dtype::I8,
         DType::U8 => Dtype::U8,
@@ -27,7 +27,9 @@ fn stored(dtype: DType) -> Dtype {
         DType::BF16 => Dtype::BF16,
         DType::F32 => Dtype::F32,
         DType::F64 => Dtype::F64,
-    }
+        DType::C64 => Dtype::C64,
+        DType::C128 => return None,
+    })
 }
 
 pub struct Reader {
@@ -53,7 +55,7 @@ impl Reader {
         let TensorInfo { dtype, shape, .. } = self.info(place);
         Entry {
             key: None,
-            dtype: super::dtype_named(*dtype, stored),
+            dtype: super::dtype_named(Some(*dtype), stored),
             stored_as: dtype.to_string(),
             shape: shape.clone(),
         }
@@ -78,12 +80,11 @@ pub fn write(writer: &mut impl Write, tensors: &[(&str, &Tensor)]) -> Result<()>
     let info = |&(name, tensor): &(&str, &Tensor)| {
         let start = end;
         end += tensor.size() * tensor.dtype().size();
-        (
-            name.into(),
-            TensorInfo { dtype: stored(tensor.dtype()), shape: tensor.shape().into(), data_offsets: (start, end) },
-        )
+        let dtype =
+            stored(tensor.dtype()).context("safetensors cannot hold complex128; use .npz, or complex64(...)")?;
+        Ok((name.into(), TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) }))
     };
-    let mut header = serde_json::to_vec(&Metadata::new(None, tensors.iter().map(info).collect())?)?;
+    let mut header = serde_json::to_vec(&Metadata::new(None, tensors.iter().map(info).collect::<Result<_>>()?)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;

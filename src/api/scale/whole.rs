@@ -37,8 +37,8 @@ impl Piece<'_> {
         Part {
             rows: self.rows.clone(),
             first_held: self.first_held,
-            buffers: self.request.key.signature.buffers.clone(),
-            views: arrays(&self.request).map(|(_, view)| (view.buffer, view.layout.clone())).collect(),
+            buffers: self.request.key.signature.buffers.iter().map(|buffer| buffer.of_reals()).collect(),
+            views: arrays(&self.request).map(|(_, view)| (view.buffer, view.real_layout())).collect(),
             numbers: self.request.numbers.to_vec(),
         }
     }
@@ -67,9 +67,10 @@ impl Whole {
                 check_shape(&layout.shape)?;
                 layout = Layout::contiguous(&layout.shape);
             }
-            split.push(axes[at].map(|axis| (layout.shape.clone(), axis)));
             described.push((view.dtype, layout.shape.clone()));
-            signature.inputs[at] = Input::Array(View { buffer: signature.buffers.len(), dtype: view.dtype, layout });
+            let whole = View { buffer: signature.buffers.len(), dtype: view.dtype, layout };
+            split.push(axes[at].map(|axis| (whole.real_layout().shape, axis)));
+            signature.inputs[at] = Input::Array(whole);
             signature.buffers.push(InputBuffer { dtype: view.dtype, bytes: u64::MAX });
         }
         let split = Split::new(&bind::bind(tree, &signature)?, &split, crate::cpu::capacity())?;

@@ -27,7 +27,7 @@ fn operations(ty: Ty) -> Vec<Op> {
         Ty::F32 | Ty::F64 => [&numeric[..], &floating, &library.map(Op::Math)].concat(),
         _ => [&numeric[..], &[Not, And, Or, Xor, Shl, Shr]].concat(),
     };
-    for dtype in DType::ALL.into_iter().filter(|dtype| dtype.size() < 4) {
+    for dtype in DType::REAL.into_iter().filter(|dtype| dtype.size() < 4) {
         all.extend((Ty::of(dtype) == ty && ty != Ty::Bool).then_some(Narrow(dtype)));
         all.extend((0..4 / dtype.size() as u8).filter(|_| ty == Ty::U32).map(|at| Unpack(dtype, at)));
     }

@@ -6,28 +6,30 @@ macro_rules! numerics {
             $($so_far)*
             methods {
                 /// The mean, with [`weights`](Expr::weights) if they are given.
-                Average average(a; axis, weights, returned; keepdims) => Other(Binder::average);
+                Average average(a; axis, weights, returned; keepdims) => Generic(Binder::average);
                 /// The differences of neighbours along the last axis or [`axis`](Expr::axis).
-                Diff diff(a; n, axis, prepend, append) => Other(Binder::diff);
+                Diff diff(a; n, axis, prepend, append) => Generic(Binder::diff);
                 /// Central differences, one-sided at the ends. Over several axes it is a tuple: see [`Expr::nth`].
-                Gradient gradient(f; rest; axis, edge_order) => Other(Binder::gradient);
+                Gradient gradient(f; rest; axis, edge_order) => Generic(Binder::gradient);
                 /// The integral by the trapezoidal rule, along the last axis or [`axis`](Expr::axis).
-                Trapezoid trapezoid(y; x, dx, axis) "trapz" "scipy.integrate.trapezoid" => Other(Binder::trapezoid);
+                Trapezoid trapezoid(y; x, dx, axis) "trapz" "scipy.integrate.trapezoid" => Generic(Binder::trapezoid);
                 /// Whether each element is within `atol + rtol * abs(b)` of `b`.
-                Isclose isclose(a, b; rtol, atol, equal_nan) => Other(Binder::isclose);
+                Isclose isclose(a, b; rtol, atol, equal_nan) => Generic(Binder::isclose);
                 /// Whether every element is close to `b`.
-                Allclose allclose(a, b; rtol, atol, equal_nan) => Other(Binder::allclose);
+                Allclose allclose(a, b; rtol, atol, equal_nan) => Generic(Binder::allclose);
                 /// Whether both have one shape and the same elements.
-                ArrayEqual array_equal(a1, a2; equal_nan) => Other(Binder::array_equal);
+                ArrayEqual array_equal(a1, a2; equal_nan) => Generic(Binder::array_equal);
                 /// The polynomial with these coefficients, highest power first, at `x`.
-                Polyval polyval(p, x) => Other(Binder::polyval);
+                Polyval polyval(p, x) => Generic(Binder::polyval);
             }
             others {
-                Divmod divmod(x, y) => Other(Binder::divmod);
-                VectorNorm vector_norm(x;; axis, keepdims, ord) => Other(Binder::vector_norm);
-                MatrixNorm matrix_norm(x;; keepdims, ord) => Other(Binder::matrix_norm);
-                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims) "ufunc.reduce" => Other(Binder::ufunc_reduce);
-                UfuncOuter _outer(ufunc, a, b) "ufunc.outer" => Other(Binder::ufunc_outer);
+                Isreal isreal(x) => Generic(|it, args| Ok(formula!(it, Equal(Imag((args[0])), 0))));
+                Iscomplex iscomplex(x) => Generic(|it, args| Ok(formula!(it, NotEqual(Imag((args[0])), 0))));
+                Divmod divmod(x, y) => Generic(Binder::divmod);
+                VectorNorm vector_norm(x;; axis, keepdims, ord) => Generic(Binder::vector_norm);
+                MatrixNorm matrix_norm(x;; keepdims, ord) => Generic(Binder::matrix_norm);
+                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims) "ufunc.reduce" => Generic(Binder::ufunc_reduce);
+                UfuncOuter _outer(ufunc, a, b) "ufunc.outer" => Generic(Binder::ufunc_outer);
             }
         }
     };

@@ -6,37 +6,37 @@ macro_rules! python {
             $($so_far)*
             methods {}
             others {
-                Subscript _subscript(a, index) => Other(Binder::subscript);
-                Unpack _unpack(a, count; starred) => Other(Binder::unpack);
-                Not _not(a) => Other(Binder::not);
-                Is _is(a, b) => Other(|it, args| it.is_same(&args[0], &args[1]).map(|same| it.constant(same)));
-                In _in(item, items) => Other(Binder::is_among);
+                Subscript _subscript(a, index) => Generic(Binder::subscript);
+                Unpack _unpack(a, count; starred) => Generic(Binder::unpack);
+                Not _not(a) => Generic(Binder::not);
+                Is _is(a, b) => Generic(|it, args| it.is_same(&args[0], &args[1]).map(|same| it.constant(same)));
+                In _in(item, items) => Generic(Binder::is_among);
 
                 Float float(x) => Other(|it, args| it.python_number(&args[0], DType::F64));
                 Int int(x) => Other(|it, args| it.python_number(&args[0], DType::I64));
-                Complex complex(real; imag) => Other(|_, _| Err(mistake!(Type, "complex numbers are not supported")));
-                Item item(a) => Other(Binder::python_scalar);
-                Len len(a) => Other(|it, args| it.length(&args[0]).map(Value::size));
-                BareMin _min(a; rest) "builtins.min" => Other(|it, args| it.bare_extremum(args, F::Min, F::Less));
-                BareMax _max(a; rest) "builtins.max" => Other(|it, args| it.bare_extremum(args, F::Max, F::Greater));
-                BareSum _sum(a; rest) "builtins.sum" => Other(Binder::bare_sum);
-                Isinstance _isinstance(value, types) "builtins.isinstance" => Other(Binder::isinstance);
+                Complex complex(real; imag) => Generic(Binder::new_complex);
+                Item item(a) => Generic(Binder::python_scalar);
+                Len len(a) => Generic(|it, args| it.length(&args[0]).map(Value::size));
+                BareMin _min(a; rest) "builtins.min" => Generic(|it, args| it.bare_extremum(args, F::Min, F::Less));
+                BareMax _max(a; rest) "builtins.max" => Generic(|it, args| it.bare_extremum(args, F::Max, F::Greater));
+                BareSum _sum(a; rest) "builtins.sum" => Generic(Binder::bare_sum);
+                Isinstance _isinstance(value, types) "builtins.isinstance" => Generic(Binder::isinstance);
 
-                Tuple _tuple(; items) "builtins.tuple" => Other(|it, args| it.items_given(args).map(Value::tuple));
-                List _list(; items) "builtins.list" "list.copy" => Other(Binder::new_list);
+                Tuple _tuple(; items) "builtins.tuple" => Generic(|it, args| it.items_given(args).map(Value::tuple));
+                List _list(; items) "builtins.list" "list.copy" => Generic(Binder::new_list);
                 Append _append(list, item) "list.append"
-                    => Other(|it, args| it.extend(&args[0], &Value::tuple([args[1].clone()])));
-                Extend _extend(list, items) "list.extend" => Other(|it, args| it.extend(&args[0], &args[1]));
+                    => Generic(|it, args| it.extend(&args[0], &Value::tuple([args[1].clone()])));
+                Extend _extend(list, items) "list.extend" => Generic(|it, args| it.extend(&args[0], &args[1]));
                 Iter _iter(items) "builtins.iter"
-                    => Other(|it, args| it.items_given(args).map(|items| Value::sequence(Form::Iterator, items)));
-                Reversed _reversed(items) "builtins.reversed" => Other(|it, args| {
+                    => Generic(|it, args| it.items_given(args).map(|items| Value::sequence(Form::Iterator, items)));
+                Reversed _reversed(items) "builtins.reversed" => Generic(|it, args| {
                     it.items_given(args).map(|items| Value::sequence(Form::Iterator, items.into_iter().rev()))
                 });
-                Range _range(start; stop, step) "builtins.range" "numba.prange" => Other(Binder::new_range);
-                Enumerate _enumerate(items; start) "builtins.enumerate" => Other(Binder::enumerate);
-                Zip _zip(; rest; strict) "builtins.zip" => Other(Binder::zip);
-                Slice _slice(start; stop, step) "builtins.slice" => Other(Binder::new_slice);
-                IndexTuple _index_tuple(index) "s_" => Other(|_, args| Ok(args[0].clone()));
+                Range _range(start; stop, step) "builtins.range" "numba.prange" => Generic(Binder::new_range);
+                Enumerate _enumerate(items; start) "builtins.enumerate" => Generic(Binder::enumerate);
+                Zip _zip(; rest; strict) "builtins.zip" => Generic(Binder::zip);
+                Slice _slice(start; stop, step) "builtins.slice" => Generic(Binder::new_slice);
+                IndexTuple _index_tuple(index) "s_" => Generic(|_, args| Ok(args[0].clone()));
 
                 MathFloor _floor(x) "math.floor" => Other(|it, args| it.math_whole(args, F::Floor));
                 MathCeil _ceil(x) "math.ceil" => Other(|it, args| it.math_whole(args, F::Ceil));
@@ -47,14 +47,16 @@ macro_rules! python {
                 MathProd _prod(items) "math.prod" => Other(Binder::math_prod);
                 MathIsclose _isclose(a, b;; rel_tol, abs_tol) "math.isclose" => Other(Binder::math_isclose);
 
-                Errstate errstate(; all, divide, over, under, invalid) "seterr" => Other(Binder::errstate);
+                Errstate errstate(; all, divide, over, under, invalid) "seterr" => Generic(Binder::errstate);
                 ArrayNamespace array_namespace(; rest) "array_api_compat.array_namespace" "ndarray.__array_namespace__"
-                    => Other(|_, _| Ok(Value::Path("numpy".into())));
-                TypeOf result_type(a; rest) ".dtype" "numpy.dtype" "promote_types" => Other(Binder::result_type);
-                Issubdtype issubdtype(dtype, group) => Other(Binder::issubdtype);
-                Isscalar isscalar(value) => Other(Binder::isscalar);
-                Finfo finfo(dtype) => Other(|it, args| it.limits(args, DType::is_float));
-                Iinfo iinfo(dtype) => Other(|it, args| it.limits(args, is_integer));
+                    => Generic(|_, _| Ok(Value::Path("numpy".into())));
+                TypeOf result_type(a; rest) ".dtype" "numpy.dtype" "promote_types" => Generic(Binder::result_type);
+                Issubdtype issubdtype(dtype, group) => Generic(Binder::issubdtype);
+                Isscalar isscalar(value) => Generic(Binder::isscalar);
+                Iscomplexobj iscomplexobj(x) => Generic(|it, args| Ok(it.constant(it.own_type(&args[0])?.is_complex())));
+                Isrealobj isrealobj(x) => Generic(|it, args| Ok(it.constant(!it.own_type(&args[0])?.is_complex())));
+                Finfo finfo(dtype) => Generic(|it, args| it.limits(args, |dtype| dtype.part().is_float()));
+                Iinfo iinfo(dtype) => Generic(|it, args| it.limits(args, is_integer));
             }
         }
     };

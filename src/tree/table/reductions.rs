@@ -50,7 +50,7 @@ macro_rules! reductions {
                 /// The standard deviation, skipping NaN.
                 NanStd nanstd(a; axis, dtype; ddof, keepdims) => SkippingNan(Binder::std);
                 /// The Euclidean or Frobenius norm, or that of another [`ord`](Expr::ord).
-                Norm norm(a; ord, axis, keepdims) "scipy.linalg.norm" => Other(Binder::norm);
+                Norm norm(a; ord, axis, keepdims) "scipy.linalg.norm" => Generic(Binder::norm);
                 /// The sum of squares.
                 Sqnorm sqnorm(a; axis, dtype; keepdims) => Reduce(Binder::sqnorm);
                 /// The root of the mean square.

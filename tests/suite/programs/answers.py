@@ -41,6 +41,8 @@ def inputs() -> dict[str, Any]:
         "small": rng.integers(-99, 99, (3, 5)).astype(np.int8),
         "byte": rng.integers(1, 250, 5).astype(np.uint8),
         "m": rng.random((4, 5)) < 0.4,
+        "z": floats(4, 5) + 1j * floats(4, 5),
+        "c": floats(5, dtype=np.float64) - 1j * floats(5),
         "n": 3,
         "f": 0.75,
     }

@@ -8,12 +8,13 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use fusefold::{DType, Device, Error, HostArray, Program, Spec, Tensor};
+use fusefold::{DType, Device, Error, HostArray, Number, Program, Spec, Tensor};
 use serde::Deserialize;
 
-use crate::common::{decode, device, on_every_device, skip};
+use crate::common::{device, on_every_device, skip};
 
-const LINES: [&str; 3] = [include_str!("python.txt"), include_str!("arrays.txt"), include_str!("products.txt")];
+const LINES: [&str; 4] =
+    [include_str!("complex.txt"), include_str!("python.txt"), include_str!("arrays.txt"), include_str!("products.txt")];
 /// Every case runs on the CPU. Compiling takes time, so a driver gets one in this many, unless
 /// `FUSEFOLD_TEST_EVERY_CASE` is set.
 const DRIVERS_SHARE: usize = 24;
@@ -65,18 +66,24 @@ impl Array {
     fn difference(&self, got: &Tensor) -> Option<String> {
         let want = self.tensor(&Device::cpu());
         let [got_type, want_type] = [got, &want].map(|tensor| format!("{}{:?}", tensor.dtype(), tensor.shape()));
-        let tolerance = match want.dtype() {
+        let tolerance = match want.dtype().part() {
             DType::F16 => 4e-3,
             DType::F32 => 4e-6,
             DType::F64 => 1e-6,
             _ => 0.0,
         };
-        let (got, want) = (decode(got).unwrap(), decode(&want).unwrap());
+        let (got, want) = (reals(got), reals(&want));
         let slack = tolerance * want.iter().filter(|it| it.is_finite()).fold(0.0, |most, it| it.abs().max(most));
         let same = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= slack || (a.is_nan() && b.is_nan());
         (got_type != want_type || !got.iter().zip(&want).all(same))
             .then(|| format!("{got_type} {got:?}\n    not {want_type} {want:?}"))
     }
+}
+
+/// The elements, with a complex one as its two parts.
+fn reals(tensor: &Tensor) -> Vec<f64> {
+    let (bytes, part) = (tensor.to_bytes().unwrap(), tensor.dtype().part());
+    bytes.chunks(part.size()).map(|bytes| Number::from_bytes(part, bytes).to_f64()).collect()
 }
 
 fn fault(text: &str, inputs: &BTreeMap<String, Array>, answer: &Answer, device: &Device) -> Option<String> {

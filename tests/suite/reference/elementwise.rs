@@ -21,7 +21,7 @@ fn promote(a: DType, b: DType) -> DType {
         _ if wide.is_float() => wide.size() >= float_for(narrow).size(),
         _ => wide.size() > narrow.size() && (is_signed(wide) || !is_signed(narrow)),
     };
-    DType::ALL.into_iter().find(|&wide| holds(wide, a) && holds(wide, b)).unwrap()
+    DType::REAL.into_iter().find(|&wide| holds(wide, a) && holds(wide, b)).unwrap()
 }
 
 fn common(args: &[Array]) -> DType {

@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
             let len = args[0].cells[0].value as usize;
             return Array::new(DType::I64, &[len], (0..len).map(|at| at as f64));
         }
-        (DType::ALL.into_iter().find(|dtype| dtype.name() == name).map(|dtype| cast(&args[0], dtype)))
+        (DType::REAL.into_iter().find(|dtype| dtype.name() == name).map(|dtype| cast(&args[0], dtype)))
             .or_else(|| reduce(name, &args[0], &over, ddof))
             .or_else(|| apply(name, &args))
             .unwrap_or_else(|| panic!("unknown function `{name}`"))
