@@ -101,12 +101,17 @@ impl<'a> Binder<'a> {
 
     /// A call with keywords. It adds to the table's the two that NumPy's functions share: `out`, and a ufunc's `dtype`.
     pub(super) fn call_with(&mut self, function: Function, mut given: Vec<Given<'_>>) -> Checked<Value> {
+        let is_ufunc = self.is_ufunc(function);
+        // A ufunc also takes `out` after its operands.
+        if let Some((keyword @ None, _)) = given.get_mut(function.parameters().positional).filter(|_| is_ufunc) {
+            *keyword = Some("out");
+        }
         let mut take = |name: &str| {
             let at = given.iter().position(|(keyword, _)| *keyword == Some(name))?;
             Some(given.remove(at).1).filter(|value| !value.is_none())
         };
         let out = take("out");
-        if let Some(dtype) = self.is_ufunc(function).then(|| take("dtype")).flatten() {
+        if let Some(dtype) = is_ufunc.then(|| take("dtype")).flatten() {
             for (_, value) in given.iter_mut().filter(|(keyword, _)| keyword.is_none()) {
                 let (own, dtype) = (self.type_of(value)?.dtype, types::required(&dtype)?);
                 if class(own) > class(dtype).max(Class::Signed) || (dtype == DType::Bool && own != dtype) {

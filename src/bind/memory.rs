@@ -6,11 +6,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::Binder;
 use super::elementwise::not_data;
 use super::promotion::class;
 use super::sequence::Form;
 use super::value::{Array, Nature, Term, Value, placement, same_elements};
-use super::{Binder, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Source, SourceId};
@@ -230,7 +230,8 @@ impl Binder<'_> {
             self.store_masked(array, mask, value)?;
             return Ok(target.clone());
         }
-        let region = Array { layout: array.layout.slice(&views::items(index)?)?, formula: None, ..array.clone() };
+        let region =
+            Array { layout: array.layout.slice(&self.subscript_items(index)?)?, formula: None, ..array.clone() };
         if !matches!(value, Value::Array(same) if same.is(&region)) {
             let term = self.term_as(value, dtype)?;
             // NumPy drops leading axes of extent 1 from the value.

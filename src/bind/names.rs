@@ -88,6 +88,9 @@ impl Binder<'_> {
         if matches!(name, "float" | "int" | "complex" | "tuple" | "list" | "slice") {
             return Function::within(&["builtins.", ""], name).map(table);
         }
+        if name == "str" {
+            return Some(Value::Path("builtins.str".into()));
+        }
         let starred = self.starred(name).filter(|value| !matches!(value, Value::Callable(_)));
         starred.or_else(|| constant(name).map(|literal| self.literal(literal))).or_else(|| module(name))
     }

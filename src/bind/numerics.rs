@@ -1,12 +1,13 @@
 //! Functions that NumPy writes as short formulas of others. So does this, in the same order of operations.
 
 use super::args::Args;
-use super::promotion::promote;
+use super::promotion::{Typing, promote};
 use super::rules::formula;
 use super::value::Value;
-use super::{Binder, views};
+use super::{Binder, formulas, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
+use crate::ir::Op;
 use crate::layout::{Index, tuple};
 use crate::s;
 use crate::tree::Function;
@@ -196,6 +197,33 @@ impl Binder<'_> {
         let (coefficients, x) = (self.as_type(&args[0], None)?, self.as_type(&args[1], None)?);
         let zeros = formula!(self, ZerosLike(x));
         self.iterate(&coefficients)?.iter().try_fold(zeros, |sum, next| Ok(formula!(self, Add(Multiply(sum, x), next))))
+    }
+
+    /// That of an integer is truncated.
+    pub(super) fn reciprocal(&mut self, args: &Args) -> Checked<Value> {
+        let (x, own) = (&args[0], self.type_of(&args[0])?.dtype);
+        if own.part().is_float() {
+            return Ok(formula!(self, Divide(1, x)));
+        }
+        Ok(formula!(self, Multiply(x, Equal(Abs(x), 1))))
+    }
+
+    pub(super) fn float_power(&mut self, args: &Args) -> Checked<Value> {
+        let own = self.own_type(&args[0])?;
+        let base = self.as_type(&args[0], Some(self.settled(promote(own, DType::F64), [own])))?;
+        Ok(formula!(self, Power(base, (args[1]))))
+    }
+
+    pub(super) fn heaviside(&mut self, args: &Args) -> Checked<Value> {
+        self.map(args.name, Typing::Float, &[&args[0], &args[1]], |ir, x| {
+            let (is_zero, sign) = (ir.with(Op::Eq, x[0], 0), formulas::sign(ir, x));
+            let step = ir.with(Op::Max, sign, 0);
+            ir.select(is_zero, x[1], step)
+        })
+    }
+
+    pub(super) fn equals_number(&mut self, args: &Args, number: f64) -> Checked<Value> {
+        Ok(formula!(self, Equal((args[0]), (self.constant(number)))))
     }
 
     pub(super) fn divmod(&mut self, args: &Args) -> Checked<Value> {

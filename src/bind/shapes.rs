@@ -61,6 +61,17 @@ impl Binder<'_> {
         self.moved(&args[0], &from, &to)
     }
 
+    /// Moves an axis to just before the one that is at `start`.
+    pub(super) fn rollaxis(&mut self, args: &Args) -> Checked<Value> {
+        let (axis, rank) = (self.axis(args, &args[0], 0)? as i64, self.rank(&args[0])? as i64);
+        let start = args.integer_or("start", 0)?;
+        if start.abs() > rank {
+            return Err(mistake!(Shape, "`start` is {start}, which is out of bounds for an array of rank {rank}"));
+        }
+        let start = if start < 0 { start + rank } else { start };
+        self.moved(&args[0], &[axis], &[start - i64::from(axis < start)])
+    }
+
     pub(super) fn moved(&mut self, value: &Value, from: &[i64], to: &[i64]) -> Checked<Value> {
         self.view(value, |layout| layout.moveaxis(from, to))
     }

@@ -140,6 +140,7 @@ impl Binder<'_> {
         for group in args[1].items() {
             holds |= match &group {
                 Value::Path(path) if &**path == "numpy.ndarray" => is_array,
+                Value::Path(path) if &**path == "builtins.str" => matches!(value, Value::String(_)),
                 Value::Callable(Callable::Table(Function::Tuple)) => value.form() == Some(Form::Tuple),
                 Value::Callable(Callable::Table(Function::List)) => matches!(value.form(), Some(Form::List { .. })),
                 Value::Callable(Callable::Table(Function::Slice)) => value.form() == Some(Form::Slice),

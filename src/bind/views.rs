@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::Binder;
 use super::args::Args;
+use super::promotion::is_integer;
 use super::sequence::Form;
 use super::value::{Array, Callable, Term, Value, placement};
 use crate::diagnostic::{Checked, mistake};
@@ -33,21 +34,6 @@ pub(super) fn shape(value: &Value) -> Checked<Shape> {
 /// The `axis` argument, counted from the front.
 pub(super) fn axes(args: &Args, rank: usize) -> Checked<Option<Vec<usize>>> {
     args.get("axis").map(|axes| resolve_axes(&axes.integers("an axis")?, rank)).transpose()
-}
-
-/// The items of a subscript.
-pub(super) fn items(index: &Value) -> Checked<Vec<Index>> {
-    let item = |item: &Value| match item {
-        Value::Literal(Literal::None) => Ok(Index::NewAxis),
-        Value::Literal(Literal::Ellipsis) => Ok(Index::Ellipsis),
-        _ if item.listing().is_some() || matches!(item, Value::Array(array) if !array.layout.shape.is_empty()) => {
-            let hint = "select with `where`: for a mask of the array's shape, `sum(x[mask])` is \
-                        `sum(where(mask, x, 0))`, and `mean(x[mask])` is that over `count_nonzero(mask)`";
-            Err(mistake!(Type, "indexing by {} is not supported", item.describe()).with_hint(hint))
-        }
-        _ => item.range()?.map_or_else(|| item.integer("an index").map(Index::At), Ok),
-    };
-    if index.form() == Some(Form::Tuple) { index.items().iter().map(item).collect() } else { Ok(vec![item(index)?]) }
 }
 
 impl Binder<'_> {
@@ -146,6 +132,27 @@ impl Binder<'_> {
         self.sliced(value, &named.map(|axis| if axes.contains(&axis) { item } else { Index::ALL }).collect::<Vec<_>>())
     }
 
+    /// The items of a subscript.
+    pub(super) fn subscript_items(&self, index: &Value) -> Checked<Vec<Index>> {
+        let is_integer_scalar =
+            |array: &Array| array.layout.shape.is_empty() && is_integer(self.objects[array.object].dtype);
+        let item = |item: &Value| match item {
+            Value::Literal(Literal::None) => Ok(Index::NewAxis),
+            Value::Literal(Literal::Ellipsis) => Ok(Index::Ellipsis),
+            _ if item.listing().is_some() || matches!(item, Value::Array(array) if !is_integer_scalar(array)) => {
+                let hint = "select with `where`: for a mask of the array's shape, `sum(x[mask])` is \
+                            `sum(where(mask, x, 0))`, and `mean(x[mask])` is that over `count_nonzero(mask)`";
+                Err(mistake!(Type, "indexing by {} is not supported", item.describe()).with_hint(hint))
+            }
+            _ => item.range()?.map_or_else(|| item.integer("an index").map(Index::At), Ok),
+        };
+        if index.form() == Some(Form::Tuple) {
+            index.items().iter().map(item).collect()
+        } else {
+            Ok(vec![item(index)?])
+        }
+    }
+
     pub(super) fn subscript(&mut self, args: &Args) -> Checked<Value> {
         match (&args[0], args[0].listing()) {
             (list, Some(sequence)) => return self.item(list, sequence, &args[1]),
@@ -154,7 +161,7 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        let items = items(&args[1])?;
+        let items = self.subscript_items(&args[1])?;
         let view = self.sliced(&args[0], &items)?;
         // One element is a scalar, not a view, so it keeps its value when the array changes.
         if self.rank(&view)? == 0 && !items.contains(&Index::Ellipsis) {

@@ -100,6 +100,21 @@ fn npy_is_read_in_any_order() {
 }
 
 #[test]
+fn complex_arrays_are_typed_read_printed_and_saved() {
+    let shell = Shell::new();
+    shell.write("z.npy", &npy(">c8", "False", "(1,)", &[1.5f32, -2.0].map(f32::to_be_bytes).concat()));
+    assert_eq!(shell.eval("z + w", "z=z.npy w=c64:[[0,1],[1,2]]"), "result: complex64[2] = [1.5-1.0j, 2.5+0.0j]\n");
+    for file in ["out.npz", "out.safetensors"] {
+        shell.eval("w = z * 1j", &format!("z=z.npy --out {file}"));
+        let saved = json!({"dtype": "complex64", "shape": [1], "values": [[2.0, 1.5]]});
+        assert_eq!(shell.json("eval", "w", file)["result"], saved);
+    }
+    assert_eq!(shell.eval("all((z.imag > 0) & (abs(z) < 1.42))", "z=c128:999"), "result: bool = True\n");
+    shell.refuses("z", "z=c128:3 --out wide.safetensors", &["complex128"]);
+    shell.refuses("z", "z=c64:[1,2,3]", &["pair"]);
+}
+
+#[test]
 fn every_format_gives_back_what_was_saved() {
     let shell = Shell::new();
     let program = "a = x.T * 2; b = x > 1; c = sum(float16(x)); d = x[:0]";
@@ -141,7 +156,7 @@ fn bad_files_are_named() {
     for (bytes, cause) in [
         (npy("<f4", "False", "(1000,)", &[0; 40]), "truncated"),
         (npy("<f4", "False", "(4611686018427387904, 8)", &[]), "too large"),
-        (npy("<c8", "False", "(1,)", &[0; 8]), "c8"),
+        (npy("<U2", "False", "(1,)", &[0; 8]), "U2"),
         (b"1,2,3\n".to_vec(), "format"),
         (Vec::new(), "format"),
     ] {

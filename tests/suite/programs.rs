@@ -4,7 +4,10 @@
 
 mod numpy;
 
-use fusefold::{Call, DType, Device, Error, Expr, Mistake, Program, Tensor};
+use fusefold::num_complex::Complex32;
+use fusefold::{Call, DType, Device, Dialect, Error, Expr, HostArray, Mistake, Program, Schedule, Spec, Tensor, s};
+
+use crate::common::{device, on_every_device};
 
 /// A call with `x` = [[0, 1, 2], [3, 4, 5]] and `y` = [1, 2, 3] in float32, `one` = [-1] likewise, the array `count` =
 /// 2 of rank 0, the integer `n` = 2 and the float `a` = 0.5.
@@ -119,6 +122,8 @@ fn what_cannot_be_honoured_is_refused() {
         ("s = 0; for k in y: s += k", Syntax, "for", "a line of its own"),
         ("einsum('i,i, y, y)", Syntax, "'", "never closed"),
         ("einsum('ij,j', x, one[:0])", Shape, "einsum('ij,j', x, one[:0])", "'j' of `einsum` has extents 3 and 0"),
+        ("max(y * 1j)", Type, "max(y * 1j)", "complex numbers have none"),
+        ("y[0] = 1j", Type, "y[0] = 1j", "z.real"),
         ("x @ x", Shape, "x @ x", "(2, 3) and (2, 3)"),
         ("for k in range(10 ** 12): y += 1", Limit, "range(10 ** 12)", "1000000000000"),
         ("for k in arange(10 ** 9): y += 1", Limit, "for k in arange(10 ** 9)", "at most 100000"),
@@ -153,6 +158,58 @@ fn a_norm_of_any_order_keeps_its_range() {
     let norms =
         run("_big = y * 1e30; _two = 1 + x[1, :2] * 0; norm(_big, 400) / _big[2], norm(_two / 1e30, -1) * 2e30");
     assert_eq!(norms.unwrap(), "result_0=[1.0] result_1=[1.0]");
+}
+
+fn waves(count: usize) -> Vec<Complex32> {
+    (0..count).map(|at| Complex32::new((at % 7) as f32, 1.0 - (at % 3) as f32)).collect()
+}
+
+#[test]
+fn complex_arrays_go_in_and_out() {
+    let z = Device::cpu().tensor(waves(4)).unwrap();
+    let turned = (&z * Expr::complex(0, 1)).conj();
+    assert_eq!(turned.eval().unwrap().to_string(), "[-1.0-0.0j, 0.0-1.0j, 1.0-2.0j, -1.0-3.0j]");
+    let reversed = Device::cpu().zeros(Spec::new(DType::C64, [4])).unwrap();
+    Program::from(turned).call().output("result", &reversed.slice(s![..;-1]).unwrap()).eval().unwrap();
+    assert_eq!(reversed.to_vec::<Complex32>().unwrap()[0], Complex32::new(-1.0, -3.0));
+    assert_eq!(Expr::complex(z.imag(), 2).sum().item::<Complex32>().unwrap(), Complex32::new(1.0, 8.0));
+
+    let spectrum: Program = "z * exp(1j * x)".parse().unwrap();
+    let specs = [("z", Spec::new(DType::C64, [8])), ("x", Spec::f32([8]))];
+    let export = spectrum.emit(Dialect::Wgsl, specs, Schedule::default()).unwrap();
+    assert_eq!((export.inputs[0].dtype, export.outputs[0].dtype), (DType::C64, DType::C64));
+    assert_eq!(export.buffers[export.outputs[0].buffer].bytes, 64);
+
+    let narrow = Device::cpu().with_float32(true);
+    let outputs = call(&"1j, (x > 1) * 1j, complex(y[0], 1), array([1j])".parse().unwrap()).unwrap().on(&narrow).eval();
+    assert!(outputs.unwrap().iter().all(|(_, tensor)| tensor.dtype() == DType::C64));
+}
+
+#[test]
+fn complex_arrays_are_sharded_and_streamed() {
+    let (z, text) =
+        (waves(60), "s = sum(z * z.conj()[:, ::-1], axis=0); p = prod(z[:, 1] / 4); r = sum(z, axis=1) - mean(z)");
+    let program: Program = text.parse().unwrap();
+    let rows = |rows: std::ops::Range<usize>| {
+        let spec = Spec::new(DType::C64, [rows.len(), 5]);
+        program.bind("z", HostArray::from(&z[5 * rows.start..5 * rows.end]).with_spec(spec))
+    };
+    let shards = [0..5, 5..12].map(|part| rows(part.clone()).shard(["z"], part, 12));
+    let partials = shards.each_ref().map(|shard| shard.partial(&[]).unwrap());
+    let sharded = shards[1].finish(&[shards[1].merge(&partials).unwrap()]).unwrap();
+    let (whole, streamed) = (rows(0..12).eval().unwrap(), rows(0..12).stream(&[Device::cpu()]).unwrap());
+    for (name, want) in whole.iter() {
+        let own = if name == "r" { want.slice(s![5..]).unwrap() } else { want.clone() };
+        assert!(streamed.get(name).unwrap().allclose(want).item::<bool>().unwrap(), "{name}");
+        assert!(sharded.get(name).unwrap().allclose(own).item::<bool>().unwrap(), "{name}");
+    }
+}
+
+on_every_device!(a_complex_product_keeps_its_range);
+fn a_complex_product_keeps_its_range(target: &str) {
+    let Some(device) = device(target) else { return };
+    let z: Vec<Complex32> = [4.0, 0.25].iter().flat_map(|&size| vec![Complex32::new(0.0, size); 5001]).collect();
+    assert_eq!(device.tensor(z).unwrap().prod().item::<Complex32>().unwrap(), Complex32::new(-1.0, 0.0));
 }
 
 #[test]
@@ -212,7 +269,7 @@ fn brackets_are_printed_where_precedence_needs_them() {
 
 #[test]
 fn products_and_masks_store_nothing_large() {
-    let x = Device::cpu().zeros(fusefold::Spec::f32([4000, 3])).unwrap();
+    let x = Device::cpu().zeros(Spec::f32([4000, 3])).unwrap();
     for text in ["d = abs(x[:, None] - x).sum(-1); fill_diagonal(d, inf); d.min(1)", "sum(triu(x @ x.T, 1))"] {
         let scratch = text.parse::<Program>().unwrap().bind("x", &x).explain().unwrap().scratch_bytes;
         assert!(scratch < 4000 * 4000, "{text} takes {scratch} bytes");

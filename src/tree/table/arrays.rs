@@ -71,6 +71,7 @@ macro_rules! arrays {
                 TransposeMethod _transpose(a; rest; axes) "ndarray.transpose"
                     => Generic(|it, args| it.with_tuple_spread(F::Transpose, args, "axes"));
                 Swapaxes swapaxes(a, axis1, axis2) => Generic(Binder::swapaxes);
+                Rollaxis rollaxis(a, axis; start) => Generic(Binder::rollaxis);
                 Reshape reshape(a, shape; order) => Generic(Binder::reshape);
                 ReshapeMethod _reshape(a; rest; shape, order) "ndarray.reshape"
                     => Generic(|it, args| it.with_tuple_spread(F::Reshape, args, "shape"));

@@ -155,7 +155,7 @@ impl Function {
     pub fn is_view(self) -> bool {
         use Function::*;
         matches!(self, Subscript | Reshape | ReshapeMethod | Ravel | Flat | ExpandDims | Squeeze | Real | Imag)
-            || matches!(self, Transpose | TransposeMethod | Swapaxes | Moveaxis | MatrixTranspose)
+            || matches!(self, Transpose | TransposeMethod | Swapaxes | Moveaxis | Rollaxis | MatrixTranspose)
             || matches!(self, Flip | Fliplr | Flipud | Rot90 | Asarray | Ascontiguousarray)
             || matches!(self, Atleast1d | Atleast2d | Atleast3d)
     }

@@ -23,6 +23,11 @@ macro_rules! numerics {
                 Polyval polyval(p, x) => Generic(Binder::polyval);
             }
             others {
+                Reciprocal reciprocal(x) => Generic(Binder::reciprocal);
+                FloatPower float_power(x, y) => Generic(Binder::float_power);
+                Heaviside heaviside(x, at_zero) => Other(Binder::heaviside);
+                Isposinf isposinf(x) => Other(|it, args| it.equals_number(args, f64::INFINITY));
+                Isneginf isneginf(x) => Other(|it, args| it.equals_number(args, f64::NEG_INFINITY));
                 Isreal isreal(x) => Generic(|it, args| Ok(formula!(it, Equal(Imag((args[0])), 0))));
                 Iscomplex iscomplex(x) => Generic(|it, args| Ok(formula!(it, NotEqual(Imag((args[0])), 0))));
                 Divmod divmod(x, y) => Generic(Binder::divmod);
