@@ -2,9 +2,15 @@
 //!
 //! Operands already have one type. The same formulas serve kernels and the host's numbers.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::PI;
 
+use super::Binder;
+use super::args::Args;
+use super::rules::formula;
+use super::value::Value;
+use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
+use crate::ir::library::MODEST_EXPONENT;
 use crate::ir::{Ir, Math, Op, Ty, Val};
 
 /// `x` in the register type of `dtype`, such that narrowing it to `dtype` rounds as if straight from `x`.
@@ -135,22 +141,49 @@ pub fn math(ir: &mut Ir, function: Math, x: Val) -> Val {
     ir.apply(Op::Math(function), &[x])
 }
 
-pub fn logaddexp(ir: &mut Ir, x: &[Val]) -> Val {
-    let (high, low) = (ir.max(x[0], x[1]), ir.min(x[0], x[1]));
-    let gap = ir.sub(low, high);
-    let ratio = math(ir, Math::Exp, gap);
-    let (excess, ln_2) = (math(ir, Math::Log1p, ratio), ir.float(ir.ty(gap), LN_2));
-    // Equal infinities have a gap of NaN.
-    let equal = ir.eq(x[0], x[1]);
-    let excess = ir.select(equal, ln_2, excess);
-    ir.add(high, excess)
+/// `x * logarithm(y)`, or 0 where `x` is, unless `y` is NaN.
+pub fn times_logarithm(ir: &mut Ir, x: &[Val], logarithm: Math) -> Val {
+    let (factor, zero, nan) = (math(ir, logarithm, x[1]), ir.int(ir.ty(x[0]), 0), ir.is_nan(x[1]));
+    let (product, absent, unless_nan) = (ir.mul(x[0], factor), ir.eq(x[0], zero), ir.select(nan, x[1], zero));
+    ir.select(absent, unless_nan, product)
 }
 
-pub fn expit(ir: &mut Ir, x: &[Val]) -> Val {
-    let negated = ir.neg(x[0]);
-    let odds = math(ir, Math::Exp, negated);
-    let total = ir.with(Op::Add, odds, 1);
-    reciprocal(ir, total)
+pub fn entr(ir: &mut Ir, x: &[Val]) -> Val {
+    let (negated, lowest) = (ir.neg(x[0]), ir.float(ir.ty(x[0]), f64::NEG_INFINITY));
+    let (entropy, negative) = (times_logarithm(ir, &[negated, x[0]], Math::Log), ir.with(Op::Lt, x[0], 0));
+    ir.select(negative, lowest, entropy)
+}
+
+/// NumPy's own formula, so its zeros are as inexact as NumPy's.
+pub fn sinc(ir: &mut Ir, x: &[Val]) -> Val {
+    let angle = scale(ir, x[0], PI);
+    let (sine, one, at_zero) = (math(ir, Math::Sin, angle), ir.int(ir.ty(angle), 1), ir.with(Op::Eq, angle, 0));
+    let ratio = ir.div(sine, angle);
+    ir.select(at_zero, one, ratio)
+}
+
+pub fn nan_to_num(binder: &mut Binder, args: &Args) -> Checked<Value> {
+    if binder.flag(args, "copy")? == Some(false) {
+        let hint = "assign the result: `x[...] = nan_to_num(x)`";
+        return Err(mistake!(Type, "`nan_to_num` does not work in place").with_hint(hint));
+    }
+    // The cast rounds a half float, which may make it infinite.
+    let dtype = binder.term(&args[0])?.dtype;
+    let x = binder.cast(&args[0], dtype)?;
+    let largest = match dtype {
+        DType::F16 => half::f16::MAX.into(),
+        DType::BF16 => half::bf16::MAX.into(),
+        DType::F32 => f32::MAX.into(),
+        DType::F64 => f64::MAX,
+        _ => return Ok(x),
+    };
+    let mut replacement = |name, default: f64| {
+        let default = binder.constant(default);
+        binder.cast(args.get(name).unwrap_or(&default), dtype)
+    };
+    let (nan, high, low) =
+        (replacement("nan", 0.0)?, replacement("posinf", largest)?, replacement("neginf", -largest)?);
+    Ok(formula!(binder, Where(IsFinite(x), x, Where(IsNan(x), nan, Where(Less(x, 0), low, high)))))
 }
 
 fn reciprocal(ir: &mut Ir, x: Val) -> Val {
@@ -206,9 +239,13 @@ pub fn whole_power(ir: &mut Ir, x: Val, exponent: u64) -> Val {
     })
 }
 
-/// `x ** exponent` of a float, without `pow` where a few operations are as accurate.
+/// `x ** exponent` of a float, without `pow` where something quicker is about as accurate.
 pub fn constant_power(ir: &mut Ir, x: Val, exponent: f64) -> Option<Val> {
     let (ty, magnitude) = (ir.ty(x), exponent.abs());
+    if (1e-6..=MODEST_EXPONENT).contains(&magnitude) && ![0.5, 1.0, 1.5, 2.0].contains(&magnitude) {
+        let exponent = ir.float(ty, exponent);
+        return Some(ir.apply(Op::Math(Math::ModestPow), &[x, exponent]));
+    }
     if exponent >= -1.0 {
         let power = power_by_products(ir, x, exponent)?;
         return Some(if exponent < 0.0 { reciprocal(ir, power) } else { power });

@@ -106,6 +106,11 @@ pub enum Typing {
     Float,
     /// A float as it is, and anything else as float64.
     Quotient,
+    /// As most of SciPy's functions: float32 if every operand is an array of that, and else float64. SciPy has no
+    /// `bfloat16`, which stays as it is.
+    Special,
+    /// As SciPy's entropies: the smallest float that holds each operand, but not float16.
+    Entropy,
     /// `bool`.
     Truth,
 }
@@ -119,6 +124,12 @@ impl Typing {
             _ if common.is_complex() => Some(common),
             Typing::Bits | Typing::Shift if common.is_float() => None,
             Typing::Bits => Some(common),
+            Typing::Special if common == DType::BF16 => Some(common),
+            Typing::Special if types.iter().all(|ty| matches!(ty.dtype, DType::F32 | DType::BF16)) => Some(DType::F32),
+            Typing::Special => Some(DType::F64),
+            Typing::Entropy => {
+                Typing::Float.resolve(types).map(|dtype| if dtype == DType::F16 { DType::F32 } else { dtype })
+            }
             Typing::Float | Typing::Quotient if all_weak => Some(DType::F64),
             Typing::Float if !common.is_float() => {
                 let own = |ty: &Type| if ty.weak { common } else { ty.dtype };

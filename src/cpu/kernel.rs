@@ -53,8 +53,8 @@ pub type Kernel = fn(Arch, &mut Call<'_>);
 /// would be called through a shim that is not inlined, and so compiled for none of them.
 #[inline(always)]
 pub fn vectorized(arch: Arch, work: impl FnMut()) {
-    struct Work<F>(F);
-    impl<F: FnMut()> WithSimd for Work<F> {
+    struct Closure<F>(F);
+    impl<F: FnMut()> WithSimd for Closure<F> {
         type Output = ();
 
         #[inline(always)]
@@ -62,47 +62,71 @@ pub fn vectorized(arch: Arch, work: impl FnMut()) {
             (self.0)();
         }
     }
-    arch.dispatch(Work(work));
+    arch.dispatch(Closure(work));
 }
 
 /// The [`Kernel`] that computes a formula of typed lanes.
 macro_rules! kernel {
-    (|$($arg:ident: $lane:ty),+| -> $out:ty { $body:expr }) => {
-        (|arch, call| {
-            $crate::cpu::kernel::vectorized(
-                arch,
-                #[inline(always)]
-                move || {
-                    const STEP: usize = $crate::cpu::kernel::step([$(stringify!($arg)),+].len());
-                    let [$($arg),+] = *call.args else { unreachable!("a kernel has its own number of operands") };
-                    $(let $arg = call.registers[$arg].steps::<$lane, STEP>();)+
-                    let out = bytemuck::cast_slice_mut::<u8, [$out; STEP]>(call.out);
-                    // Within a run every operand advances alike, so the loop has one counter and no checks.
-                    let (run, mut start) = (out.len()$(.min($arg.len()))+.max(1), 0);
-                    for out in out.chunks_mut(run) {
-                        $(let $arg = &$arg.get(start..start + out.len()).unwrap_or($arg)[..out.len()];)+
-                        for at in 0..out.len() {
-                            $(let $arg = &$arg[at];)+
-                            // A local cannot overlap the operands, so the compiler vectorises without checking. And a
-                            // `while` is several times faster than an iterator in an unoptimised build.
-                            let (mut step, mut lane) = ([<$out as bytemuck::Zeroable>::zeroed(); STEP], 0);
-                            while lane < STEP {
-                                $(let $arg = $arg[lane];)+
-                                step[lane] = $body;
-                                lane += 1;
-                            }
-                            out[at] = step;
-                            // Or else the compiler may vectorise across steps, with gathers.
-                            std::hint::black_box(());
-                        }
-                        start += run;
-                    }
-                },
-            )
-        }) as $crate::cpu::kernel::Kernel
+    ($($formula:tt)+) => {
+        (|arch, call| $crate::cpu::kernel::lanewise!(arch, call, $($formula)+)) as $crate::cpu::kernel::Kernel
     };
 }
 pub(super) use kernel;
+
+/// Fills the result of a [`Call`] with a formula of typed lanes.
+///
+/// The formula may be followed by `unless { test } => { other formula }`. That one is computed only for the steps in which
+/// a lane passes the test.
+macro_rules! lanewise {
+    ($arch:expr, $call:ident, |$($arg:ident: $lane:ty),+| -> $out:ty { $body:expr } $(unless { $is_rare:expr } => { $rare:expr })?) => {
+        $crate::cpu::kernel::vectorized(
+            $arch,
+            #[inline(always)]
+            move || {
+                const STEP: usize = $crate::cpu::kernel::step([$(stringify!($arg)),+].len());
+                let [$($arg,)+ ..] = *$call.args else { unreachable!("a kernel has its own number of operands") };
+                $(let $arg = $call.registers[$arg].steps::<$lane, STEP>();)+
+                let out = bytemuck::cast_slice_mut::<u8, [$out; STEP]>($call.out);
+                // Within a run every operand advances alike, so the loop has one counter and no checks.
+                let (run, mut start) = (out.len()$(.min($arg.len()))+.max(1), 0);
+                for out in out.chunks_mut(run) {
+                    $(let $arg = &$arg.get(start..start + out.len()).unwrap_or($arg)[..out.len()];)+
+                    for at in 0..out.len() {
+                        $(let $arg = &$arg[at];)+
+                        // A local cannot overlap the operands, so the compiler vectorises without checking.
+                        let mut step = [<$out as bytemuck::Zeroable>::zeroed(); STEP];
+                        $crate::cpu::kernel::lanewise!(@step step [$($arg)+] $body $(, $is_rare, $rare)?);
+                        out[at] = step;
+                        // Or else the compiler may vectorise across steps, with gathers.
+                        std::hint::black_box(());
+                    }
+                    start += run;
+                }
+            },
+        )
+    };
+    (@step $step:ident $args:tt $body:expr) => {
+        $crate::cpu::kernel::lanewise!(@each lane $args $step[lane] = $body)
+    };
+    (@step $step:ident $args:tt $body:expr, $is_rare:expr, $rare:expr) => {
+        let mut any_rare = 0u32;
+        $crate::cpu::kernel::lanewise!(@each lane $args $step[lane] = $body);
+        $crate::cpu::kernel::lanewise!(@each lane $args any_rare |= u32::from($is_rare));
+        if any_rare != 0 {
+            $crate::cpu::kernel::lanewise!(@each lane $args $step[lane] = std::hint::select_unpredictable($is_rare, $rare, $step[lane]));
+        }
+    };
+    // A `while` is several times faster than an iterator in an unoptimised build.
+    (@each $lane:ident [$($arg:ident)+] $work:expr) => {{
+        let mut $lane = 0;
+        while $lane < STEP {
+            $(let $arg = $arg[$lane];)+
+            $work;
+            $lane += 1;
+        }
+    }};
+}
+pub(super) use lanewise;
 
 /// Evaluates `$body` with `$word` as the unsigned type of `$size` bytes.
 macro_rules! sized {

@@ -5,8 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::math::{double, single};
 use crate::ir::Ty;
+use crate::ir::library::{Double, Routine, Single, Word, low_word, table};
 
 /// What a register holds in each lane.
 pub trait Lane: Pod {
@@ -76,11 +76,6 @@ operations!(Integer for i32, u32, i64, u64 => {
     Xor(a, b) -> Self = a ^ b;
     Shl(a, b) -> Self = a.wrapping_shl(b as u32);
     Shr(a, b) -> Self = a.wrapping_shr(b as u32);
-    FloorDiv(a, b) -> Self = if b == 0 { 0 } else {
-        let rounded_up = a.wrapping_rem(b) != 0 && (a ^ b).Lt(0).0 != 0;
-        a.wrapping_div(b).wrapping_sub(rounded_up as Self)
-    };
-    Mod(a, b) -> Self = if b == 0 { 0 } else { a.Sub(a.FloorDiv(b).Mul(b)) };
 });
 
 operations!(Float for f32, f64 => {
@@ -92,12 +87,10 @@ operations!(Float for f32, f64 => {
     Ceil(a) -> Self = a.ceil();
     Trunc(a) -> Self = a.trunc();
     Round(a) -> Self = a.round_ties_even();
-    Sqrt(a) -> Self = a.sqrt();
     Add(a, b) -> Self = a + b;
     Sub(a, b) -> Self = a - b;
     Mul(a, b) -> Self = a * b;
     Div(a, b) -> Self = a / b;
-    AddError(a, b) -> Self = (a + b - a).IsFinite().Select(b - (a + b - a), 0.0);
     Min(a, b) -> Self = unless_nan(a.is_nan(), a, if a < b { a } else { b });
     Max(a, b) -> Self = unless_nan(a.is_nan(), a, if a > b { a } else { b });
     Fma(a, b, c) -> Self = a.mul_add(b, c);
@@ -109,16 +102,28 @@ fn unless_nan<T>(is_nan: bool, nan: T, ordered: T) -> T {
     if is_nan { nan } else { ordered }
 }
 
-operations!(Exponential for f32 => {
-    Exp(a) -> Self = single::exp(a);
-    Exp2(a) -> Self = single::exp2(a);
-    Exp2Flush(a) -> Self = single::exp2_flush(a);
+// The library's routines that fused rules take in.
+operations!(Exponential for f32, f64 => {
+    Exp(a) -> Self = a.apply::<table::Exp>();
+    Exp2Flush(a) -> Self = a.apply::<table::Exp2Flush>();
 });
-operations!(@implement Exponential f64, {
-    Exp(a) -> Self = double::exp(a);
-    Exp2(a) -> Self = double::exp2(a);
-    Exp2Flush(a) -> Self = double::exp2_flush(a);
-});
+
+trait Apply {
+    /// A routine of one float that has no rare path.
+    fn apply<R: Routine>(self) -> Self;
+}
+
+macro_rules! apply {
+    ($($float:ty => $arithmetic:ty),+) => {$(
+        impl Apply for $float {
+            #[inline(always)]
+            fn apply<R: Routine>(self) -> Self {
+                Self::from_bits(R::usual::<$arithmetic>([Word(self.to_bits()); 3]).0)
+            }
+        }
+    )+};
+}
+apply!(f32 => Single, f64 => Double);
 
 impl Flag {
     /// Given an `if`, the compiler chooses between the operands' addresses, and gathers.
@@ -134,12 +139,6 @@ pub fn truncated(value: f64, least: f64, most: f64) -> f64 {
     let value = if value.is_nan() { 0.0 } else { value };
     let value = if value < most { value } else { most };
     if value > least { value } else { least }.trunc()
-}
-
-/// The low 32 bits of a whole number under 2^51 in magnitude.
-#[inline(always)]
-pub fn low_word(whole: f64) -> u32 {
-    (whole + (3u64 << 51) as f64).to_bits() as u32
 }
 
 /// The bits of a saturating cast to the 64-bit integers from `least` to `most`.
@@ -162,15 +161,9 @@ pub fn from_f16(bits: u16) -> f32 {
     f32::from_bits(sign | if magnitude < 0x400 { subnormal } else { (magnitude << 13) + rebias })
 }
 
-/// The nearest `float16`, ties to even.
 #[inline(always)]
 pub fn to_f16(value: f32) -> u16 {
-    let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs());
-    // Beside one half, a float32's last place is that of a subnormal float16, so the addition rounds.
-    let subnormal = (magnitude + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
-    let normal = round_off(magnitude.to_bits(), 13).wrapping_sub(112 << 10).Min(0x7c00);
-    let rounded = if magnitude < 1.0 / 16384.0 { subnormal } else { normal };
-    (sign | if value.is_nan() { 0x7e00 } else { rounded }) as u16
+    value.apply::<table::Float16Bits>().to_bits() as u16
 }
 
 #[inline(always)]
@@ -178,14 +171,7 @@ pub fn from_bf16(bits: u16) -> f32 {
     f32::from_bits((bits as u32) << 16)
 }
 
-/// The nearest `bfloat16`, ties to even.
 #[inline(always)]
 pub fn to_bf16(value: f32) -> u16 {
-    (if value.is_nan() { 0x7fc0 } else { round_off(value.to_bits(), 16) }) as u16
-}
-
-/// `bits` without its lowest `count`, rounded to nearest, ties to even.
-#[inline(always)]
-fn round_off(bits: u32, count: u32) -> u32 {
-    bits.wrapping_add((1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
+    value.apply::<table::Bfloat16Bits>().to_bits() as u16
 }

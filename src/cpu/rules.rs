@@ -1,7 +1,7 @@
 //! The instruction set: each rule is a small formula and the kernel that computes it in one loop.
 //!
-//! A fused rule rounds exactly as its operations do one by one, and only saves their trips through memory. An
-//! operation with no rule is evaluated lane by lane, by its definition.
+//! A fused rule rounds exactly as its operations do one by one, and only saves their trips through memory. Every
+//! operation has a rule, but for those that leave their operand's bits as they are.
 
 use std::sync::LazyLock;
 
@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::kernel::{Kernel, kernel};
 use super::lane::*;
-use super::math::{double, single, widened};
+use super::math;
 use crate::dtype::DType;
+use crate::ir::library::low_word;
 use crate::ir::{Math, Op, Ty};
 
 pub enum Pattern {
@@ -29,7 +30,7 @@ pub struct Rule {
 pub fn rules_for(op: Op, ty: Ty) -> &'static [Rule] {
     static RULES: LazyLock<Table> = LazyLock::new(|| {
         let mut table = Table::default();
-        for family in [single_operations, casts, functions, fused] {
+        for family in [single_operations, casts, packing, routines, fused] {
             family(&mut table);
         }
         table
@@ -47,9 +48,6 @@ fn add(table: &mut Table, ty: Ty, rule: Rule) {
 macro_rules! op {
     (Exp) => {
         Op::Math(Math::Exp)
-    };
-    (Exp2) => {
-        Op::Math(Math::Exp2)
     };
     (Exp2Flush) => {
         Op::Math(Math::Exp2Flush)
@@ -121,8 +119,6 @@ fn single_operations(table: &mut Table) {
     rules!(table, i32, u32, i64, u64 => {
         |a, b| -> T: Shl(a, b);
         |a, b| -> T: Shr(a, b);
-        |a, b| -> T: FloorDiv(a, b);
-        |a, b| -> T: Mod(a, b);
     });
     rules!(table, f32, f64 => {
         |a| -> Flag: IsNan(a);
@@ -131,9 +127,7 @@ fn single_operations(table: &mut Table) {
         |a| -> T: Ceil(a);
         |a| -> T: Trunc(a);
         |a| -> T: Round(a);
-        |a| -> T: Sqrt(a);
-        |a, b| -> T: Div(a, b);
-        |a, b| -> T: AddError(a, b);
+        |a, b| -> T: [Op::QuickDiv] => a.Div(b);
         |a, b, c| -> T: Fma(a, b, c);
     });
 }
@@ -174,45 +168,42 @@ fn casts(table: &mut Table) {
     });
 }
 
-fn functions(table: &mut Table) {
-    macro_rules! both {
-        ($($op:ident => $function:ident),+) => {
-            rules!(table, f32 => { $(|a| -> T: [Op::Math(Math::$op)] => single::$function(a);)+ });
-            rules!(table, f64 => { $(|a| -> T: [Op::Math(Math::$op)] => double::$function(a);)+ });
-        };
+/// The operations on packed elements. The CPU's own loads and stores need none of them.
+fn packing(table: &mut Table) {
+    macro_rules! unpack {
+        ($($dtype:ident $ty:ty: [$($at:literal)+] => $element:expr;)+) => {$($(
+            rules!(table, u32 => { |a| -> $ty: [Op::Unpack(DType::$dtype, $at)] => $element(a >> (8 * DType::$dtype.size() * $at)); });
+        )+)+};
     }
-    both!(Expm1 => expm1, Tanh => tanh, Log => log, Log2 => log2, Log1p => log1p);
-    rules!(table, f32, f64 => {
-        |a| -> T: Exp(a);
-        |a| -> T: Exp2(a);
-        |a| -> T: Exp2Flush(a);
-    });
+    unpack! {
+        Bool Flag: [0 1 2 3] => |bits: u32| (bits & 0xff).Ne(0);
+        I8 i32: [0 1 2 3] => |bits| bits as i8 as i32;
+        U8 i32: [0 1 2 3] => |bits| bits as u8 as i32;
+        I16 i32: [0 1] => |bits| bits as i16 as i32;
+        U16 i32: [0 1] => |bits| bits as u16 as i32;
+        F16 f32: [0 1] => |bits| from_f16(bits as u16);
+        BF16 f32: [0 1] => |bits| from_bf16(bits as u16);
+    }
     rules!(table, f32 => {
-        |a| -> T: [Op::Math(Math::Rsqrt)] => 1.0 / a.sqrt();
-        |a| -> T: [Op::Math(Math::Log10)] => widened::log10(a);
-        |a| -> T: [Op::Math(Math::Sinh)] => widened::sinh(a);
-        |a| -> T: [Op::Math(Math::Cosh)] => widened::cosh(a);
-        |a| -> T: [Op::Math(Math::Erf)] => widened::erf(a);
-        |a, b| -> T: [Op::Pow] => widened::pow(a, b);
+        |a, b| -> u32: [Op::PackHalves(DType::F16)] => u32::from(to_f16(a)) | u32::from(to_f16(b)) << 16;
+        |a, b| -> u32: [Op::PackHalves(DType::BF16)] => u32::from(to_bf16(a)) | u32::from(to_bf16(b)) << 16;
     });
-    // The rare lane with a wide angle is done again by the library.
-    macro_rules! angular {
-        ($($op:ident => $module:ident::$function:ident($float:ty)),+) => {$(
-            let kernel: Kernel = |arch, call| {
-                kernel!(|a: $float| -> $float { $module::$function(a) })(arch, call);
-                let angles: &[$float] = bytemuck::cast_slice(call.registers[call.args[0]].bytes());
-                let out: &mut [$float] = bytemuck::cast_slice_mut(call.out);
-                let wide = |angle: &$float| angle.abs() > $module::WIDEST_ANGLE;
-                if angles.iter().take(out.len()).fold(false, |any, angle| any | wide(angle)) {
-                    let lanes = out.iter_mut().zip(angles).filter(|(_, angle)| wide(angle));
-                    lanes.for_each(|(out, &angle)| *out = libm::$function(angle.into()) as $float);
-                }
-            };
-            let pattern = Pattern::Node(Op::Math(Math::$op), vec![Pattern::Operand(0)]);
-            add(table, <$float>::TY, Rule { pattern, operands: &[<$float>::TY], kernel });
-        )+};
+    rules!(table, u32 => {
+        |a, b, c| -> T: [Op::Funnel] => a.Shr(c) | (b << 1).Shl(!c);
+    });
+}
+
+fn routines(table: &mut Table) {
+    for (op, ty, kernel) in math::kernels() {
+        const OPERANDS: [[Ty; 2]; 6] =
+            [[Ty::I32; 2], [Ty::U32; 2], [Ty::I64; 2], [Ty::U64; 2], [Ty::F32; 2], [Ty::F64; 2]];
+        let operands = &OPERANDS.iter().find(|types| types[0] == ty).expect("a routine takes numbers")[..op.arity()];
+        add(
+            table,
+            ty,
+            Rule { pattern: Pattern::Node(op, (0..op.arity()).map(Pattern::Operand).collect()), operands, kernel },
+        );
     }
-    angular!(Sin => single::sin(f32), Cos => single::cos(f32), Sin => double::sin(f64), Cos => double::cos(f64));
 }
 
 fn fused(table: &mut Table) {
@@ -315,3 +306,6 @@ pub fn narrowing(dtype: DType) -> Option<Kernel> {
 pub fn copying(size: usize) -> Kernel {
     if size == 4 { kernel!(|a: u32| -> u32 { a }) } else { kernel!(|a: u64| -> u64 { a }) }
 }
+
+#[cfg(test)]
+mod tests;

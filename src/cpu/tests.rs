@@ -1,12 +1,11 @@
-//! Stages of every layout, and every kernel, against the definitions in `ir`.
+//! Stages of every layout, against a plain loop.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::lane::{from_f16, to_bf16, to_f16};
 use super::{Memory, Program};
 use crate::dtype::DType;
 use crate::graph::row_major;
-use crate::ir::{Math, Op, Scalar, Ty, eval};
+use crate::ir::{Op, Ty};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Axis, Fold, Operand, Per, Plan, Sink, Stage};
 use crate::reducer::{ArgExtremum, FloatSum, Reducer};
@@ -119,120 +118,4 @@ fn work_shared_among_threads_matches_a_plain_loop() {
         check_layout(&[601, 703], &reduced, 0, &[704, 1], false);
     }
     check_layout(&[601, 703], &[false, true], 0, &[703, 1], true);
-}
-
-/// `op` of columns of bit patterns.
-fn apply(op: Op, from: Ty, to: Ty, columns: &[Vec<u64>]) -> Vec<u64> {
-    let count = columns[0].len();
-    let access = |buffer, ty: Ty| Access {
-        buffer,
-        dtype: ty.dtype(),
-        offset: 0,
-        strides: [8 / ty.dtype().size() as i64][..].into(),
-    };
-    let mut stage = Stage { axes: vec![Axis { extent: count as u64, role: Kept }], ..Stage::default() };
-    stage.operands = (0..columns.len()).map(|at| Operand::Load(access(at, from))).collect();
-    let args: Vec<_> = (0..columns.len()).map(|at| stage.ir.input(at, from)).collect();
-    stage.sinks = vec![Sink::store(stage.ir.make(op, to, &args), access(columns.len(), to), Per::Point)];
-    let mut out = vec![0u64; count];
-    let inputs = columns.iter().map(|column| Memory::Read(cast_slice(column)));
-    run(stage, &mut inputs.chain([Memory::Write(cast_slice_mut(&mut out))]).collect::<Vec<_>>());
-    out
-}
-
-const AWKWARD: [f64; 18] = [
-    -0.7,
-    -5e9 - 0.5,
-    9.3e18,
-    2e19,
-    0.0,
-    -0.0,
-    1.0,
-    -1.0,
-    2.5,
-    -7.0,
-    33.0,
-    1e-40,
-    1e-310,
-    3e9,
-    -1e19,
-    f64::INFINITY,
-    f64::NEG_INFINITY,
-    f64::NAN,
-];
-
-#[test]
-fn kernels_match_the_definitions() {
-    use Op::*;
-    let types = [Ty::I32, Ty::U32, Ty::I64, Ty::U64, Ty::F32, Ty::F64];
-    for ty in types {
-        let values = AWKWARD.map(|value| Scalar::float(ty, value).bits);
-        let columns = [values.repeat(values.len()), values.iter().flat_map(|&value| [value; AWKWARD.len()]).collect()];
-        let own: &[Op] =
-            if ty.is_float() { &[Floor, Ceil, Trunc, Round, Sqrt, Div] } else { &[Not, And, Or, Xor, Shl, Shr] };
-        let same = [Neg, Abs, Add, Sub, Mul, Min, Max, FloorDiv, Mod].iter().chain(own).map(|&op| (op, ty));
-        for (op, to) in same.chain([Eq, Ne, Lt, Le, Cast].map(|op| (op, Ty::Bool))).chain(types.map(|to| (Cast, to))) {
-            for (at, bits) in apply(op, ty, to, &columns[..op.arity()]).into_iter().enumerate() {
-                let args = columns.each_ref().map(|column| Scalar { ty, bits: column[at] });
-                let (got, expected) = (Scalar { ty: to, bits }, eval(op, to, &args[..op.arity()]));
-                let alike = [got, expected]
-                    .map(Scalar::to_float)
-                    .iter()
-                    .all(|x| x.is_nan() || *x == 0.0 && matches!(op, Min | Max));
-                assert!(got == expected || alike, "{op:?} of {args:?} gave {got:?}, not {expected:?}");
-            }
-        }
-    }
-}
-
-#[test]
-fn functions_are_within_four_ulp() {
-    use Math::*;
-    let mut seed = 3;
-    for (ty, epsilon, least) in [(Ty::F32, f32::EPSILON.into(), 1.5e-45), (Ty::F64, f64::EPSILON, 5e-324)] {
-        let mut values: Vec<u64> = AWKWARD.map(|value| Scalar::float(ty, value).bits).into();
-        for scale in [1e-6, 1.0, 3.0, 20.0, 110.0, 1100.0, 1e6] {
-            values.extend(
-                (0..400).map(|_| Scalar::float(ty, random(&mut seed) as i64 as f64 / 2f64.powi(63) * scale).bits),
-            );
-        }
-        values.extend((0..1000).map(|_| random(&mut seed) >> (64 - 8 * ty.bytes())));
-        for function in [Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Tanh, Sinh, Cosh, Erf] {
-            for (&bits, got) in values.iter().zip(apply(Op::Math(function), ty, ty, std::slice::from_ref(&values))) {
-                let (x, got) = (Scalar { ty, bits }, Scalar { ty, bits: got });
-                let expected = eval(Op::Math(function), ty, &[x]);
-                let [x, a, b] = [x, got, expected].map(Scalar::to_float);
-                let close = b != 0.0 && b.is_finite() && (a - b).abs() <= 2.0 * epsilon * b.abs() + least;
-                assert!(
-                    got == expected || a.is_nan() && b.is_nan() || close,
-                    "{function:?}({x:e}) gave {a:e}, not {b:e}"
-                );
-            }
-        }
-    }
-}
-
-#[test]
-fn powers_have_the_special_cases_of_c() {
-    let values = AWKWARD.map(|value| Scalar::float(Ty::F32, value).bits);
-    let columns = [values.repeat(values.len()), values.iter().flat_map(|&value| [value; AWKWARD.len()]).collect()];
-    for (at, got) in apply(Op::Pow, Ty::F32, Ty::F32, &columns).into_iter().enumerate() {
-        let [x, y, got] = [columns[0][at], columns[1][at], got].map(|bits| f32::from_bits(bits as u32));
-        let expected = libm::pow(x.into(), y.into()) as f32;
-        assert!(got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan(), "{x} ** {y} gave {got}");
-    }
-}
-
-#[test]
-fn half_conversions_match_the_library() {
-    for bits in 0..=u16::MAX {
-        let exact = half::f16::from_bits(bits).to_f32();
-        assert!(from_f16(bits).to_bits() == exact.to_bits() || exact.is_nan() && from_f16(bits).is_nan());
-        let near = [0, 0xfff, 0x1000, 0x1001].map(|extra| exact.to_bits().wrapping_add(extra));
-        let ties = [0x7fff, 0x8000, 0x8001].map(|low| u32::from(bits) << 16 | low);
-        for value in near.into_iter().chain(ties).map(f32::from_bits).filter(|value| !value.is_nan()) {
-            assert_eq!(to_f16(value), half::f16::from_f32(value).to_bits(), "{value:e}");
-            assert_eq!(to_bf16(value), half::bf16::from_f32(value).to_bits(), "{value:e}");
-        }
-    }
 }

@@ -2,44 +2,63 @@
 
 use askama::Template;
 
-use super::frame::{Buffer, Frame};
+use super::frame::{Frame, UsedBinding};
 use super::prelude::Prelude;
-use super::table::{Action, COMPONENTS, Site, Spelling, Table, name, number, stored_words};
+use super::routines::Signature;
+use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, name, number, stored_words};
 use crate::dtype::DType;
+use crate::ir::library::{Mode, Path};
 use crate::ir::{Math, Op, Scalar, Ty};
 use crate::limits::Limits;
 
 const SHARED_PRELUDE: &str = include_str!("../../templates/c/prelude.h");
+const CUDA_INLINE: &str = "static __device__ __forceinline__";
+const OPENCL_INLINE: &str = "static inline";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Compiler {
+    Cuda,
+    NvidiaOpenCl,
+    OtherOpenCl,
+}
 
 pub struct C {
-    cuda: bool,
-    /// Whether the compiler is NVIDIA's, and takes inline PTX.
-    ptx: bool,
+    compiler: Compiler,
     prelude: Prelude,
 }
 
 impl C {
     pub fn cuda() -> C {
         let files = [include_str!("../../templates/cuda/prelude.cu"), SHARED_PRELUDE];
-        let placeholders = &[("$fn", "static __device__ __forceinline__"), ("$ARCH", "__CUDA_ARCH__"), ("$asm", "asm")];
-        C { cuda: true, ptx: true, prelude: Prelude::new(&files, &[("ptx", true)], placeholders) }
+        let placeholders = &[("$fn", CUDA_INLINE), ("$ARCH", "__CUDA_ARCH__"), ("$asm", "asm")];
+        C { compiler: Compiler::Cuda, prelude: Prelude::new(&files, &["ptx"], placeholders) }
     }
 
     pub fn opencl(limits: &Limits) -> C {
         let files = [SHARED_PRELUDE, include_str!("../../templates/opencl/prelude.cl")];
-        let (ptx, placeholders) =
-            (limits.subgroup > 1, &[("$fn", "static inline"), ("$ARCH", "NV_ARCH"), ("$asm", "__asm__")]);
-        C { cuda: false, ptx, prelude: Prelude::new(&files, &[("ptx", ptx)], placeholders) }
+        let placeholders = &[("$fn", OPENCL_INLINE), ("$ARCH", "NV_ARCH"), ("$asm", "__asm__")];
+        let (compiler, flags): (_, &[_]) =
+            if limits.subgroup > 1 { (Compiler::NvidiaOpenCl, &["ptx"]) } else { (Compiler::OtherOpenCl, &[]) };
+        C { compiler, prelude: Prelude::new(&files, flags, placeholders) }
+    }
+
+    fn is_cuda(&self) -> bool {
+        self.compiler == Compiler::Cuda
+    }
+
+    /// Whether the compiler is NVIDIA's, and takes inline PTX.
+    fn takes_ptx(&self) -> bool {
+        self.compiler != Compiler::OtherOpenCl
     }
 
     fn pick<T>(&self, cuda: T, opencl: T) -> T {
-        if self.cuda { cuda } else { opencl }
+        if self.is_cuda() { cuda } else { opencl }
     }
 
     fn bitcast(&self, from: Ty, to: Ty, operand: &str) -> String {
         let function = match (from, to) {
             _ if !from.is_float() && !to.is_float() => return format!("({}){operand}", name(to)),
-            _ if !self.cuda => &format!("as_{}", self.element_name(to)),
+            _ if !self.is_cuda() => &format!("as_{}", self.element_name(to)),
             (Ty::F32, Ty::I32) => "__float_as_int",
             (Ty::F32, _) => "__float_as_uint",
             (Ty::I32, _) => "__int_as_float",
@@ -67,7 +86,7 @@ impl C {
     fn cast(&self, site: &Site) -> Spelling {
         let (from, to, operand) = (site.from, site.to, site.ir.node(site.args[0]));
         match operand.op {
-            Op::Unpack(dtype, at) if self.ptx && from == Ty::I32 && to == Ty::F32 => {
+            Op::Unpack(dtype, at) if self.takes_ptx() && from == Ty::I32 && to == Ty::F32 => {
                 site.spell_on(&format!("unpack_{dtype}_as_f32($a, {at})"), operand.args())
             }
             _ if to == Ty::Bool => site.spell("$a != 0"),
@@ -84,66 +103,47 @@ impl C {
     /// `Exp2` of a product with a constant, as a quicker power of 4. That is not exact at whole exponents, so it is kept
     /// to the constants, such as `log2(e)`, whose digits are too many to give them.
     fn power_of_four(&self, site: &Site) -> Option<Spelling> {
-        let product =
-            Some(site.ir.node(site.args[0])).filter(|node| self.ptx && node.op == Op::Mul && node.ty == Ty::F32)?;
+        let product = Some(site.ir.node(site.args[0]))
+            .filter(|node| self.takes_ptx() && node.op == Op::Mul && node.ty == Ty::F32)?;
         let factor = site.ir.as_constant(product.args()[1]).filter(|factor| factor.bits & 0xfff != 0)?;
         let half = self.literal(Scalar::float(Ty::F32, factor.to_float() / 2.0));
         Some(site.spell_on(&format!("exp4_f32($a * {half})"), &product.args()[..1]))
     }
 
-    fn of_floats(&self, site: &Site) -> String {
-        let single = site.from == Ty::F32;
-        match site.op {
-            Op::Opaque => "$a".into(),
-            Op::Abs => site.call("fabs"),
-            Op::Round => site.call("rint"),
-            Op::IsNan => site.call("isnan"),
-            Op::IsFinite => site.call("isfinite"),
-            Op::Math(Math::Exp2Flush) if self.ptx && single => site.call("exp2_flush_f32"),
-            Op::Math(Math::Exp | Math::Exp2) if self.ptx && single => site.helper(),
-            // OpenCL's own division of floats may miss a representable quotient.
-            Op::Div if site.shares_divisor || site.constant(1).is_some() || single && !self.cuda => site.helper(),
-            Op::Neg | Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Eq | Op::Ne | Op::Lt | Op::Le => {
-                site.operator().into()
-            }
-            Op::Min | Op::Max | Op::FloorDiv | Op::Mod | Op::AddError => site.helper(),
-            _ => site.builtin(),
+    /// A function of floats: the language's own where that is as right as the library's, and takes fewer instructions.
+    ///
+    /// OpenCL allows its own up to 16 ulp, so only NVIDIA's are trusted, which are those of CUDA.
+    fn function_of_floats(&self, site: &Site) -> String {
+        use Math::*;
+        match (site.op, site.from) {
+            (Op::Math(Exp | Exp2 | Exp2Flush), Ty::F32) if self.takes_ptx() => site.helper(),
+            (Op::Math(Exp2Flush), Ty::F32) => site.call("exp2"),
+            (Op::Math(Exp | Exp2), Ty::F32) | (Op::Math(Rsqrt), _) => site.builtin(),
+            _ if !self.takes_ptx() => site.helper(),
+            (
+                Op::Math(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Cbrt | Erf | Erfc) | Op::Pow,
+                _,
+            )
+            | (Op::Math(Sin | Cos | Tanh), Ty::F64) => site.builtin(),
+            _ => site.helper(),
         }
     }
 
-    fn of_integers(&self, site: &Site) -> String {
-        let signed = site.from.is_signed_int();
-        match site.op {
-            Op::And if site.from == Ty::Bool => "$a && $b".into(),
-            Op::Or if site.from == Ty::Bool => "$a || $b".into(),
-            // Signed overflow is undefined in C.
-            Op::Neg | Op::Abs | Op::Add | Op::Sub | Op::Mul | Op::Shl if signed => site.helper(),
-            Op::Abs => "$a".into(),
-            Op::Div | Op::FloorDiv | Op::Mod => site.integer_division(),
-            Op::Pow => site.helper(),
-            Op::Min | Op::Max => site.builtin(),
-            Op::Shl => format!("$a << {}", site.count("$b")),
-            Op::Shr => format!("$a >> {}", site.count("$b")),
-            Op::Funnel => self.pick("__funnelshift_r($a, $b, $c)", "(u32)(upsample($b, $a) >> $c)").into(),
-            _ => site.operator().into(),
-        }
-    }
-
-    fn pointer_type(&self, buffer: &Buffer, element: &str) -> String {
+    fn pointer_type(&self, buffer: &UsedBinding, element: &str) -> String {
         let constant = if buffer.writable { "" } else { "const " };
-        let volatile = if buffer.coherent && !self.cuda { "volatile " } else { "" };
+        let volatile = if buffer.coherent && !self.is_cuda() { "volatile " } else { "" };
         format!("{}{constant}{volatile}{element}*", self.pick("", "__global "))
     }
 
     /// `buffer` as a pointer to `element`s. It is declared as one to its widest vectors.
-    fn pointer(&self, buffer: &Buffer, element: &str) -> String {
+    fn pointer(&self, buffer: &UsedBinding, element: &str) -> String {
         if element == self.type_name(buffer.word, buffer.widest) {
             return buffer.name.clone();
         }
         format!("(({}){})", self.pointer_type(buffer, element), buffer.name)
     }
 
-    fn argument(&self, buffer: &Buffer) -> String {
+    fn argument(&self, buffer: &UsedBinding) -> String {
         let restrict = if buffer.coherent { "" } else { self.pick(" __restrict__", " restrict") };
         format!("{}{restrict} {}", self.pointer_type(buffer, &self.type_name(buffer.word, buffer.widest)), buffer.name)
     }
@@ -170,9 +170,12 @@ impl Table for C {
     }
 
     fn operation(&self, site: &Site) -> Spelling {
+        let (float, signed) = (site.from.is_float(), site.from.is_signed_int());
+        let reused =
+            site.divisor.is_some_and(|divisor| divisor.is_shared || site.constant(site.args.len() - 1).is_some());
         site.spell(&match site.op {
+            Op::Const(_) | Op::Input(_) => unreachable!("a leaf is no operation"),
             Op::Cast => return self.cast(site),
-            Op::Math(Math::Exp2) if let Some(spelling) = self.power_of_four(site) => return spelling,
             Op::Bitcast => self.bitcast(site.from, site.to, "$a"),
             Op::Select => "$a ? $b : $c".into(),
             Op::Unpack(DType::Bool, at) => format!("($a & {:#x}u) != 0", 0xff_u32 << (8 * at)),
@@ -180,25 +183,68 @@ impl Table for C {
             Op::PackHalves(dtype) => format!("pack_{dtype}($a, $b)"),
             Op::Narrow(dtype) if dtype.is_float() => format!("unpack_{dtype}(pack_{dtype}($a, 0.0f), 0)"),
             Op::Narrow(dtype) => format!("unpack_{dtype}((u32)$a, 0)"),
-            _ if site.from.is_float() => self.of_floats(site),
-            _ => self.of_integers(site),
+            Op::Funnel => self.pick("__funnelshift_r($a, $b, $c)", "(u32)(upsample($b, $a) >> $c)").into(),
+
+            Op::Math(Math::Exp2) if let Some(spelling) = self.power_of_four(site) => return spelling,
+            Op::Math(_) | Op::Pow | Op::Atan2 | Op::Hypot if float => self.function_of_floats(site),
+            Op::Min | Op::Max | Op::FloorDiv | Op::Mod if float => site.helper(),
+            // OpenCL's own division of floats may miss a representable quotient.
+            Op::Div if float && (reused || site.from == Ty::F32 && !self.is_cuda()) => site.helper(),
+            Op::Div if float => site.operator().into(),
+            Op::QuickDiv if self.takes_ptx() => site.helper(),
+            Op::QuickDiv => "$a / $b".into(),
+            Op::Abs if float => site.call("fabs"),
+            Op::Round => site.call("rint"),
+            Op::IsNan => site.call("isnan"),
+            Op::IsFinite => site.call("isfinite"),
+
+            Op::Div | Op::FloorDiv | Op::Mod => return site.integer_division(site.operator()),
+            Op::MulHigh => site.call(self.pick(if site.from == Ty::U32 { "__umulhi" } else { "__umul64hi" }, "mul_hi")),
+            Op::And if site.from == Ty::Bool => "$a && $b".into(),
+            Op::Or if site.from == Ty::Bool => "$a || $b".into(),
+            // Signed overflow is undefined in C.
+            Op::Neg | Op::Abs | Op::Add | Op::Sub | Op::Mul | Op::Shl if signed => site.helper(),
+            Op::Shl => format!("$a << {}", site.count("$b")),
+            Op::Shr => format!("$a >> {}", site.count("$b")),
+
+            Op::Abs | Op::Opaque => "$a".into(),
+            Op::Floor | Op::Ceil | Op::Trunc | Op::Sqrt | Op::Fma | Op::Min | Op::Max => site.builtin(),
+            Op::Math(_) | Op::Pinned(_) | Op::Pow | Op::Atan2 | Op::Hypot | Op::AddError | Op::Reciprocal => {
+                site.helper()
+            }
+            Op::Neg | Op::Not | Op::Add | Op::Sub | Op::Mul | Op::And | Op::Or | Op::Xor => site.operator().into(),
+            Op::Eq | Op::Ne | Op::Lt | Op::Le => site.operator().into(),
         })
     }
 
-    fn declare(&self, mutable: bool, ty: &str, name: &str, value: &str) -> String {
-        format!("{}{ty} {name} = {value}", if mutable { "" } else { "const " })
+    fn mode(&self) -> Mode {
+        Mode::Fused
     }
 
-    fn load(&self, buffer: &Buffer, width: usize) -> String {
+    fn function(&self, signature: &Signature) -> String {
+        let qualifiers = match signature.path {
+            Path::Usual | Path::Test => self.pick(CUDA_INLINE, OPENCL_INLINE),
+            Path::Rare => self.pick("static __device__ __noinline__", "static"),
+        };
+        let operands: Vec<String> =
+            signature.operands.iter().map(|it| format!("{} {it}", name(signature.takes))).collect();
+        format!("{qualifiers} {} {}({})", name(signature.gives), signature.name, operands.join(", "))
+    }
+
+    fn declare(&self, mutability: Mutability, ty: &str, name: &str, value: &str) -> String {
+        format!("{}{ty} {name} = {value}", if mutability == Mutability::Constant { "const " } else { "" })
+    }
+
+    fn load(&self, buffer: &UsedBinding, width: usize) -> String {
         let element = format!("{}[$a]", self.pointer(buffer, &self.type_name(buffer.word, width)));
-        if buffer.coherent && self.cuda { format!("__ldcg(&{element})") } else { element }
+        if buffer.coherent && self.is_cuda() { format!("__ldcg(&{element})") } else { element }
     }
 
     fn word(&self, _: Ty, vector: &str, at: usize) -> String {
         format!("{vector}.{}", COMPONENTS[at])
     }
 
-    fn store(&self, buffer: &Buffer, width: usize) -> String {
+    fn store(&self, buffer: &UsedBinding, width: usize) -> String {
         let (ty, words) = (self.type_name(buffer.word, width), stored_words(0..width));
         let value =
             if width == 1 { words } else { self.pick(format!("make_{ty}({words})"), format!("({ty})({words})")) };
@@ -214,12 +260,12 @@ impl Table for C {
             Action::Ticket(buffer) => {
                 format!("{}(&{}[$a], 1u)", self.pick("atomicAdd", "atomic_add"), self.pointer(buffer, "u32"))
             }
-            Action::Shuffle(_) if self.cuda => "__shfl_xor_sync(0xffffffffu, $a, $b)".into(),
-            Action::Shuffle(ty) if self.ptx => format!("shuffle_{}($a, $b)", name(ty)),
-            Action::PeerLoad if self.cuda => "load_from_peer(&$a, $b)".into(),
-            Action::ClusterBarrier if self.cuda => "cluster_barrier()".into(),
+            Action::Shuffle(_) if self.is_cuda() => "__shfl_xor_sync(0xffffffffu, $a, $b)".into(),
+            Action::Shuffle(ty) if self.takes_ptx() => format!("shuffle_{}($a, $b)", name(ty)),
+            Action::PeerLoad if self.is_cuda() => "load_from_peer(&$a, $b)".into(),
+            Action::ClusterBarrier if self.is_cuda() => "cluster_barrier()".into(),
             Action::Shuffle(_) | Action::PeerLoad | Action::ClusterBarrier => return None,
-            Action::Barrier { .. } if self.cuda => "__syncthreads()".into(),
+            Action::Barrier { .. } if self.is_cuda() => "__syncthreads()".into(),
             Action::Barrier { buffers: false } => "barrier(CLK_LOCAL_MEM_FENCE)".into(),
             Action::Barrier { buffers: true } => "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)".into(),
             Action::Fence => self.pick("__threadfence()", "device_fence()").into(),
@@ -233,11 +279,19 @@ impl Table for C {
 
     fn kernel(&self, frame: &Frame) -> askama::Result<String> {
         let arguments: Vec<String> = frame.buffers.iter().map(|buffer| self.argument(buffer)).collect();
-        if self.cuda { CudaKernel { frame, arguments }.render() } else { OpenClKernel { frame, arguments }.render() }
+        if self.is_cuda() {
+            CudaKernel { frame, arguments }.render()
+        } else {
+            OpenClKernel { frame, arguments }.render()
+        }
     }
 
     fn module(&self, helpers: &str, kernels: &str) -> askama::Result<String> {
-        if self.cuda { CudaModule { helpers, kernels }.render() } else { OpenClModule { helpers, kernels }.render() }
+        if self.is_cuda() {
+            CudaModule { helpers, kernels }.render()
+        } else {
+            OpenClModule { helpers, kernels }.render()
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Frame<'a> {
     pub parameters: Vec<Variable>,
     /// The 32-bit words that follow the last parameter.
     pub padding: usize,
-    pub buffers: Vec<Buffer>,
+    pub buffers: Vec<UsedBinding>,
     pub shared: Vec<(Variable, u32)>,
     pub lane: String,
     pub group: String,
@@ -33,7 +33,7 @@ pub struct Variable {
 
 /// A binding, and how the kernel uses it.
 #[derive(Debug)]
-pub struct Buffer {
+pub struct UsedBinding {
     pub name: String,
     pub dtype: DType,
     pub word: Ty,
@@ -53,7 +53,7 @@ impl<'a> Frame<'a> {
         let [lane, group] = [Kernel::LANE, Kernel::GROUP].map(|name| names.claim(&kernel.names[name].hint));
         let prefix = if table.has_globals() { format!("{}_", kernel.entry) } else { String::new() };
         let mut global = |hint: &str| names.claim(&format!("{prefix}{hint}"));
-        let buffers = kernel.bindings.iter().map(|binding| Buffer {
+        let buffers = kernel.bindings.iter().map(|binding| UsedBinding {
             name: global(&binding.hint),
             dtype: binding.dtype,
             word: binding.word(),

@@ -22,6 +22,7 @@ mod names;
 mod place;
 mod prelude;
 mod print;
+mod routines;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -78,7 +79,7 @@ pub fn source(kernels: &[Kernel], dialect: Dialect, limits: &Limits) -> Result<S
         Dialect::Wgsl => &Wgsl::new(limits),
     };
     let rendered = |text: askama::Result<String>| text.expect("the templates hold only strings and numbers") + "\n";
-    let kernels = kernels.iter().map(|kernel| Ok(rendered(table.kernel(&print::print(kernel, table)?))));
+    let kernels = kernels.iter().map(|kernel| Ok(rendered(table.kernel(&print::kernel(kernel, table)?))));
     let kernels = kernels.collect::<Result<Vec<_>>>()?.join("\n");
-    Ok(rendered(table.module(&table.prelude().needed_by(&kernels), kernels.trim_end())))
+    Ok(rendered(table.module(&prelude::needed_by(table, &kernels), kernels.trim_end())))
 }

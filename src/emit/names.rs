@@ -22,17 +22,13 @@ impl<'a> Names<'a> {
         Names { prelude, taken: FxHashSet::default(), numbers: FxHashMap::default() }
     }
 
-    /// `hint` itself if it is free, and else with a number.
+    /// `hint` itself if it is free, and else with a number. An empty one gives a temporary's name.
     pub fn claim(&mut self, hint: &str) -> String {
         let hint = hint.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         if !hint.starts_with(|letter: char| letter.is_ascii_alphabetic()) {
-            return self.temporary();
+            return self.numbered("v".into());
         }
         if self.take(&hint) { hint } else { self.numbered(format!("{hint}_")) }
-    }
-
-    pub fn temporary(&mut self) -> String {
-        self.numbered("v".into())
     }
 
     fn numbered(&mut self, stem: String) -> String {

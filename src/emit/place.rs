@@ -3,13 +3,17 @@
 //! A value goes in the innermost block that holds all its uses, and then out of every loop that its leaves allow. So
 //! invariants are hoisted and shared, while the work of one branch stays in it. The time is linear in the values.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::table::{Site, Spelling, Table};
+use super::routines::call_of_path;
+use super::table::{Divisor, Site, Spelling, Table};
 use super::text::slots;
+use crate::ir::library::Path;
 use crate::ir::{Ir, Op, Val};
-use crate::kernel::{Kernel, Name, Step, Stmt};
+use crate::kernel::{Name, Step, Stmt};
 
 /// A value that is neither a leaf nor a constant.
 pub struct Placed {
@@ -18,25 +22,58 @@ pub struct Placed {
     pub depth: usize,
     /// Whether it is used once, and in that block.
     pub single: bool,
+    pub guard: Option<Guard>,
 }
 
-pub fn place(kernel: &Kernel, table: &dyn Table) -> FxHashMap<Val, Placed> {
-    let ir = &kernel.ir;
-    let mut blocks = Blocks { tree: Vec::new(), declared: vec![0; kernel.names.len()], uses: Vec::new() };
-    blocks.visit(&kernel.body, None, None);
-    let order = ir.reachable(&blocks.uses.iter().map(|&(value, _)| value).collect::<Vec<_>>());
+/// What goes with a value whose spelling is only the usual path of a routine.
+pub struct Guard {
+    /// The patterns of the test and of the rare path.
+    pub test: String,
+    pub rare: String,
+    /// Its place in [`Placement::batches`].
+    pub batch: usize,
+    /// Of the leaves that it needs, the one that is declared last.
+    pub last_leaf: Option<Name>,
+}
 
-    // For each value, the depth of its innermost leaf; for each divisor, its divisions.
-    let (mut earliest, mut divisions) = (vec![0; ir.len()], vec![0u32; ir.len()]);
+/// The most values that share one branch to their rare paths. A branch for each costs a GPU about seven instructions, but
+/// all of a batch are in registers at once.
+const BATCH: usize = 8;
+
+pub struct Placement<'a> {
+    /// The code's own formulas, and the reciprocals that its divisions share.
+    pub ir: Cow<'a, Ir>,
+    pub values: FxHashMap<Val, Placed>,
+    /// Guarded values of one block, none of which needs another.
+    pub batches: Vec<Vec<Val>>,
+}
+
+/// Places what `body`, which has this many names, computes. `after` are values that are needed outside it.
+pub fn place<'a>(ir: &'a Ir, names: usize, body: &[Stmt], after: &[Val], table: &dyn Table) -> Placement<'a> {
+    let mut blocks =
+        Blocks { tree: Vec::new(), declared: vec![0; names], turns: vec![0; names], turn: 0, uses: Vec::new() };
+    blocks.visit(body, None, None);
+    blocks.uses.extend(after.iter().map(|&value| (value, 0)));
+    let reached = ir.reachable(&blocks.uses.iter().map(|&(value, _)| value).collect::<Vec<_>>());
+
+    let (mut ir, mut order) = (Cow::Borrowed(ir), Vec::with_capacity(reached.len()));
+    let mut divisors = divisors(&ir, &reached);
+    for value in reached {
+        order.push(value);
+        if let Some(divisor) = divisors.get_mut(&value).filter(|divisor| divisor.is_worth_a_reciprocal(&ir, value)) {
+            divisor.reciprocal = Some(ir.to_mut().apply(Op::Reciprocal, &[value]));
+            order.extend(divisor.reciprocal);
+        }
+    }
+
+    // For each value, the depth of its innermost leaf.
+    let mut earliest = vec![0; ir.len()];
     for &value in &order {
         let node = ir.node(value);
         earliest[value.index()] = match node.op {
             Op::Input(name) => blocks.declared[name as usize],
             _ => node.args().iter().map(|arg| earliest[arg.index()]).max().unwrap_or(0),
         };
-        if node.op == Op::Div {
-            divisions[node.args()[1].index()] += 1;
-        }
     }
 
     // For each value, the innermost block around its uses so far, and their number.
@@ -45,22 +82,73 @@ pub fn place(kernel: &Kernel, table: &dyn Table) -> FxHashMap<Val, Placed> {
         *entry = Some(entry.map_or((block, 1), |(other, count)| (blocks.around(block, other), count + 1)));
     };
     blocks.uses.iter().for_each(|&(value, block)| add_use(&mut used[value.index()], block));
-    let mut placed = FxHashMap::default();
+    let (mut placed, mut homes) = (FxHashMap::default(), FxHashMap::default());
     for &value in order.iter().rev().filter(|&&value| ir.node(value).op.arity() > 0) {
         let Some((latest, count)) = used[value.index()] else { continue };
         let home = blocks.hoist(latest, earliest[value.index()]);
-        let spelling = spell(ir, value, &divisions, table);
-        slots(&spelling.pattern).for_each(|slot| add_use(&mut used[spelling.operands[slot].index()], home));
-        placed.insert(value, Placed { spelling, depth: blocks.tree[home].depth, single: count == 1 && home == latest });
+        let mut spelling = spell(&ir, value, &divisors, table);
+        let paths = [Path::Usual, Path::Test, Path::Rare].map(|path| call_of_path(&spelling.pattern, path));
+        let mut guard = None;
+        if let [Some(usual), Some(test), Some(rare)] = paths {
+            (spelling.pattern, guard) = (usual, Some(Guard { test, rare, batch: 0, last_leaf: None }));
+            homes.insert(value, home);
+        }
+        let uses = slots(&spelling.pattern).chain(guard.iter().flat_map(|guard| slots(&guard.test)));
+        uses.for_each(|slot| add_use(&mut used[spelling.operands[slot].index()], home));
+        let (depth, single) = (blocks.tree[home].depth, count == 1 && home == latest);
+        placed.insert(value, Placed { spelling, depth, single, guard });
     }
-    placed
+    let batches = if homes.is_empty() { Vec::new() } else { batches(&ir, &order, &blocks, &homes, &mut placed) };
+    Placement { ir, values: placed, batches }
 }
 
-fn spell(ir: &Ir, value: Val, divisions: &[u32], table: &dyn Table) -> Spelling {
+/// Batches the guarded values, which are computed in these `homes`, and completes their guards.
+fn batches(
+    ir: &Ir,
+    order: &[Val],
+    blocks: &Blocks,
+    homes: &FxHashMap<Val, usize>,
+    placed: &mut FxHashMap<Val, Placed>,
+) -> Vec<Vec<Val>> {
+    // For each value, the longest chain of guarded values that ends in it. Two with equal chains are independent.
+    let (mut chains, mut last_leaves) = (vec![0u32; ir.len()], vec![None; ir.len()]);
+    let (mut batches, mut filling) = (Vec::<Vec<Val>>::new(), FxHashMap::default());
+    for &value in order {
+        let (node, at) = (ir.node(value), value.index());
+        let own = if let Op::Input(name) = node.op { Some(name as Name) } else { None };
+        let leaves = node.args().iter().filter_map(|arg| last_leaves[arg.index()]).chain(own);
+        last_leaves[at] = leaves.max_by_key(|&name: &Name| blocks.turns[name]);
+        chains[at] = node.args().iter().map(|arg| chains[arg.index()]).max().unwrap_or(0);
+        let Some(guard) = placed.get_mut(&value).and_then(|placed| placed.guard.as_mut()) else { continue };
+        chains[at] += 1;
+        let batch = filling.entry((homes[&value], chains[at], node.op)).or_insert(batches.len());
+        if batches.get(*batch).is_none_or(|batch| batch.len() == BATCH) {
+            *batch = batches.len();
+            batches.push(Vec::new());
+        }
+        batches[*batch].push(value);
+        (guard.batch, guard.last_leaf) = (*batch, last_leaves[at]);
+    }
+    batches
+}
+
+fn divisors(ir: &Ir, values: &[Val]) -> FxHashMap<Val, Divisor> {
+    let mut divisors = FxHashMap::<Val, Divisor>::default();
+    for node in values.iter().map(|&value| ir.node(value)) {
+        if let (Op::Div | Op::FloorDiv | Op::Mod, &[dividend, divisor]) = (node.op, node.args()) {
+            let first = Divisor { first_dividend: dividend, is_shared: false, reciprocal: None };
+            let divisor = divisors.entry(divisor).or_insert(first);
+            divisor.is_shared |= divisor.first_dividend != dividend;
+        }
+    }
+    divisors
+}
+
+fn spell(ir: &Ir, value: Val, divisors: &FxHashMap<Val, Divisor>, table: &dyn Table) -> Spelling {
     let node = ir.node(value);
     let last = node.args()[node.args().len() - 1];
-    let shares_divisor = divisions[last.index()] > 1;
-    table.operation(&Site { ir, op: node.op, args: node.args(), from: ir.ty(last), to: node.ty, shares_divisor })
+    let divisor = divisors.get(&last).copied();
+    table.operation(&Site { ir, op: node.op, args: node.args(), from: ir.ty(last), to: node.ty, divisor })
 }
 
 struct Block {
@@ -74,6 +162,9 @@ struct Blocks {
     tree: Vec<Block>,
     /// The depth of the block that declares each name.
     declared: Vec<usize>,
+    /// For each name, how many had been declared with it; and how many have been so far.
+    turns: Vec<usize>,
+    turn: usize,
     /// Each value that a statement takes, and the statement's block.
     uses: Vec<(Val, usize)>,
 }
@@ -82,16 +173,16 @@ impl Blocks {
     fn visit(&mut self, body: &[Stmt], parent: Option<usize>, counter: Option<Name>) {
         let (block, depth) = (self.tree.len(), parent.map_or(0, |parent| self.tree[parent].depth + 1));
         self.tree.push(Block { parent: parent.unwrap_or(0), depth, is_loop: counter.is_some() });
-        counter.into_iter().for_each(|name| self.declared[name] = depth);
+        counter.into_iter().for_each(|name| self.declare(name, depth));
         for stmt in body {
             self.uses.extend(operands(stmt).into_iter().map(|value| (value, block)));
             match stmt {
-                Stmt::Load { words, .. } => words.iter().for_each(|&name| self.declared[name] = depth),
+                Stmt::Load { words, .. } => words.iter().for_each(|&name| self.declare(name, depth)),
                 Stmt::Let(name, _)
                 | Stmt::Read { name, .. }
                 | Stmt::Shuffle { name, .. }
                 | Stmt::SharedLoad { name, .. }
-                | Stmt::Ticket { name, .. } => self.declared[*name] = depth,
+                | Stmt::Ticket { name, .. } => self.declare(*name, depth),
                 Stmt::For { counter, body, .. } => self.visit(body, Some(block), Some(*counter)),
                 Stmt::If { then, otherwise, .. } => {
                     self.visit(then, Some(block), None);
@@ -100,6 +191,11 @@ impl Blocks {
                 _ => {}
             }
         }
+    }
+
+    fn declare(&mut self, name: Name, depth: usize) {
+        self.turn += 1;
+        (self.declared[name], self.turns[name]) = (depth, self.turn);
     }
 
     /// The innermost block that holds both.

@@ -1,11 +1,15 @@
 //! A dialect's helper functions, of which a module gets only those that it names.
 //!
-//! In a prelude file, a line `//@ NAME [for TYPE...] [when FLAG]` starts a helper. Where several have one name, the
+//! Templates hold those that make up for a dialect's own faults and gaps. Any other name is a routine of the library.
+//!
+//! In a template, a line `//@ NAME [for TYPE...] [when FLAG]` starts a helper. Where several have one name, the
 //! first whose flag is set wins. A helper with types is written once for them all: `$T` is the type, `$U` the unsigned
 //! one of its width, and `$[a|b]` is `a` for 32 bits and `b` for 64.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::routines::Helper;
+use super::table::Table;
 use super::text::words;
 
 pub struct Prelude {
@@ -18,7 +22,7 @@ pub struct Prelude {
 impl Prelude {
     pub fn new(
         files: &[&'static str],
-        flags: &[(&str, bool)],
+        flags: &[&str],
         placeholders: &'static [(&'static str, &'static str)],
     ) -> Prelude {
         let mut helpers = FxHashMap::default();
@@ -26,7 +30,7 @@ impl Prelude {
             let (header, text) = section.split_once('\n').unwrap_or_default();
             let (header, flag) = header.trim_end().split_once(" when ").unwrap_or((header.trim_end(), ""));
             let (name, types) = header.split_once(" for ").unwrap_or((header, ""));
-            if flag.is_empty() || flags.contains(&(flag, true)) {
+            if flag.is_empty() || flags.contains(&flag) {
                 for ty in types.split(' ') {
                     helpers.entry(name.replace("$T", ty)).or_insert((text.trim_end(), ty));
                 }
@@ -36,24 +40,7 @@ impl Prelude {
     }
 
     pub fn defines(&self, name: &str) -> bool {
-        self.helpers.contains_key(name)
-    }
-
-    /// The helpers that `code` needs, each after those that it needs itself.
-    pub fn needed_by(&self, code: &str) -> String {
-        let mut text = String::new();
-        self.gather(code, &mut FxHashSet::default(), &mut text);
-        text
-    }
-
-    fn gather<'a>(&'a self, code: &str, seen: &mut FxHashSet<&'a str>, out: &mut String) {
-        for (name, &(text, ty)) in words(code).filter_map(|word| self.helpers.get_key_value(word)) {
-            if seen.insert(name) {
-                let text = self.expand(text, ty);
-                self.gather(&text, seen, out);
-                out.extend([&text, "\n\n"]);
-            }
-        }
+        self.helpers.contains_key(name) || Helper::named(name).is_some()
     }
 
     fn expand(&self, text: &str, ty: &str) -> String {
@@ -68,5 +55,27 @@ impl Prelude {
             .iter()
             .chain(self.placeholders)
             .fold(text, |text, (placeholder, meaning)| text.replace(placeholder, meaning))
+    }
+}
+
+/// The helpers that `code` needs, each after those that it needs itself.
+pub fn needed_by(table: &dyn Table, code: &str) -> String {
+    let mut text = String::new();
+    gather(table, code, &mut FxHashSet::default(), &mut text);
+    text
+}
+
+fn gather<'a>(table: &'a dyn Table, code: &str, seen: &mut FxHashSet<&'a str>, out: &mut String) {
+    let prelude = table.prelude();
+    for word in words(code) {
+        let text = match (prelude.helpers.get_key_value(word), Helper::named(word)) {
+            (Some((name, &(text, ty))), _) => seen.insert(name).then(|| prelude.expand(text, ty)),
+            (None, Some((name, helper))) => seen.insert(name).then(|| helper.source(table)),
+            (None, None) => None,
+        };
+        if let Some(text) = text {
+            gather(table, &text, seen, out);
+            out.extend([&text, "\n\n"]);
+        }
     }
 }

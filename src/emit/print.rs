@@ -3,36 +3,54 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::frame::Frame;
+use super::frame::{Frame, UsedBinding, Variable};
 use super::names::Names;
-use super::place::{Placed, place};
+use super::place::{Placed, Placement, place};
+use super::routines::Body;
+use super::table::Mutability::{self, Constant};
 use super::table::{Action, Table};
 use super::text::{comment, fill, slots, words};
 use crate::error::{Error, Result};
-use crate::ir::{Op, Scalar, Ty, Val};
-use crate::kernel::{Kernel, Name, Step, Stmt};
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::kernel::{Declared, Kernel, Name, Step, Stmt};
 
 /// The length past which an expression's operands get names. It also bounds how deeply expressions nest.
 const LONGEST_EXPRESSION: usize = 80;
 const INDENT: &str = "    ";
 
 /// The frame of `kernel` with its body written.
-pub fn print<'a>(kernel: &'a Kernel, table: &dyn Table) -> Result<Frame<'a>> {
+pub fn kernel<'a>(kernel: &'a Kernel, table: &dyn Table) -> Result<Frame<'a>> {
     let mut names = Names::new(table.prelude());
     let mut frame = Frame::new(kernel, table, &mut names);
-    let mut leaves = vec![String::new(); kernel.names.len()];
-    leaves[Kernel::LANE].clone_from(&frame.lane);
-    leaves[Kernel::GROUP].clone_from(&frame.group);
+    let placement = place(&kernel.ir, kernel.names.len(), &kernel.body, &[], table);
+    let mut printer = Printer {
+        buffers: &frame.buffers,
+        shared: &frame.shared,
+        ..Printer::new(table, &placement, &kernel.names, names)
+    };
+    printer.leaves[Kernel::LANE].clone_from(&frame.lane);
+    printer.leaves[Kernel::GROUP].clone_from(&frame.group);
     for (&name, field) in kernel.parameters.iter().zip(&frame.parameters) {
-        leaves[name] = format!("p.{}", field.name);
+        printer.leaves[name] = format!("p.{}", field.name);
     }
-    let placed = place(kernel, table);
-    let (written, open) = (FxHashMap::default(), Vec::new());
-    let mut printer = Printer { kernel, table, frame: &frame, placed: &placed, names, leaves, written, open };
     frame.body = printer.block(&kernel.body)?;
     Ok(frame)
+}
+
+/// The names of a helper's operands, and the lines between its braces.
+pub fn helper(body: &Body, table: &dyn Table) -> (Vec<String>, String) {
+    let placement = place(&body.trace.ir, body.declared.len(), &body.statements, &[body.result], table);
+    let mut names = Names::new(table.prelude());
+    let operands: Vec<String> =
+        body.declared[..body.operands].iter().map(|operand| names.claim(&operand.hint)).collect();
+    let (hints, open) = (body.trace.hints.clone(), vec![String::new()]);
+    let mut printer = Printer { hints, open, ..Printer::new(table, &placement, &body.declared, names) };
+    printer.leaves[..operands.len()].clone_from_slice(&operands);
+    body.statements.iter().for_each(|stmt| printer.statement(stmt).expect("every dialect has variables and loops"));
+    printer.run("return $a", &[body.result]);
+    (operands, printer.open.remove(0))
 }
 
 /// How a value that has been computed is written.
@@ -42,10 +60,15 @@ struct Written {
 }
 
 struct Printer<'a> {
-    kernel: &'a Kernel,
     table: &'a dyn Table,
-    frame: &'a Frame<'a>,
+    ir: &'a Ir,
     placed: &'a FxHashMap<Val, Placed>,
+    batches: &'a [Vec<Val>],
+    declared: &'a [Declared],
+    buffers: &'a [UsedBinding],
+    shared: &'a [(Variable, u32)],
+    /// The values that are to be named, whether or not they need it.
+    hints: FxHashMap<Val, &'static str>,
     names: Names<'a>,
     /// How each of the kernel's names is written, once it is declared.
     leaves: Vec<String>,
@@ -55,7 +78,24 @@ struct Printer<'a> {
     open: Vec<String>,
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
+    fn new(table: &'a dyn Table, placement: &'a Placement, declared: &'a [Declared], names: Names<'a>) -> Printer<'a> {
+        Printer {
+            table,
+            ir: &placement.ir,
+            placed: &placement.values,
+            batches: &placement.batches,
+            declared,
+            buffers: &[],
+            shared: &[],
+            hints: FxHashMap::default(),
+            names,
+            leaves: vec![String::new(); declared.len()],
+            written: FxHashMap::default(),
+            open: Vec::new(),
+        }
+    }
+
     fn block(&mut self, body: &[Stmt]) -> Result<String> {
         self.open.push(String::new());
         body.iter().try_for_each(|stmt| self.statement(stmt))?;
@@ -63,47 +103,47 @@ impl Printer<'_> {
     }
 
     fn statement(&mut self, stmt: &Stmt) -> Result<()> {
-        let (table, frame) = (self.table, self.frame);
+        let (table, buffers, shared) = (self.table, self.buffers, self.shared);
         match *stmt {
             Stmt::Comment(ref sentence) => self.comment(sentence),
             Stmt::Let(name, value) => self.name_value(name, value),
             Stmt::Var(name, value) => {
                 let value = self.value(value);
-                self.declare(name, true, &value);
+                self.declare(name, Mutability::Variable, &value);
             }
             Stmt::Read { name, var } => self.leaves[name] = self.leaves[var].clone(),
             Stmt::Assign(ref pairs) => self.assign(pairs),
             Stmt::Load { ref words, binding, index } => self.load(words, binding, index),
             Stmt::Store { binding, index, ref words } => {
                 let operands: Vec<Val> = [index].into_iter().chain(words.iter().copied()).collect();
-                self.run(&table.store(&frame.buffers[binding], words.len()), &operands);
+                self.run(&table.store(&buffers[binding], words.len()), &operands);
             }
             Stmt::StorePart { binding, index, bits } => {
-                self.run(&self.action(Action::StorePart(&frame.buffers[binding]))?, &[index, bits]);
+                self.run(&self.action(Action::StorePart(&buffers[binding]))?, &[index, bits]);
             }
             Stmt::Shuffle { name, value, mask } => {
-                let shuffled = self.apply(&self.action(Action::Shuffle(self.kernel.ir.ty(value)))?, &[value, mask]);
-                self.declare(name, false, &shuffled);
+                let shuffled = self.apply(&self.action(Action::Shuffle(self.ir.ty(value)))?, &[value, mask]);
+                self.declare(name, Constant, &shuffled);
             }
             Stmt::SharedStore { array, index, value } => {
-                self.run(&format!("{}[$a] = $b", frame.shared[array].0.name), &[index, value]);
+                self.run(&format!("{}[$a] = $b", shared[array].0.name), &[index, value]);
             }
             Stmt::SharedLoad { name, array, index, peer } => {
-                let mut element = self.apply(&format!("{}[$a]", frame.shared[array].0.name), &[index]);
+                let mut element = self.apply(&format!("{}[$a]", shared[array].0.name), &[index]);
                 if let Some(peer) = peer {
                     element = fill(&self.action(Action::PeerLoad)?, &[element, self.value(peer)]);
                 }
-                self.declare(name, false, &element);
+                self.declare(name, Constant, &element);
             }
             Stmt::Barrier => {
-                let buffers = frame.buffers.iter().any(|buffer| buffer.coherent);
+                let buffers = buffers.iter().any(|buffer| buffer.coherent);
                 self.run(&self.action(Action::Barrier { buffers })?, &[]);
             }
             Stmt::ClusterBarrier => self.run(&self.action(Action::ClusterBarrier)?, &[]),
             Stmt::Fence => self.run(&self.action(Action::Fence)?, &[]),
             Stmt::Ticket { name, binding, index } => {
-                let ticket = self.apply(&self.action(Action::Ticket(&frame.buffers[binding]))?, &[index]);
-                self.declare(name, false, &ticket);
+                let ticket = self.apply(&self.action(Action::Ticket(&buffers[binding]))?, &[index]);
+                self.declare(name, Constant, &ticket);
             }
             Stmt::For { counter, start, end, step, rolled, ref body } => {
                 let header = self.loop_header(counter, start, end, step);
@@ -143,14 +183,14 @@ impl Printer<'_> {
     /// Where it can, the value takes the name itself, for its other uses too.
     fn name_value(&mut self, name: Name, value: Val) {
         let depth = self.depth();
-        let here = self.placed.get(&value).is_some_and(|placed| placed.depth == depth);
+        let here = self.placed.get(&value).is_some_and(|placed| placed.depth == depth && placed.guard.is_none());
         if here && !self.written.contains_key(&value) {
             let text = self.expression(value);
-            self.declare(name, false, &text);
+            self.declare(name, Constant, &text);
             self.written.insert(value, Written { text: self.leaves[name].clone(), named: true });
         } else {
             let text = self.value(value);
-            self.declare(name, false, &text);
+            self.declare(name, Constant, &text);
         }
     }
 
@@ -163,7 +203,7 @@ impl Printer<'_> {
                 continue;
             }
             if words(&text).any(|word| assigned.contains(word)) {
-                text = self.temporary(self.depth(), self.kernel.ir.ty(value), &text);
+                text = self.temporary(self.depth(), value, &text);
             }
             lines.push(format!("{} = {text};", self.leaves[var]));
             assigned.insert(self.leaves[var].clone());
@@ -172,10 +212,10 @@ impl Printer<'_> {
     }
 
     fn load(&mut self, words: &[Name], binding: usize, index: Val) {
-        let (table, buffer) = (self.table, &self.frame.buffers[binding]);
+        let (table, buffer) = (self.table, &self.buffers[binding]);
         let loaded = self.apply(&table.load(buffer, words.len()), &[index]);
-        let vector = self.names.claim(&self.kernel.names[words[0]].hint);
-        self.line(&(table.declare(false, &table.type_name(buffer.word, words.len()), &vector, &loaded) + ";"));
+        let vector = self.names.claim(&self.declared[words[0]].hint);
+        self.line(&(table.declare(Constant, &table.type_name(buffer.word, words.len()), &vector, &loaded) + ";"));
         for (at, &word) in words.iter().enumerate() {
             self.leaves[word] = if words.len() == 1 { vector.clone() } else { table.word(buffer.word, &vector, at) };
         }
@@ -183,13 +223,13 @@ impl Printer<'_> {
 
     fn loop_header(&mut self, counter: Name, start: Val, end: Val, step: Step) -> String {
         let (start, end) = (self.value(start), self.named(end));
-        let name = self.names.claim(&self.kernel.names[counter].hint);
+        let name = self.names.claim(&self.declared[counter].hint);
         let step = match step {
-            Step::Add(step) if self.kernel.ir.as_constant(step) == Some(Scalar::int(Ty::U32, 1)) => "++".into(),
+            Step::Add(step) if self.ir.as_constant(step) == Some(Scalar::int(Ty::U32, 1)) => "++".into(),
             Step::Add(step) => format!(" += {}", self.named(step)),
             Step::Double => " *= 2u".into(),
         };
-        let first = self.table.declare(true, &self.table.type_name(Ty::U32, 1), &name, &start);
+        let first = self.table.declare(Mutability::Variable, &self.table.type_name(Ty::U32, 1), &name, &start);
         self.leaves[counter].clone_from(&name);
         format!("for ({first}; {name} < {end}; {name}{step})")
     }
@@ -237,7 +277,7 @@ impl Printer<'_> {
     }
 
     fn text(&self, value: Val) -> String {
-        let node = self.kernel.ir.node(value);
+        let node = self.ir.node(value);
         match node.op {
             Op::Const(bits) => self.table.literal(Scalar { ty: node.ty, bits }),
             Op::Input(name) => self.leaves[name as usize].clone(),
@@ -254,17 +294,63 @@ impl Printer<'_> {
                 stack.pop();
                 continue;
             }
-            let Placed { spelling, single, .. } = &self.placed[&value];
-            if let Some(&operand) = spelling.operands.iter().find(|&&operand| self.is_due(operand)) {
+            let Placed { single, guard, .. } = &self.placed[&value];
+            let batch: SmallVec<[Val; 8]> = match guard {
+                Some(guard) => {
+                    self.batches[guard.batch].iter().copied().filter(|&it| it == value || self.can_join(it)).collect()
+                }
+                None => smallvec![value],
+            };
+            let mut operands = batch.iter().flat_map(|it| &self.placed[it].spelling.operands);
+            if let Some(&operand) = operands.find(|&&operand| self.is_due(operand)) {
                 stack.push(operand);
+                continue;
+            }
+            if guard.is_some() {
+                self.guarded(&batch);
                 continue;
             }
             let text = self.expression(value);
             self.written.insert(value, Written { text, named: false });
-            if !single {
+            if !single || self.hints.contains_key(&value) {
                 self.give_name(value);
             }
         }
+    }
+
+    /// Whether a guarded value can be computed now, before it is needed.
+    fn can_join(&self, value: Val) -> bool {
+        let last_leaf = self.placed[&value].guard.as_ref().and_then(|guard| guard.last_leaf);
+        self.is_due(value) && last_leaf.is_none_or(|leaf| !self.leaves[leaf].is_empty())
+    }
+
+    /// Computes each value by its usual path, and then again, behind one branch, those that need their rare one.
+    fn guarded(&mut self, batch: &[Val]) {
+        let (table, depth) = (self.table, self.placed[&batch[0]].depth);
+        let variable =
+            |ty, name: &str, text: &str| table.declare(Mutability::Variable, &table.type_name(ty, 1), name, text) + ";";
+        let (mut tests, mut mends) = (Vec::new(), Vec::new());
+        for &value in batch {
+            let Placed { spelling, guard: Some(guard), .. } = &self.placed[&value] else {
+                unreachable!("it is guarded")
+            };
+            let [usual, test, rare] =
+                [&spelling.pattern, &guard.test, &guard.rare].map(|it| self.fit(it, &spelling.operands));
+            let name = self.names.claim("");
+            self.line_at(depth, &variable(self.ir.ty(value), &name, &usual));
+            mends.push(format!("if ({test}) {{ {name} = {rare}; }}"));
+            tests.push(test);
+            self.written.insert(value, Written { text: name, named: true });
+        }
+        if let [mend] = &mends[..] {
+            return self.line_at(depth, mend);
+        }
+        let any = self.names.claim("any_rare");
+        let mut lines = vec![variable(Ty::Bool, &any, &tests[0])];
+        lines.extend(tests[1..].iter().map(|test| format!("{any} |= {test};")));
+        lines.push(format!("if ({any}) {{"));
+        lines.extend(mends.iter().map(|mend| format!("{INDENT}{mend}")).chain(["}".into()]));
+        lines.iter().for_each(|line| self.line_at(depth, line));
     }
 
     fn is_due(&self, value: Val) -> bool {
@@ -287,22 +373,25 @@ impl Printer<'_> {
 
     fn give_name(&mut self, value: Val) {
         if let Some(Written { text, named: false }) = self.written.get(&value) {
-            let text = self.temporary(self.placed[&value].depth, self.kernel.ir.ty(value), &text.clone());
+            let text = self.temporary(self.placed[&value].depth, value, &text.clone());
             self.written.insert(value, Written { text, named: true });
         }
     }
 
-    fn temporary(&mut self, depth: usize, ty: Ty, value: &str) -> String {
-        let name = self.names.temporary();
-        self.line_at(depth, &(self.table.declare(false, &self.table.type_name(ty, 1), &name, value) + ";"));
+    fn temporary(&mut self, depth: usize, value: Val, text: &str) -> String {
+        let name = self.names.claim(self.hints.get(&value).unwrap_or(&""));
+        self.line_at(
+            depth,
+            &(self.table.declare(Constant, &self.table.type_name(self.ir.ty(value), 1), &name, text) + ";"),
+        );
         name
     }
 
-    fn declare(&mut self, name: Name, mutable: bool, value: &str) {
-        let declared = &self.kernel.names[name];
+    fn declare(&mut self, name: Name, mutability: Mutability, value: &str) {
+        let declared = &self.declared[name];
         self.leaves[name] = self.names.claim(&declared.hint);
         let ty = self.table.type_name(declared.ty, 1);
-        self.line(&(self.table.declare(mutable, &ty, &self.leaves[name], value) + ";"));
+        self.line(&(self.table.declare(mutability, &ty, &self.leaves[name], value) + ";"));
     }
 
     fn nest(&mut self, header: &str, body: &str) {

@@ -2,10 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::frame::{Buffer, Frame};
+use super::frame::{Frame, UsedBinding};
 use super::prelude::Prelude;
+use super::routines::Signature;
 use crate::error::Result;
-use crate::ir::{Ir, Math, Op, Scalar, Ty, Val};
+use crate::ir::library::Mode;
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
 
 /// A dialect. Its patterns are those of [`fill`](super::text::fill), and may name any helper of its prelude.
 pub trait Table {
@@ -18,17 +20,23 @@ pub trait Table {
 
     fn operation(&self, site: &Site) -> Spelling;
 
+    /// What the library's routines may assume.
+    fn mode(&self) -> Mode;
+
+    /// The head of a function's definition, without its brace.
+    fn function(&self, signature: &Signature) -> String;
+
     /// A declaration, without its semicolon.
-    fn declare(&self, mutable: bool, ty: &str, name: &str, value: &str) -> String;
+    fn declare(&self, mutability: Mutability, ty: &str, name: &str, value: &str) -> String;
 
     /// The pattern of vector number `$a`.
-    fn load(&self, buffer: &Buffer, width: usize) -> String;
+    fn load(&self, buffer: &UsedBinding, width: usize) -> String;
 
     /// Word number `at` of a loaded vector.
     fn word(&self, ty: Ty, vector: &str, at: usize) -> String;
 
     /// The pattern, of one or more lines, that stores the words `$b`, `$c` and so on as vector number `$a`.
-    fn store(&self, buffer: &Buffer, width: usize) -> String;
+    fn store(&self, buffer: &UsedBinding, width: usize) -> String;
 
     /// The pattern for `action`, if the dialect has one.
     fn action(&self, action: Action) -> Option<String>;
@@ -41,13 +49,19 @@ pub trait Table {
     fn module(&self, helpers: &str, kernels: &str) -> Result<String, askama::Error>;
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mutability {
+    Constant,
+    Variable,
+}
+
 /// The statements, and the impure expressions, whose spelling differs between dialects.
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'a> {
     /// Stores `$b` as element number `$a`.
-    StorePart(&'a Buffer),
+    StorePart(&'a UsedBinding),
     /// Gives word number `$a`, and adds 1 to it.
-    Ticket(&'a Buffer),
+    Ticket(&'a UsedBinding),
     /// Gives `$a` of the lane whose number differs by the mask `$b`.
     Shuffle(Ty),
     /// Gives the shared element `$a` of the group with rank `$b`.
@@ -78,8 +92,28 @@ pub struct Site<'a> {
     pub from: Ty,
     /// The type of the result.
     pub to: Ty,
-    /// For a division, whether others have the same divisor.
-    pub shares_divisor: bool,
+    /// The last operand, if anything is divided by it.
+    pub divisor: Option<Divisor>,
+}
+
+/// A value that others are divided by.
+#[derive(Clone, Copy)]
+pub struct Divisor {
+    pub first_dividend: Val,
+    /// Whether it has other dividends too.
+    pub is_shared: bool,
+    /// Its [`Op::Reciprocal`], if divisions of integers are to multiply by that.
+    pub reciprocal: Option<Val>,
+}
+
+impl Divisor {
+    /// Every compiler has its own product for a constant `U32`, and an index reads better with its division.
+    pub fn is_worth_a_reciprocal(&self, ir: &Ir, value: Val) -> bool {
+        match (ir.ty(value), ir.as_constant(value)) {
+            (Ty::F32 | Ty::F64, _) | (Ty::U32, Some(_)) => false,
+            (_, constant) => constant.map_or(self.is_shared, |constant| constant.to_int() > 0),
+        }
+    }
 }
 
 impl Site<'_> {
@@ -99,12 +133,13 @@ impl Site<'_> {
 
     /// The pattern that calls the language's own function for this operation.
     pub fn builtin(&self) -> String {
-        self.call(function(self.op))
+        self.call(self.op.name())
     }
 
     /// The pattern that calls the prelude's function for this operation and type.
     pub fn helper(&self) -> String {
-        self.call(&format!("{}_$T", function(self.op)))
+        let prefix = if matches!(self.op, Op::Pinned(_)) { "pinned_" } else { "" };
+        self.call(&format!("{prefix}{}_$T", self.op.name()))
     }
 
     pub fn call(&self, function: &str) -> String {
@@ -140,13 +175,17 @@ impl Site<'_> {
         self.constant(1).map_or(format!("({as_u32} & {mask}u)"), |count| format!("{}u", count.bits & mask))
     }
 
-    /// The pattern for a division or remainder of integers.
-    pub fn integer_division(&self) -> String {
+    /// A division or remainder of integers. `native` is the pattern of an unsigned one by a divisor that is not zero.
+    pub fn integer_division(&self, native: &str) -> Spelling {
+        let name = if self.op == Op::Mod { "mod" } else { "floor_div" };
         let nonzero = self.constant(1).map_or(self.op == Op::Div, |divisor| divisor.bits != 0);
-        match self.op {
-            _ if nonzero && !self.from.is_signed_int() => self.operator().into(),
-            Op::Mod => self.helper(),
-            _ => self.call("floor_div_$T"),
+        match self.divisor.and_then(|divisor| divisor.reciprocal) {
+            Some(reciprocal) => {
+                let path = if self.constant(1).is_some() { "_usual" } else { "" };
+                self.spell_on(&format!("{name}_by{path}_$T($a, $b, $c)"), &[self.args[0], self.args[1], reciprocal])
+            }
+            None if nonzero && !self.from.is_signed_int() => self.spell(native),
+            None => self.spell(&self.call(&format!("{name}_$T"))),
         }
     }
 }
@@ -201,67 +240,3 @@ pub fn stored_words(range: std::ops::Range<usize>) -> String {
 }
 
 pub const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
-
-fn function(op: Op) -> &'static str {
-    match op {
-        Op::Neg => "neg",
-        Op::Abs => "abs",
-        Op::Opaque => "opaque",
-        Op::IsNan => "is_nan",
-        Op::IsFinite => "is_finite",
-        Op::Floor => "floor",
-        Op::Ceil => "ceil",
-        Op::Trunc => "trunc",
-        Op::Round => "round",
-        Op::Sqrt => "sqrt",
-        Op::Add => "add",
-        Op::AddError => "add_error",
-        Op::Sub => "sub",
-        Op::Mul => "mul",
-        Op::Div => "div",
-        Op::FloorDiv => "floor_div",
-        Op::Mod => "mod",
-        Op::Pow => "pow",
-        Op::Atan2 => "atan2",
-        Op::Hypot => "hypot",
-        Op::Min => "min",
-        Op::Max => "max",
-        Op::Shl => "shl",
-        Op::Shr => "shr",
-        Op::Eq => "eq",
-        Op::Ne => "ne",
-        Op::Lt => "lt",
-        Op::Le => "le",
-        Op::Fma => "fma",
-        Op::Funnel => "funnel",
-        Op::Math(function) => library_function(function),
-        _ => unreachable!("{op:?} is no function"),
-    }
-}
-
-fn library_function(function: Math) -> &'static str {
-    match function {
-        Math::Exp => "exp",
-        Math::Exp2 | Math::Exp2Flush => "exp2",
-        Math::Expm1 => "expm1",
-        Math::Log => "log",
-        Math::Log2 => "log2",
-        Math::Log10 => "log10",
-        Math::Log1p => "log1p",
-        Math::Sin => "sin",
-        Math::Cos => "cos",
-        Math::Tan => "tan",
-        Math::Asin => "asin",
-        Math::Acos => "acos",
-        Math::Atan => "atan",
-        Math::Sinh => "sinh",
-        Math::Cosh => "cosh",
-        Math::Tanh => "tanh",
-        Math::Asinh => "asinh",
-        Math::Acosh => "acosh",
-        Math::Atanh => "atanh",
-        Math::Cbrt => "cbrt",
-        Math::Rsqrt => "rsqrt",
-        Math::Erf => "erf",
-    }
-}

@@ -5,21 +5,20 @@
 
 use askama::Template;
 
-use super::frame::{Buffer, Frame};
-use super::prelude::Prelude;
-use super::table::{Action, COMPONENTS, Site, Spelling, Table, name, number, stored_words};
+use super::frame::{Frame, UsedBinding};
+use super::prelude::{Prelude, needed_by};
+use super::routines::Signature;
+use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, name, number, stored_words};
 use super::text::words;
 use crate::dtype::DType;
+use crate::ir::library::Mode;
 use crate::ir::{Ir, Math, Op, Scalar, Ty, Val};
 use crate::limits::Limits;
 
-const PRELUDE: [&str; 6] = [
+const PRELUDE: [&str; 3] = [
     include_str!("../../templates/wgsl/pairs.wgsl"),
     include_str!("../../templates/wgsl/integers.wgsl"),
     include_str!("../../templates/wgsl/floats.wgsl"),
-    include_str!("../../templates/wgsl/exponentials.wgsl"),
-    include_str!("../../templates/wgsl/angles.wgsl"),
-    include_str!("../../templates/wgsl/polynomials.wgsl"),
 ];
 
 pub struct Wgsl {
@@ -27,6 +26,7 @@ pub struct Wgsl {
     pairs: bool,
     /// Whether the compiler may regroup any sum or product, as Metal's and Direct3D's do. Only NVIDIA's is known not to.
     regroups: bool,
+    mode: Mode,
     prelude: Prelude,
 }
 
@@ -34,7 +34,9 @@ impl Wgsl {
     pub fn new(limits: &Limits) -> Wgsl {
         let pairs = !limits.int64;
         let flags = [("pairs", pairs), ("fused", limits.fused_multiply_add), ("as_written", limits.floats_as_written)];
-        Wgsl { pairs, regroups: !limits.floats_as_written, prelude: Prelude::new(&PRELUDE, &flags, &[]) }
+        let flags: Vec<&str> = flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect();
+        let mode = if limits.fused_multiply_add { Mode::Fused } else { Mode::Unfused };
+        Wgsl { pairs, regroups: !limits.floats_as_written, mode, prelude: Prelude::new(&PRELUDE, &flags, &[]) }
     }
 
     fn is_pair(&self, ty: Ty) -> bool {
@@ -68,85 +70,76 @@ impl Wgsl {
         }
     }
 
-    fn of_integers(&self, site: &Site) -> String {
-        let signed = site.from.is_signed_int();
-        let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
-        match site.op {
-            Op::Abs if !signed => "$a".into(),
-            Op::Not | Op::And | Op::Or | Op::Xor => site.operator().into(),
-            _ if self.is_pair(site.from) => match site.op {
-                Op::Eq => "all($a == $b)".into(),
-                Op::Ne => "any($a != $b)".into(),
-                Op::Le => "!lt_$T($b, $a)".into(),
-                Op::Div => site.call("floor_div_$T"),
-                Op::Neg | Op::Add | Op::Sub | Op::Mul => site.helper().replace("$T", "u64"),
-                Op::Shl => format!("shl_u64($a, {})", site.count("$b.x")),
-                Op::Shr => format!("shr_$T($a, {})", site.count("$b.x")),
-                _ => site.helper(),
-            },
-            // Mesa 22 gets the comparison of a widened integer with a constant wrong.
-            Op::Eq | Op::Ne | Op::Lt | Op::Le if self.regroups && site.from.bytes() == 8 => {
-                let constants = ["$a", "$b"].into_iter().enumerate().filter(|&(at, _)| site.constant(at).is_some());
-                constants
-                    .fold(site.operator().into(), |text, (_, slot)| text.replace(slot, &format!("opaque_$T({slot})")))
-            }
-            Op::Neg if !signed => "0 - $a".into(),
-            Op::Abs | Op::Min | Op::Max => site.builtin(),
-            Op::Div | Op::FloorDiv | Op::Mod => site.integer_division(),
-            Op::Pow | Op::Funnel => site.helper(),
-            Op::Shl => format!("$a << {}", site.count(count)),
-            Op::Shr => format!("$a >> {}", site.count(count)),
-            _ => site.operator().into(),
+    /// The pattern of an operation on 64-bit integers that are pairs, if it is not that for other integers.
+    fn of_pairs(site: &Site) -> Option<String> {
+        Some(match site.op {
+            Op::Bitcast => "$a".into(),
+            Op::Eq => "all($a == $b)".into(),
+            Op::Ne => "any($a != $b)".into(),
+            Op::Le => "!lt_$T($b, $a)".into(),
+            Op::Abs if site.from.is_signed_int() => site.helper(),
+            Op::Lt | Op::Min | Op::Max => site.helper(),
+            Op::Neg | Op::Add | Op::Sub | Op::Mul => site.helper().replace("$T", "u64"),
+            Op::Shl => format!("shl_u64($a, {})", site.count("$b.x")),
+            Op::Shr => format!("shr_$T($a, {})", site.count("$b.x")),
+            _ => return None,
+        })
+    }
+
+    /// A sum, difference or product of floats, with each operand hidden that a compiler could merge into it.
+    fn float_arithmetic(&self, site: &Site) -> String {
+        // Not zero for an infinity or NaN.
+        if site.op != Op::Mul && unsigned(site.ir, site.args[0]) == unsigned(site.ir, site.args[1]) {
+            return hiding(site.operator(), |at| at == 0);
+        }
+        hiding(site.operator(), |at| self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]))
+    }
+
+    /// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
+    fn would_be_rearranged(&self, ir: &Ir, op: Op, operand: Val, other: Val) -> bool {
+        let is_constant = |value| ir.as_constant(value).is_some();
+        let (operand, other) = (unsigned(ir, operand), unsigned(ir, other));
+        let (inner, is_sum) = (ir.node(operand), op != Op::Mul);
+        match inner.op {
+            // `x * 0` and `x + 0`.
+            Op::Const(bits) => Scalar { ty: inner.ty, bits }.to_float() == 0.0,
+            // A contraction.
+            Op::Mul if is_sum => true,
+            // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
+            Op::Add | Op::Sub if op == Op::Sub => true,
+            // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`, and a product could overflow.
+            Op::Add | Op::Sub | Op::Mul | Op::Fma if self.regroups && is_sum == (inner.op != Op::Mul) => true,
+            // `(x + 1) * 2`, `(x * 2) * 3` and `(x + y) - x`.
+            Op::Add | Op::Sub | Op::Mul => inner
+                .args()
+                .iter()
+                .any(|&arg| is_constant(arg) && is_constant(other) || is_sum && unsigned(ir, arg) == other),
+            _ => false,
         }
     }
 
     /// How many words an element of the buffer's array has. A store must cover whole elements, since writing one
     /// component of a vector may write the others too.
-    fn element_width(buffer: &Buffer) -> usize {
+    fn element_width(buffer: &UsedBinding) -> usize {
         if buffer.contended { 1 } else { buffer.narrowest_store.unwrap_or(buffer.widest) }
     }
 
-    fn element_type(&self, buffer: &Buffer) -> String {
+    fn element_type(&self, buffer: &UsedBinding) -> String {
         if buffer.contended { "atomic<u32>".into() } else { self.type_name(buffer.word, Self::element_width(buffer)) }
     }
 
     /// The patterns of the elements that make up vector number `$a`, which is at least one element wide.
-    fn elements(buffer: &Buffer, width: usize) -> Vec<String> {
+    fn elements(buffer: &UsedBinding, width: usize) -> Vec<String> {
         let (name, count) = (&buffer.name, width / Self::element_width(buffer));
         let element = |at| if count == 1 { format!("{name}[$a]") } else { format!("{name}[$a * {count}u + {at}u]") };
         (0..count).map(element).collect()
     }
 }
 
-fn of_floats(site: &Site, regroups: bool) -> Spelling {
-    let Site { ir, op, .. } = *site;
-    match op {
-        // Not zero for an infinity or NaN.
-        Op::Add | Op::Sub if unsigned(ir, site.args[0]) == unsigned(ir, site.args[1]) => {
-            site.spell(&site.operator().replace("$a", "opaque_$T($a)"))
-        }
-        Op::Add | Op::Sub | Op::Mul => {
-            let mut pattern = site.operator().to_owned();
-            for (at, slot) in ["$a", "$b"].into_iter().enumerate() {
-                if would_be_rearranged(ir, op, site.args[at], site.args[1 - at], regroups) {
-                    pattern = pattern.replace(slot, &format!("opaque_$T({slot})"));
-                }
-            }
-            site.spell(&pattern)
-        }
-        Op::Div if site.constant(0).is_some_and(|dividend| dividend.to_float() == 0.0) => {
-            site.spell("div_$T(opaque_$T($a), $b)")
-        }
-        Op::Min | Op::Max => extremum(site),
-        Op::Neg => site.spell(site.operator()),
-        Op::Ne => site.spell("!eq_$T($a, $b)"),
-        // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
-        Op::Fma if regroups => site.spell("fma($a, $b, opaque_$T($c))"),
-        Op::Trunc | Op::Round if site.from == Ty::F64 => site.spell(&site.helper()),
-        Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Fma => site.spell(&site.builtin()),
-        Op::Math(Math::Exp2 | Math::Exp2Flush) if site.from == Ty::F32 => site.spell(&site.builtin()),
-        _ => site.spell(&site.helper()),
-    }
+/// A binary `pattern`, with the operands that have these numbers hidden from the compiler.
+fn hiding(pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
+    let hidden = ["$a", "$b"].into_iter().enumerate().filter(|&(at, _)| is_hidden(at));
+    hidden.fold(pattern.into(), |text, (_, slot)| text.replace(slot, &format!("opaque_$T({slot})")))
 }
 
 /// `Min` or `Max`, together with up to two levels of the same below it, so that one test for NaN serves them all.
@@ -182,29 +175,6 @@ fn is_computed_integer(ir: &Ir, value: Val) -> bool {
 /// `value` without its negation.
 fn unsigned(ir: &Ir, value: Val) -> Val {
     if ir.node(value).op == Op::Neg { ir.node(value).args()[0] } else { value }
-}
-
-/// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
-fn would_be_rearranged(ir: &Ir, op: Op, operand: Val, other: Val, regroups: bool) -> bool {
-    let is_constant = |value| ir.as_constant(value).is_some();
-    let (operand, other) = (unsigned(ir, operand), unsigned(ir, other));
-    let (inner, is_sum) = (ir.node(operand), op != Op::Mul);
-    match inner.op {
-        // `x * 0` and `x + 0`.
-        Op::Const(bits) => Scalar { ty: inner.ty, bits }.to_float() == 0.0,
-        // A contraction.
-        Op::Mul if is_sum => true,
-        // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
-        Op::Add | Op::Sub if op == Op::Sub => true,
-        // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`, and a product could overflow.
-        Op::Add | Op::Sub | Op::Mul | Op::Fma if regroups && is_sum == (inner.op != Op::Mul) => true,
-        // `(x + 1) * 2`, `(x * 2) * 3` and `(x + y) - x`.
-        Op::Add | Op::Sub | Op::Mul => inner
-            .args()
-            .iter()
-            .any(|&arg| is_constant(arg) && is_constant(other) || is_sum && unsigned(ir, arg) == other),
-        _ => false,
-    }
 }
 
 /// The pattern for element number `at` of the `u32` pattern `word`.
@@ -253,30 +223,80 @@ impl Table for Wgsl {
     }
 
     fn operation(&self, site: &Site) -> Spelling {
+        let (float, signed) = (site.from.is_float(), site.from.is_signed_int());
+        let is_zero = |at| site.constant(at).map(|constant| constant.to_float() == 0.0);
+        let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
         site.spell(&match site.op {
+            Op::Const(_) | Op::Input(_) => unreachable!("a leaf is no operation"),
+            _ if self.is_pair(site.from)
+                && let Some(pattern) = Wgsl::of_pairs(site) =>
+            {
+                pattern
+            }
             // A compiler may find that a computed integer is zero, and then lose `0 * inf` and `0 / 0`.
             Op::Cast if site.to.is_float() && is_computed_integer(site.ir, site.args[0]) => {
                 format!("opaque_$R({})", self.cast(site.from, site.to))
             }
             Op::Cast => self.cast(site.from, site.to),
-            Op::Or if let Some(spelling) = nan_or_equal(site) => return spelling,
-            Op::Bitcast if self.is_pair(site.to) => "$a".into(),
+            Op::Bitcast if float && site.to.is_signed_int() => "bitcast<$R>(bits_$T($a))".into(),
+            Op::Bitcast if float => "bits_$T($a)".into(),
             Op::Bitcast => "bitcast<$R>($a)".into(),
             Op::Select => "select($c, $b, $a)".into(),
             Op::Unpack(dtype, at) => unpack(dtype, "$a", at),
             Op::PackHalves(dtype) => format!("pack_{dtype}($a, $b)"),
             Op::Narrow(dtype) if dtype.is_float() => unpack(dtype, &format!("pack_{dtype}($a, 0.0)"), 0),
             Op::Narrow(dtype) => unpack(dtype, "u32($a)", 0),
-            _ if site.from.is_float() => return of_floats(site, self.regroups),
-            _ => self.of_integers(site),
+
+            Op::Add | Op::Sub | Op::Mul if float => self.float_arithmetic(site),
+            Op::Div if float && is_zero(0) == Some(true) => hiding("div_$T($a, $b)", |at| at == 0),
+            Op::QuickDiv => "$a / $b".into(),
+            // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
+            Op::Fma if self.regroups && is_zero(2) != Some(false) => "fma($a, $b, opaque_$T($c))".into(),
+            Op::Min | Op::Max if float => return extremum(site),
+            Op::Ne if float => "!eq_$T($a, $b)".into(),
+            Op::Eq | Op::Lt | Op::Le | Op::Div | Op::FloorDiv | Op::Mod if float => site.helper(),
+            Op::Trunc | Op::Round if site.from == Ty::F64 => site.helper(),
+            Op::Math(Math::Exp2 | Math::Exp2Flush) if site.from == Ty::F32 => site.call("exp2"),
+
+            Op::Div | Op::FloorDiv | Op::Mod if self.is_pair(site.from) => {
+                return site.integer_division(&site.helper());
+            }
+            Op::Div | Op::FloorDiv | Op::Mod => return site.integer_division(site.operator()),
+            Op::Or if let Some(spelling) = nan_or_equal(site) => return spelling,
+            // Mesa 22 gets the comparison of a widened integer with a constant wrong.
+            Op::Eq | Op::Ne | Op::Lt | Op::Le if self.regroups && site.from.bytes() == 8 => {
+                hiding(site.operator(), |at| site.constant(at).is_some())
+            }
+            Op::Abs if !float && !signed => "$a".into(),
+            Op::Neg if !float && !signed => "0 - $a".into(),
+            Op::Shl => format!("$a << {}", site.count(count)),
+            Op::Shr => format!("$a >> {}", site.count(count)),
+
+            Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Fma | Op::Min | Op::Max => site.builtin(),
+            Op::Opaque | Op::IsNan | Op::IsFinite | Op::Sqrt | Op::Funnel | Op::MulHigh => site.helper(),
+            Op::Math(_) | Op::Pinned(_) | Op::Pow | Op::Atan2 | Op::Hypot | Op::AddError | Op::Reciprocal => {
+                site.helper()
+            }
+            Op::Neg | Op::Not | Op::Add | Op::Sub | Op::Mul | Op::And | Op::Or | Op::Xor => site.operator().into(),
+            Op::Eq | Op::Ne | Op::Lt | Op::Le => site.operator().into(),
         })
     }
 
-    fn declare(&self, mutable: bool, _: &str, name: &str, value: &str) -> String {
-        format!("{} {name} = {value}", if mutable { "var" } else { "let" })
+    fn mode(&self) -> Mode {
+        self.mode
     }
 
-    fn load(&self, buffer: &Buffer, width: usize) -> String {
+    fn function(&self, signature: &Signature) -> String {
+        let [takes, gives] = [signature.takes, signature.gives].map(|ty| self.type_name(ty, 1));
+        let operands: Vec<String> = signature.operands.iter().map(|operand| format!("{operand}: {takes}")).collect();
+        format!("fn {}({}) -> {gives}", signature.name, operands.join(", "))
+    }
+
+    fn declare(&self, mutability: Mutability, _: &str, name: &str, value: &str) -> String {
+        format!("{} {name} = {value}", if mutability == Mutability::Constant { "let" } else { "var" })
+    }
+
+    fn load(&self, buffer: &UsedBinding, width: usize) -> String {
         let (name, element) = (&buffer.name, Self::element_width(buffer));
         let parts: Vec<String> = if width < element {
             // The components are 32-bit ones where words are pairs.
@@ -300,7 +320,7 @@ impl Table for Wgsl {
         format!("{vector}.{}", if self.is_pair(ty) { ["xy", "zw"][at] } else { COMPONENTS[at] })
     }
 
-    fn store(&self, buffer: &Buffer, width: usize) -> String {
+    fn store(&self, buffer: &UsedBinding, width: usize) -> String {
         let each = Self::element_width(buffer);
         let store = |(at, element): (usize, String)| {
             let words = stored_words(at * each..(at + 1) * each);
@@ -315,7 +335,7 @@ impl Table for Wgsl {
 
     fn action(&self, action: Action) -> Option<String> {
         Some(match action {
-            Action::StorePart(Buffer { name, dtype, .. }) => {
+            Action::StorePart(UsedBinding { name, dtype, .. }) => {
                 let (share, bits) = (4 / dtype.size(), 8 * dtype.size());
                 let (word, place) = (format!("&{name}[$a / {share}u]"), format!("$a % {share}u * {bits}u, {bits}u"));
                 format!(
@@ -338,7 +358,7 @@ impl Table for Wgsl {
 
     fn kernel(&self, frame: &Frame) -> askama::Result<String> {
         let elements = frame.buffers.iter().map(|buffer| self.element_type(buffer)).collect();
-        let hides = words(&self.prelude.needed_by(&frame.body)).any(|word| word == "hidden_zero");
+        let hides = words(&needed_by(self, &frame.body)).any(|word| word == "hidden_zero");
         WgslKernel { frame, elements, hides }.render()
     }
 

@@ -3,9 +3,14 @@
 //! The user's formula, every reducer and a kernel's index arithmetic are all written in it. Interning removes common
 //! subexpressions, and constants fold as nodes are made. It knows nothing of arrays, devices or text.
 
+#[cfg(test)]
+pub mod accuracy;
 mod eval;
+pub mod library;
 mod op;
 mod rounding;
+#[cfg(test)]
+pub mod samples;
 mod scalar;
 mod simplify;
 
@@ -14,7 +19,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 pub use eval::eval;
-pub use op::{Math, Op};
+pub use library::table::Math;
+pub use op::Op;
 pub use rounding::Format;
 pub use scalar::{Scalar, Ty};
 
@@ -85,6 +91,10 @@ impl Ir {
         debug_assert!(
             args.iter().skip(usize::from(op == Op::Select)).all(|&arg| self.ty(arg) == self.ty(args[args.len() - 1])),
             "{op:?} on mixed types"
+        );
+        debug_assert!(
+            args.last().is_none_or(|&last| op.takes(self.ty(last))),
+            "{op:?} on a type that it does not take"
         );
         let mut operands = [Val(0); 3];
         operands[..args.len()].copy_from_slice(args);

@@ -11,6 +11,7 @@ pub struct Format {
     pub float: Ty,
     /// The unsigned type of the same size.
     pub bits: Ty,
+    pub signed: Ty,
     /// The width of the fraction field.
     pub fraction: i128,
     pub bias: i128,
@@ -20,9 +21,15 @@ pub struct Format {
 const SLACK_BITS: u32 = 4;
 
 impl Format {
-    pub fn of(float: Ty) -> Format {
-        let (bits, fraction, bias) = if float == Ty::F32 { (Ty::U32, 23, 127) } else { (Ty::U64, 52, 1023) };
-        Format { float, bits, fraction, bias }
+    pub const fn of(float: Ty) -> Format {
+        let (bits, signed, fraction, bias) =
+            if matches!(float, Ty::F32) { (Ty::U32, Ty::I32, 23, 127) } else { (Ty::U64, Ty::I64, 52, 1023) };
+        Format { float, bits, signed, fraction, bias }
+    }
+
+    /// The number of bits.
+    pub const fn width(self) -> u32 {
+        if matches!(self.float, Ty::F32) { 32 } else { 64 }
     }
 
     pub fn infinity(self) -> i128 {

@@ -15,6 +15,8 @@ pub enum Ty {
 }
 
 impl Ty {
+    pub const ALL: [Ty; 7] = [Ty::Bool, Ty::I32, Ty::U32, Ty::I64, Ty::U64, Ty::F32, Ty::F64];
+
     /// The type that elements of `dtype` are loaded as. All 8- and 16-bit integers fit `I32`.
     pub fn of(dtype: DType) -> Ty {
         match dtype {

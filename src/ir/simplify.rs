@@ -45,6 +45,14 @@ impl Ir {
             _ if ty.is_float() => None,
             Op::Add | Op::Or | Op::Xor | Op::Shl | Op::Shr if is(0) => Some(a),
             Op::Mul | Op::And if is(0) => Some(self.constant(constant)),
+            // Compilers do this for a `U32`, and an index reads better with its division.
+            Op::FloorDiv | Op::Mod if ty != Ty::U32 && constant.to_int() > 0 && constant.bits.is_power_of_two() => {
+                Some(if op == Op::Mod {
+                    self.with(Op::And, a, constant.bits - 1)
+                } else {
+                    self.with(Op::Shr, a, constant.bits.ilog2())
+                })
+            }
             Op::And if is(-1) => Some(a),
             Op::Or if ty == Ty::Bool => Some(self.constant(constant)),
             Op::Add if first.op == Op::Add => {

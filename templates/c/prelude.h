@@ -54,6 +54,31 @@ $fn f32 exp4_f32(f32 x) {
 // Good to 4 + 2|x| ulp.
 $fn f32 exp_f32(f32 x) { return exp4_f32(x * 0.7213475f); }
 
+//@ quick_div_f32 when ptx
+// a / b to 2 ulp, for a normal b. It is 0 where the reciprocal of b is subnormal.
+$fn f32 quick_div_f32(f32 a, f32 b) {
+    f32 inverse;
+    $asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    return a * inverse;
+}
+
+//@ quick_div_f64 when ptx
+// a / b to 2 ulp, where b and its reciprocal are normal. The hardware gives 20 bits, and one step triples them.
+$fn f64 quick_div_f64(f64 a, f64 b) {
+    f64 rough;
+    $asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(b));
+    const f64 error = fma(-b, rough, 1.0);
+    return a * fma(rough, fma(error, error, error), rough);
+}
+
+//@ log_f32 when ptx
+// The natural logarithm. Outside [0.5, 2], the hardware's log2 is good to 2 ulp.
+$fn f32 log_f32(f32 x) {
+    f32 rough_log2;
+    $asm("lg2.approx.f32 %0, %1;" : "=f"(rough_log2) : "f"(x));
+    return log_from_log2_f32(x, rough_log2);
+}
+
 //@ div_$T for f32 f64
 // a / b by a reciprocal, which the compiler shares between divisions by b, and a correction that makes a
 // representable quotient exact. The scale keeps the reciprocal normal.
@@ -64,29 +89,6 @@ $fn $T div_$T($T a, $T b) {
     const $T rough = top * inverse;
     const $T corrected = fma(fma(-rough, bottom, top), inverse, rough);
     return fabs(corrected) > 0 ? corrected : rough;
-}
-
-//@ add_error_$T for f32 f64
-// What the rounded a + b dropped of b, as in Kahan's sum.
-$fn $T add_error_$T($T a, $T b) {
-    const $T kept = a + b - a;
-    return isfinite(kept) ? b - kept : 0;
-}
-
-//@ mod_$T for f32 f64
-// The remainder with the sign of the divisor.
-$fn $T mod_$T($T a, $T b) {
-    const $T rest = fmod(a, b);
-    return rest == 0 ? copysign(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-//@ floor_div_$T for f32 f64
-// The quotient comes from the exact remainder, so that the two agree.
-$fn $T floor_div_$T($T a, $T b) {
-    if (b == 0) return a / b;
-    const $T rest = fmod(a, b);
-    const $T quotient = rint(div_$T(a - rest, b)) - (rest != 0 && (rest < 0) != (b < 0));
-    return quotient == 0 ? copysign(quotient, a / b) : quotient;
 }
 
 //@ add_$T for i32 i64
@@ -106,42 +108,6 @@ $fn $T abs_$T($T a) { return a < 0 ? neg_$T(a) : a; }
 
 //@ shl_$T for i32 i64
 $fn $T shl_$T($T a, $T count) { return ($T)(($U)a << (count & $[31|63])); }
-
-//@ floor_div_$T for u32 u64
-$fn $T floor_div_$T($T a, $T b) { return b == 0 ? 0 : a / b; }
-
-//@ mod_$T for u32 u64
-$fn $T mod_$T($T a, $T b) { return b == 0 ? 0 : a % b; }
-
-//@ floor_div_$T for i32 i64
-$fn $T floor_div_$T($T a, $T b) {
-    if (b == 0) return 0;
-    if (b == -1) return neg_$T(a);
-    return a / b - (a % b != 0 && (a ^ b) < 0);
-}
-
-//@ mod_$T for i32 i64
-// The remainder with the sign of the divisor.
-$fn $T mod_$T($T a, $T b) {
-    if (b == 0 || b == -1) return 0;
-    const $T rest = a % b;
-    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
-}
-
-//@ pow_$T for u32 u64
-$fn $T pow_$T($T base, $T exponent) {
-    $T power = 1;
-    for (; exponent != 0; exponent >>= 1, base *= base) {
-        if (exponent & 1) power *= base;
-    }
-    return power;
-}
-
-//@ pow_$T for i32 i64
-$fn $T pow_$T($T base, $T exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
-    return ($T)pow_$U(($U)base, ($U)(exponent < 0 ? exponent & 1 : exponent));
-}
 
 //@ permute when ptx
 // Each digit of the selector picks a byte of (b, a), or with 8 added, that byte's sign.
@@ -214,10 +180,6 @@ $fn u32 pack_float16(f32 low, f32 high) {
     return word;
 }
 
-//@ bfloat16_bits
-// To the nearest, ties to even.
-$fn u32 bfloat16_bits(f32 x) { return x != x ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16; }
-
 //@ pack_bfloat16 when ptx
 $fn u32 pack_bfloat16(f32 low, f32 high) {
 #if $ARCH >= 800
@@ -225,12 +187,12 @@ $fn u32 pack_bfloat16(f32 low, f32 high) {
     $asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
     return word;
 #else
-    return bfloat16_bits(low) | bfloat16_bits(high) << 16;
+    return bfloat16_bits_f32(low) | bfloat16_bits_f32(high) << 16;
 #endif
 }
 
 //@ pack_bfloat16
-$fn u32 pack_bfloat16(f32 low, f32 high) { return bfloat16_bits(low) | bfloat16_bits(high) << 16; }
+$fn u32 pack_bfloat16(f32 low, f32 high) { return bfloat16_bits_f32(low) | bfloat16_bits_f32(high) << 16; }
 
 //@ inf_$T for f32 f64
 $fn $T inf_$T() { return from_bits(0x7f800000); }

@@ -6,8 +6,15 @@ typedef double f64;
 //@ from_bits
 $fn f32 from_bits(u32 bits) { return __uint_as_float(bits); }
 
-//@ to_bits
-$fn u32 to_bits(f32 x) { return __float_as_uint(x); }
+//@ pinned_div_$T for f32 f64
+// CUDA rounds a quotient correctly, so only reproducible mode's rule for zero is left to apply.
+$fn $T pinned_div_$T($T a, $T b) {
+    const $T quotient = a / b;
+    return fabs(quotient) <= $[0x1p-126f|0x1p-1022] ? 0 : quotient;
+}
+
+//@ pinned_sqrt_$T for f32 f64
+$fn $T pinned_sqrt_$T($T x) { return sqrt(x); }
 
 //@ cluster_barrier
 $fn void cluster_barrier() {

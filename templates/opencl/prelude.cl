@@ -7,9 +7,6 @@ typedef double f64;
 //@ from_bits
 $fn f32 from_bits(u32 bits) { return as_float(bits); }
 
-//@ to_bits
-$fn u32 to_bits(f32 x) { return as_uint(x); }
-
 //@ unpack_float16
 $fn f32 unpack_float16(u32 word, u32 at) {
     const ushort bits = word >> 16 * at;

@@ -12,6 +12,11 @@ fn opaque_$T(x: $T) -> $T {
     return bitcast<$T>(bitcast<$U>(x) $[+ hidden_zero|^ u64(hidden_zero)]);
 }
 
+//@ bits_$T for f32 f64
+fn bits_$T(x: $T) -> $U {
+    return bitcast<$U>(x);
+}
+
 //@ INF_BITS_$T for f32 f64
 const INF_BITS_$T = $[0x7f800000u|0x7ff0000000000000lu];
 
@@ -59,11 +64,6 @@ fn unpack_halves(word: u32) -> vec2<f32> {
     let halves = vec2(word & 0xffffu, word >> 16u);
     let small = bitcast<vec2<u32>>(vec2<f32>(halves & vec2(0x3ffu)) * 0x1p-24f) | ((halves >> vec2(15u)) << vec2(31u));
     return select(unpack2x16float(word), bitcast<vec2<f32>>(small), (halves & vec2(0x7c00u)) == vec2(0u));
-}
-
-//@ is_inf_$T for f32 f64
-fn is_inf_$T(x: $T) -> bool {
-    return magnitude_$T(x) == INF_BITS_$T;
 }
 
 //@ is_finite_f32
@@ -163,35 +163,10 @@ fn min8_$T(a: $T, b: $T, c: $T, d: $T, e: $T, f: $T, g: $T, h: $T) -> $T {
     return select(nan_$T(), extreme, no_nan_$T(size4_$T(a, b, c, d) + size4_$T(e, f, g, h)));
 }
 
-//@ add_error_$T for f32 f64
-// What the rounded a + b dropped of b, as in Kahan's sum.
-fn add_error_$T(a: $T, b: $T) -> $T {
-    let kept = opaque_$T(opaque_$T(a + b) - a);
-    return select($T(0), b - kept, is_finite_$T(kept));
-}
-
 //@ power_of_two_$T for f32 f64
 // 2^n, where that is normal.
 fn power_of_two_$T(n: i32) -> $T {
     return bitcast<$T>($U(u32(n + $[127|1023])) << $[23u|52u]);
-}
-
-//@ scale_$T for f32 f64
-// x * 2^n, for n of up to twice the exponent's range.
-fn scale_$T(x: $T, n: i32) -> $T {
-    return opaque_$T(x * power_of_two_$T(n >> 1u)) * power_of_two_$T(n - (n >> 1u));
-}
-
-//@ significand_$T for f32 f64
-// A finite |x| is significand * 2^exponent, both whole numbers.
-fn significand_$T(x: $T) -> $U {
-    const UNIT: $U = $[0x800000|0x10000000000000];
-    return select((magnitude_$T(x) & (UNIT - 1)) | UNIT, magnitude_$T(x), magnitude_$T(x) < UNIT);
-}
-
-//@ exponent_$T for f32 f64
-fn exponent_$T(x: $T) -> i32 {
-    return max(i32(u32(magnitude_$T(x) >> $[23u|52u])), 1) - $[150|1075];
 }
 
 //@ residual_$T for f32 f64 when fused
@@ -210,13 +185,6 @@ fn residual_$T(c: $T, a: $T, b: $T) -> $T {
     let b_low = b - b_high;
     let rough = opaque_$T(fma(-a_high, b_high, c));
     return fma(-a_low, b_low, fma(-a_low, b_high, opaque_$T(fma(-a_high, b_low, rough))));
-}
-
-//@ moderator_$T for f32 f64
-// A power of two that brings x well within range, so that its reciprocal and its square are normal.
-fn moderator_$T(x: $T) -> $T {
-    let up = select($T(1), $T($[0x1p90|0x1p600]), abs(x) < $[0x1p-40|0x1p-400]);
-    return select(up, $T($[0x1p-90|0x1p-600]), abs(x) > $[0x1p50|0x1p400]);
 }
 
 //@ div_$T for f32 f64
@@ -272,86 +240,24 @@ fn sqrt_$T(x: $T) -> $T {
     return select(rough, corrected, is_corrected_$T(x, corrected));
 }
 
+//@ exp_f32
+// Good to 4 + 2|x| ulp.
+fn exp_f32(x: f32) -> f32 {
+    return exp2(x * 1.442695);
+}
+
 //@ rsqrt_$T for f32 f64 when as_written
 fn rsqrt_$T(x: $T) -> $T {
     return inverseSqrt(x);
 }
 
-//@ rsqrt_$T for f32 f64
-fn rsqrt_$T(x: $T) -> $T {
-    return div_$T(1.0, sqrt_$T(x));
-}
-
-//@ hypot_$T for f32 f64
-fn hypot_$T(a: $T, b: $T) -> $T {
-    let scale = moderator_$T(max(abs(a), abs(b)));
-    let x = opaque_$T(a * scale);
-    let y = opaque_$T(b * scale);
-    return select(sqrt_$T(fma(x, x, y * y)) * (1.0 / scale), inf_$T(), is_inf_$T(a) | is_inf_$T(b));
-}
-
-//@ fmod_$T for f32 f64
-// The exact remainder with the sign of the dividend, by long division of the significands.
-fn fmod_$T(a: $T, b: $T) -> $T {
-    if (!is_finite_$T(a) || is_nan_$T(b) || magnitude_$T(b) == 0) {
-        return nan_$T();
-    }
-    if (magnitude_$T(a) < magnitude_$T(b)) {
-        return a;
-    }
-    var rest = significand_$T(a);
-    var gap = u32(exponent_$T(a) - exponent_$T(b));
-    loop {
-        let bits = min(gap, $[8u|11u]);
-        rest = (rest << bits) % significand_$T(b);
-        gap -= bits;
-        if (gap == 0u) {
-            break;
-        }
-    }
-    return with_sign_$T(scale_$T($T(rest), exponent_$T(b)), is_negative_$T(a));
-}
-
-//@ mod_$T for f32 f64
-// The remainder with the sign of the divisor.
-fn mod_$T(a: $T, b: $T) -> $T {
-    let rest = fmod_$T(a, b);
-    let wrong_side = (magnitude_$T(rest) != 0) & (is_negative_$T(rest) != is_negative_$T(b));
-    return with_sign_$T(select(rest, rest + b, wrong_side), is_negative_$T(b));
-}
-
-//@ floor_div_$T for f32 f64
-// The quotient comes from the exact remainder, so that the two agree.
-fn floor_div_$T(a: $T, b: $T) -> $T {
-    let rest = select(fmod_$T(a, b), $T(0), magnitude_$T(b) == 0);
-    let negative = is_negative_$T(a) != is_negative_$T(b);
-    let whole = $[round|round_f64](div_$T(a - opaque_$T(rest), b));
-    return with_sign_$T(select(whole, whole - 1.0, negative & (magnitude_$T(rest) != 0)), negative);
-}
-
-//@ float16_bits
-// To the nearest, ties to even. pack2x16float may truncate, and need not overflow to infinity.
-fn float16_bits(x: f32) -> u32 {
-    let size = magnitude_f32(x);
-    let normal = min((size - 0x37fff001u + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
-    let subnormal = bitcast<u32>(abs(x) + 0.5) - 0x3f000000u;
-    let bits = select(select(normal, subnormal, size < 0x38800000u), 0x7e00u, is_nan_f32(x));
-    return bits | ((bitcast<u32>(x) >> 16u) & 0x8000u);
-}
-
-//@ round_to_bfloat16
-// The high half is x to the nearest, ties to even.
-fn round_to_bfloat16(x: f32) -> u32 {
-    let bits = bitcast<u32>(x);
-    return select(bits + 0x7fffu + ((bits & 0x10000u) >> 16u), 0x7fc00000u, is_nan_f32(x));
-}
-
 //@ pack_bfloat16
 fn pack_bfloat16(low: f32, high: f32) -> u32 {
-    return (round_to_bfloat16(low) >> 16u) | (round_to_bfloat16(high) & 0xffff0000u);
+    return bfloat16_bits_f32(low) | (bfloat16_bits_f32(high) << 16u);
 }
 
 //@ pack_float16
+// pack2x16float may truncate, and need not overflow to infinity.
 fn pack_float16(low: f32, high: f32) -> u32 {
-    return float16_bits(low) | (float16_bits(high) << 16u);
+    return float16_bits_f32(low) | (float16_bits_f32(high) << 16u);
 }

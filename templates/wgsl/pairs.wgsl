@@ -70,9 +70,9 @@ fn shr_i64(a: vec2<u32>, count: u32) -> vec2<u32> {
     return shr_u64(a ^ signs, count) ^ signs;
 }
 
-//@ floor_div_u64 when pairs
-fn floor_div_u64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    if (all(b == vec2(0u)) || lt_u64(a, b)) {
+//@ div_u64 when pairs
+fn div_u64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    if (lt_u64(a, b)) {
         return vec2(0u);
     }
     if (a.y == 0u) {
@@ -90,39 +90,6 @@ fn floor_div_u64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
         divisor = shr_u64(divisor, 1u);
     }
     return quotient;
-}
-
-//@ floor_div_i64 when pairs
-fn floor_div_i64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    let negative = is_negative_i64(a ^ b);
-    let rounding = select(vec2(0u), sub_u64(abs_i64(b), vec2(1u, 0u)), negative);
-    let quotient = floor_div_u64(add_u64(abs_i64(a), rounding), abs_i64(b));
-    return select(quotient, neg_u64(quotient), negative);
-}
-
-//@ mod_$T for i64 u64 when pairs
-// The remainder with the sign of the divisor.
-fn mod_$T(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    return select(sub_u64(a, mul_u64(floor_div_$T(a, b), b)), vec2(0u), all(b == vec2(0u)));
-}
-
-//@ pow_u64 when pairs
-fn pow_u64(base: vec2<u32>, exponent: vec2<u32>) -> vec2<u32> {
-    var power = vec2(1u, 0u);
-    var square = base;
-    for (var rest = exponent; any(rest != vec2(0u)); rest = shr_u64(rest, 1u)) {
-        power = select(power, mul_u64(power, square), (rest.x & 1u) != 0u);
-        square = mul_u64(square, square);
-    }
-    return power;
-}
-
-//@ pow_i64 when pairs
-fn pow_i64(base: vec2<u32>, exponent: vec2<u32>) -> vec2<u32> {
-    const ONE = vec2(1u, 0u);
-    let negative = is_negative_i64(exponent);
-    let power = pow_u64(base, select(exponent, exponent & ONE, negative));
-    return select(power, vec2(0u), negative & any(abs_i64(base) != ONE));
 }
 
 //@ $T_from_i32 for i64 u64 when pairs

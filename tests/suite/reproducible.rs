@@ -4,7 +4,13 @@ use fusefold::{Device, Error, HostArray, Program, Schedule, Spec};
 
 use crate::common::{device, on_every_device};
 
-on_every_device!(statistics_have_the_cpus_bits, arithmetic_is_correctly_rounded, special_values_stay_right);
+on_every_device!(
+    statistics_have_the_cpus_bits,
+    arithmetic_is_correctly_rounded,
+    special_values_stay_right,
+    functions_have_the_cpus_bits,
+    a_rows_softmax_ignores_its_batch
+);
 
 fn exact() -> Device {
     Device::cpu().with_reproducible(true)
@@ -149,10 +155,61 @@ fn special_values_stay_right(target: &str) {
     }
 }
 
+/// The same values in each float type that the device has.
+fn in_each_float(device: &Device, values: &[f64], shape: &[usize], mut check: impl FnMut(HostArray)) {
+    let singles: Vec<f32> = values.iter().map(|&value| value as f32).collect();
+    check(HostArray::from(&singles).with_spec(Spec::f32(shape)));
+    if has_float64(device) {
+        check(HostArray::from(values).with_spec(Spec::f64(shape)));
+    }
+}
+
+/// The tests of `emit` compare each pinned operation by itself, on every kind of operand.
+fn functions_have_the_cpus_bits(target: &str) {
+    let Some(device) = device(target).map(|device| device.with_reproducible(true)) else { return };
+    let mut formulas = vec!["exp(x) * log(x) + x ** 1.7 * sin(x * 1e6)", "copysign(x, log(x - 0.5))"];
+    // Software compiles slowly, so only a real GPU takes them all.
+    if device.info().kind.is_gpu() || target == "cpu" {
+        formulas.extend([
+            "exp2(x) + expm1(x) + log2(x) + log10(x) + log1p(x) + logaddexp(x, 0.3)",
+            "cos(x * 9) + tan(x) + arcsin(x) + arccos(x) + arctan(x * 3) + arctan2(x, x - 0.5) + sinc(x)",
+            "sinh(x * 3) + cosh(x) + tanh(x) + arcsinh(x) + arccosh(x + 1) + arctanh(x)",
+            "x ** x + cbrt(x) + hypot(x, 0.3) + x % 0.1 + x // 0.1 + x ** -2",
+            "erf(x * 3) + erfc(x) + gammaln(x * 20 - 5) + expit(x) + logit(x) + rel_entr(x, 0.4) + entr(x)",
+        ]);
+    }
+    let mut rng = fastrand::Rng::with_seed(3);
+    let values: Vec<f64> = (0..3000).map(|_| 0.001 + 0.998 * rng.f64()).collect();
+    in_each_float(&device, &values, &[3000], |x| {
+        for formula in &formulas {
+            let (text, inputs) = (format!("each = {formula}; total = sum(each)"), [("x", x.clone())]);
+            assert!(
+                eval(&device, &text, &inputs).unwrap() == eval(&exact(), &text, &inputs).unwrap(),
+                "{text} of {x:?}"
+            );
+        }
+    });
+}
+
+fn a_rows_softmax_ignores_its_batch(target: &str) {
+    let Some(device) = device(target).map(|device| device.with_reproducible(true)) else { return };
+    let mut rng = fastrand::Rng::with_seed(4);
+    let logits: Vec<f64> =
+        (0..40 * 301).map(|at| if at % 17 == 0 { -f64::INFINITY } else { -120.0 * rng.f64() }).collect();
+    let text =
+        |x: &str| format!("p = softmax({x}, axis=-1); l = logsumexp({x}, axis=-1); q = log_softmax({x}, axis=-1)");
+    in_each_float(&device, &logits, &[40, 301], |x| {
+        let inputs = [("x", x)];
+        let batch = eval(&device, &text("x"), &inputs).unwrap();
+        assert!(batch == eval(&exact(), &text("x"), &inputs).unwrap(), "{inputs:?}");
+        for (alone, all) in eval(&exact(), &text("x[7]"), &inputs).unwrap().iter().zip(&batch) {
+            assert!(all.chunks(alone.len()).nth(7) == Some(alone), "{inputs:?}");
+        }
+    });
+}
+
 #[test]
 fn what_cannot_be_pinned_is_refused_by_name() {
-    for (text, name) in [("sum(exp(x))", "`exp`"), ("prod(x)", "`prod`"), ("x % 3", "`%`"), ("x ** x", "`**`")] {
-        let refusal = eval(&exact(), text, &[("x", (&[1.0f32, 2.0]).into())]);
-        assert!(matches!(&refusal, Err(Error::Unsupported(why)) if why.contains(name)), "{text}: {refusal:?}");
-    }
+    let refusal = eval(&exact(), "prod(x)", &[("x", (&[1.0f32, 2.0]).into())]);
+    assert!(matches!(&refusal, Err(Error::Unsupported(why)) if why.contains("`prod`")), "{refusal:?}");
 }

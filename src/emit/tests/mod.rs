@@ -2,14 +2,12 @@
 
 mod operations;
 mod programs;
-mod samples;
 mod statements;
 
 use std::io::Write;
 
 use super::{Dialect, source};
-use crate::driver::Read;
-use crate::driver::{self, Binaries, Dispatch, Driver};
+use crate::driver::{self, Abilities, Binaries, Dispatch, Driver, Read};
 use crate::dtype::DType;
 use crate::error::Error;
 use crate::ir::{Ty, Val};
@@ -48,8 +46,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn open(name: &str, webgpu_defaults: bool) -> Option<Rig> {
-        let abilities = if webgpu_defaults { driver::Abilities::WebGpuDefaults } else { driver::Abilities::All };
+    fn open(name: &str, abilities: Abilities) -> Option<Rig> {
         let driver = driver::open(name, driver::Accept::Any, abilities).map_err(|why| skip(name, why)).ok()?;
         let (dialect, limits) = driver.gpu().map(|gpu| (gpu.dialect(), gpu.limits().clone()))?;
         Some(Rig { driver, dialect, limits })

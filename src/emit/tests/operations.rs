@@ -1,45 +1,25 @@
 //! Every operation on every type, against its definition in `ir::eval`.
 
-use super::{Rig, blank, declare, samples};
+use super::{Rig, blank, declare};
+use crate::driver::Abilities;
 use crate::dtype::DType;
 use crate::emit::Dialect;
-use crate::ir::{Formula, Ir, Math, Op, Scalar, Ty, Val};
+use crate::ir::accuracy::{Subnormals, agrees, show};
+use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val, samples};
 use crate::kernel::{Kernel, Stmt};
 use crate::limits::Limits;
 
-const TYPES: [Ty; 7] = [Ty::Bool, Ty::I32, Ty::U32, Ty::I64, Ty::U64, Ty::F32, Ty::F64];
-const HALVES: [DType; 2] = [DType::F16, DType::BF16];
-
 fn types(limits: &Limits) -> impl Iterator<Item = Ty> {
-    TYPES.into_iter().filter(|&ty| ty != Ty::F64 || limits.float64)
-}
-
-fn operations(ty: Ty) -> Vec<Op> {
-    use crate::ir::{Math::*, Op::*};
-    let numeric = [Neg, Abs, Add, Sub, Mul, FloorDiv, Mod, Pow, Min, Max, Eq, Ne, Lt, Le];
-    let library = [
-        Exp, Exp2, Exp2Flush, Rsqrt, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
-        Asinh, Acosh, Atanh, Cbrt, Erf,
-    ];
-    let floating = [Opaque, IsNan, IsFinite, Floor, Ceil, Trunc, Round, Sqrt, Div, AddError, Atan2, Hypot];
-    let mut all = match ty {
-        Ty::Bool => vec![Not, And, Or, Xor, Eq, Ne],
-        Ty::F32 | Ty::F64 => [&numeric[..], &floating, &library.map(Op::Math)].concat(),
-        _ => [&numeric[..], &[Not, And, Or, Xor, Shl, Shr]].concat(),
-    };
-    for dtype in DType::REAL.into_iter().filter(|dtype| dtype.size() < 4) {
-        all.extend((Ty::of(dtype) == ty && ty != Ty::Bool).then_some(Narrow(dtype)));
-        all.extend((0..4 / dtype.size() as u8).filter(|_| ty == Ty::U32).map(|at| Unpack(dtype, at)));
-    }
-    all.extend(HALVES.map(PackHalves).into_iter().filter(|_| ty == Ty::F32));
-    all
+    Ty::ALL.into_iter().filter(|&ty| ty != Ty::F64 || limits.float64)
 }
 
 /// Formulas of three operands of type `ty`: each operation alone, and the combinations that a table treats apart.
-fn formulas(ty: Ty, limits: &Limits) -> Formula {
+pub fn formulas(ty: Ty, limits: &Limits) -> Formula {
     let mut ir = Ir::default();
     let [a, b, c] = [0, 1, 2].map(|number| ir.input(number, ty));
-    let mut roots: Vec<Val> = operations(ty).into_iter().map(|op| ir.apply(op, &[a, b][..op.arity()])).collect();
+    // These take a type or a third operand of their own, and follow.
+    let plain = Op::all(ty).into_iter().filter(|op| !matches!(op, Op::Cast | Op::Bitcast) && op.arity() < 3);
+    let mut roots: Vec<Val> = plain.map(|op| ir.apply(op, &[a, b][..op.arity()])).collect();
     if ty == Ty::U32 {
         let unpacked = roots.iter().filter(|&&root| matches!(ir.node(root).op, Op::Unpack(..)));
         for element in unpacked.copied().collect::<Vec<_>>() {
@@ -69,13 +49,20 @@ fn formulas(ty: Ty, limits: &Limits) -> Formula {
             let fours = [ir.apply(op, &pairs), ir.apply(op, &others)];
             roots.extend([fours[0], ir.apply(op, &fours)]);
         }
+        // Some of these share a branch to their rare paths, and one needs another.
+        let remainders = [[b, c], [c, a]].map(|args| ir.apply(Op::Mod, &args));
+        roots.extend(remainders.into_iter().chain([ir.apply(Op::Mod, &[a, remainders[0]])]));
         let (equal, nan) = (ir.eq(a, b), ir.is_nan(b));
         roots.push(ir.or(equal, nan));
     } else if ty != Ty::Bool {
-        let with_constants = [Op::Shl, Op::Shr, Op::FloorDiv, Op::Mod].into_iter().flat_map(|op| [(op, 0), (op, 37)]);
+        let with_constants =
+            [Op::Shl, Op::Shr, Op::FloorDiv, Op::Mod].into_iter().flat_map(|op| [0, 37, -7, 8].map(|it| (op, it)));
         roots.extend(with_constants.map(|(op, number)| ir.with(op, a, number)));
-        let divisor = ir.with(Op::Or, b, 1);
-        roots.extend((!ty.is_signed_int()).then(|| ir.div(a, divisor)));
+        // Two dividends share this divisor's reciprocal.
+        let other = ir.not(b);
+        roots.extend(
+            [Op::FloorDiv, Op::Mod].into_iter().flat_map(|op| [[a, other], [b, other]].map(|args| ir.apply(op, &args))),
+        );
     }
     ir.extract(&roots)
 }
@@ -108,54 +95,31 @@ fn kernel(ty: Ty, formula: &Formula) -> Kernel {
     kernel
 }
 
-/// The most that `op` may be out, in units of the last place.
-fn tolerance(op: Op, [a, b, _]: [f64; 3], expected: Scalar) -> f64 {
-    let value = expected.to_float();
-    match op {
-        Op::Math(Math::Exp | Math::Exp2 | Math::Exp2Flush) => 4.0 + 2.0 * a.abs().min(800.0),
-        Op::Math(_) | Op::Pow | Op::Atan2 | Op::Hypot => 4.0,
-        Op::Div if value.mul_add(b, -a) == 0.0 && a.abs() > 1e-28 => 0.0,
-        Op::Sqrt if value.mul_add(value, -a) == 0.0 && a.abs() > 1e-28 => 0.0,
-        Op::Div | Op::Sqrt => 2.0,
-        Op::FloorDiv if value.abs() > 1e6 => 2.0,
-        _ => 0.0,
-    }
-}
-
-fn agrees(op: Op, operands: [Scalar; 3], found: Scalar, expected: Scalar, flushes: bool) -> bool {
-    let is_subnormal = |value: &Scalar| match value.ty {
-        Ty::F32 => (value.to_float() as f32).is_subnormal(),
-        _ => value.to_float().is_subnormal(),
-    };
-    let (x, y) = (found.to_float(), expected.to_float());
-    match op {
-        _ if found == expected || x.is_nan() && y.is_nan() => true,
-        _ if flushes && operands.iter().any(is_subnormal) => true,
-        _ if x == 0.0 && is_subnormal(&expected) => flushes || op == Op::Math(Math::Exp2Flush),
-        Op::PackHalves(dtype) => (0..2).all(|at| {
-            let [found, expected] =
-                [found, expected].map(|word| crate::ir::eval(Op::Unpack(dtype, at), Ty::F32, &[word]));
-            agrees(Op::Narrow(dtype), operands, found, expected, flushes)
-        }),
-        Op::Min | Op::Max if expected.ty.is_float() => x == y,
-        _ if !expected.ty.is_float() || x.is_nan() || y.is_nan() => false,
-        _ => found.bits.abs_diff(expected.bits) as f64 <= tolerance(op, operands.map(Scalar::to_float), expected),
-    }
-}
-
 /// A line for each root of `formula` that the device gets wrong.
 fn faults(rig: &Rig, ty: Ty, formula: &Formula, triples: &[[Scalar; 3]]) -> Vec<String> {
+    let subnormals = if rig.dialect == Dialect::Wgsl { Subnormals::MayFlush } else { Subnormals::Kept };
+    faults_of(|kernel, groups, buffers| rig.run(kernel, groups, buffers), subnormals, ty, formula, triples)
+}
+
+/// The same, for whatever can `run` a kernel in some groups.
+pub fn faults_of(
+    run: impl Fn(&Kernel, u32, &mut [Vec<u8>]),
+    subnormals: Subnormals,
+    ty: Ty,
+    formula: &Formula,
+    triples: &[[Scalar; 3]],
+) -> Vec<String> {
     let count = formula.roots.len();
     let operands = triples.iter().flatten().flat_map(|value| value.bits.to_le_bytes().into_iter().take(ty.bytes()));
     let mut buffers = [operands.collect(), vec![0; 8 * count * triples.len()]];
-    rig.run(&kernel(ty, formula), triples.len() as u32 / 64, &mut buffers);
+    run(&kernel(ty, formula), triples.len() as u32 / 64, &mut buffers);
 
     let mut wrong = vec![Vec::new(); count];
     let results: Vec<u64> = bytemuck::pod_collect_to_vec(&buffers[1]);
     for (&operands, results) in triples.iter().zip(results.chunks(count)) {
         for (at, expected) in formula.evaluate(|number| operands[number]).into_iter().enumerate() {
             let (op, found) = (formula.nodes[formula.roots[at].index()].op, Scalar { bits: results[at], ..expected });
-            if !agrees(op, operands, found, expected, rig.dialect == Dialect::Wgsl) {
+            if !agrees(op, operands, found, expected, subnormals) {
                 let [a, b, c, found, expected] = [operands[0], operands[1], operands[2], found, expected].map(show);
                 wrong[at].push(format!("{ty:?} root {at}, {op:?} of {a}, {b}, {c}: {found}, not {expected}"));
             }
@@ -165,41 +129,37 @@ fn faults(rig: &Rig, ty: Ty, formula: &Formula, triples: &[[Scalar; 3]]) -> Vec<
     wrong.iter().filter_map(report).collect()
 }
 
-fn check(name: &str, webgpu_defaults: bool) {
-    let Some(rig) = Rig::open(name, webgpu_defaults) else { return };
-    let of_type = |ty| faults(&rig, ty, &formulas(ty, &rig.limits), &samples::triples(ty));
+fn check(name: &str, abilities: Abilities) {
+    let Some(rig) = Rig::open(name, abilities) else { return };
+    let of_type = |ty| faults(&rig, ty, &formulas(ty, &rig.limits), &samples::triples(ty, 4000));
     let faults: Vec<String> = types(&rig.limits).flat_map(of_type).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-fn show(value: Scalar) -> String {
-    if value.ty.is_float() { format!("{:?}", value.to_float()) } else { value.to_int().to_string() }
-}
-
 #[test]
 fn mean_the_same_on_cuda() {
-    check("cuda", false);
+    check("cuda", Abilities::All);
 }
 
 #[test]
 fn mean_the_same_on_opencl() {
-    check("opencl", false);
+    check("opencl", Abilities::All);
 }
 
 #[test]
 fn mean_the_same_on_wgpu() {
-    check("wgpu", false);
+    check("wgpu", Abilities::All);
 }
 
 #[test]
 fn mean_the_same_in_standard_wgsl() {
-    check("wgpu", true);
+    check("wgpu", Abilities::WebGpuDefaults);
 }
 
 /// A software device's `fma` may round twice, so these are the cases that hold either way.
 #[test]
 fn quotients_keep_their_special_values_where_wgsl_may_trust_fma() {
-    let Some(mut rig) = Rig::open("wgpu", false) else { return };
+    let Some(mut rig) = Rig::open("wgpu", Abilities::All) else { return };
     (rig.limits.fused_multiply_add, rig.limits.floats_as_written) = (true, true);
     for ty in types(&rig.limits).filter(|ty| ty.is_float()) {
         let mut ir = Ir::default();
@@ -215,7 +175,7 @@ fn quotients_keep_their_special_values_where_wgsl_may_trust_fma() {
 #[test]
 #[cfg(feature = "cuda")]
 fn compile_for_cuda() {
-    for ty in TYPES {
+    for ty in Ty::ALL {
         let source = crate::emit::source(&[kernel(ty, &formulas(ty, &Limits::CUDA))], Dialect::Cuda, &Limits::CUDA);
         let source = source.unwrap();
         [75, 90].into_iter().for_each(|architecture| super::compile_for_cuda(&source, architecture));

@@ -1,13 +1,19 @@
 //! Where the printer puts values, and what each statement does.
 
 use super::{Rig, blank, declare};
+use crate::driver::Abilities;
 use crate::dtype::DType;
 use crate::emit::{Dialect, source};
 use crate::ir::{Op, Ty};
 use crate::kernel::{Kernel, SharedArray, Step, Stmt};
 use crate::limits::Limits;
 
-const DEVICES: [(&str, bool); 4] = [("cuda", false), ("opencl", false), ("wgpu", false), ("wgpu", true)];
+const DEVICES: [(&str, Abilities); 4] = [
+    ("cuda", Abilities::All),
+    ("opencl", Abilities::All),
+    ("wgpu", Abilities::All),
+    ("wgpu", Abilities::WebGpuDefaults),
+];
 
 /// Each lane steps `(a, b)` to `(b, a + b + 3 * lane)` four times, and the even lanes store `7 * a` as a byte.
 fn recurrence() -> Kernel {
@@ -64,7 +70,7 @@ fn invariants_leave_loops_and_branches_keep_their_work() {
 fn assignments_are_simultaneous_and_partial_stores_keep_their_neighbours() {
     let stepped = |lane: u32| (0..4).fold((0, 1), |(a, b), _| (b, a + b + 3 * lane)).0;
     let expected: Vec<u8> = (0..32).map(|lane| if lane % 2 == 0 { (7 * stepped(lane)) as u8 } else { 0xa5 }).collect();
-    for rig in DEVICES.into_iter().filter_map(|(name, defaults)| Rig::open(name, defaults)) {
+    for rig in DEVICES.into_iter().filter_map(|(name, abilities)| Rig::open(name, abilities)) {
         let mut buffers = [vec![0; 16], vec![0xa5; 32]];
         rig.run(&recurrence(), 1, &mut buffers);
         assert_eq!(buffers[1], expected, "{:?}", rig.dialect);
@@ -101,7 +107,7 @@ fn exchange(ty: Ty, limits: &Limits) -> Kernel {
 #[test]
 fn lanes_exchange_vectors_of_both_sizes() {
     let bytes = |vector: usize| (0..16).map(move |byte| (vector + byte) as u8 + 1);
-    for rig in DEVICES.into_iter().filter_map(|(name, defaults)| Rig::open(name, defaults)) {
+    for rig in DEVICES.into_iter().filter_map(|(name, abilities)| Rig::open(name, abilities)) {
         for ty in [Ty::F32, Ty::I64] {
             let mut buffers = [(0..32).flat_map(bytes).collect(), vec![0; 512]];
             rig.run(&exchange(ty, &rig.limits), 1, &mut buffers);

@@ -64,7 +64,7 @@ macro_rules! elementwise {
                 /// `log(1 + x)`, accurate near zero.
                 Log1p log1p(x) => math(Math::Log1p);
                 /// `log(exp(x) + exp(y))`, with no needless overflow.
-                Logaddexp logaddexp(x, y) => Formula(Float, formulas::logaddexp);
+                Logaddexp logaddexp(x, y) => math(Math::Logaddexp);
                 /// The sine.
                 Sin sin(x) => math(Math::Sin);
                 /// The cosine.
@@ -95,11 +95,30 @@ macro_rules! elementwise {
                 Degrees degrees(x) "rad2deg" => Formula(Float, |ir, x| formulas::scale(ir, x[0], 180.0 / PI));
                 /// Degrees as radians.
                 Radians radians(x) "deg2rad" => Formula(Float, |ir, x| formulas::scale(ir, x[0], PI / 180.0));
-                /// The error function.
-                Erf erf(x) => op(Quotient, Op::Math(Math::Erf));
-                /// The logistic function, `1 / (1 + exp(-x))`.
-                Expit expit(x) => Formula(Quotient, formulas::expit);
+                /// `sin(pi * x) / (pi * x)`, and 1 at 0.
+                Sinc sinc(x) => Formula(Quotient, formulas::sinc);
 
+                /// The error function.
+                Erf erf(x) => op(Special, Op::Math(Math::Erf));
+                /// `1 - erf(x)`, accurate where that is tiny.
+                Erfc erfc(x) => op(Special, Op::Math(Math::Erfc));
+                /// The logarithm of the magnitude of the gamma function.
+                Gammaln gammaln(x) => op(Special, Op::Math(Math::Gammaln));
+                /// The logistic function, `1 / (1 + exp(-x))`.
+                Expit expit(x) => op(Special, Op::Math(Math::Expit));
+                /// `log(x / (1 - x))`, the inverse of `expit`.
+                Logit logit(x) => op(Special, Op::Math(Math::Logit));
+                /// `x * log(y)`, and 0 where `x` is.
+                Xlogy xlogy(x, y) => Formula(Special, |ir, x| formulas::times_logarithm(ir, x, Math::Log));
+                /// `x * log1p(y)`, and 0 where `x` is.
+                Xlog1py xlog1py(x, y) => Formula(Special, |ir, x| formulas::times_logarithm(ir, x, Math::Log1p));
+                /// `-x * log(x)`: 0 at 0, and `-inf` below it.
+                Entr entr(x) => Formula(Entropy, formulas::entr);
+                /// `x * log(x / y)`: 0 where `x` is, and `inf` where either is negative.
+                RelEntr rel_entr(x, y) => op(Entropy, Op::Math(Math::RelEntr));
+
+                /// 0 in place of NaN, and the type's largest finite number in place of infinity.
+                NanToNum nan_to_num(x; copy, nan, posinf, neginf) => Other(|it, args| formulas::nan_to_num(it, args));
                 /// Whether it is NaN.
                 IsNan isnan(x) => Formula(Any, |ir, x| formulas::is_nan(ir, x[0]));
                 /// Whether it is infinite.
