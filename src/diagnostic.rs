@@ -49,6 +49,11 @@ impl Diagnostic {
         self
     }
 
+    pub(crate) fn reworded(mut self, change: impl FnOnce(&str) -> String) -> Diagnostic {
+        self.0.message = change(&self.0.message);
+        self
+    }
+
     /// Suggests the candidate that `name` most looks like a misspelling of, if any.
     pub(crate) fn suggesting<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
         // Comparing two names takes time in the square of their length.

@@ -70,6 +70,21 @@ pub struct Export {
     pub launches: Vec<ExportLaunch>,
     /// Where the results are after the last launch.
     pub outputs: Vec<ExportOutput>,
+    /// How the kernels report a fault in the data, if they can find one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults: Option<ExportFaults>,
+}
+
+/// The record of an [`Export`]'s faults, such as an index out of range.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ExportFaults {
+    /// The buffer of four 32-bit words. If the second is not zero after the last launch, the outputs are void: it is the
+    /// number of a message, from 1, and the last two words are the low and high bits of the value in that. Zero the
+    /// buffer again before another run.
+    pub buffer: usize,
+    /// What each fault means, with `<value>` for the value.
+    pub messages: Vec<String>,
 }
 
 /// A buffer of an [`Export`]. It starts 16-byte aligned.
@@ -176,8 +191,10 @@ impl Program {
             }
         }
 
-        let buffer =
-            |buffer: &plan::Buffer| ExportBuffer { bytes: buffer.bytes, zeroed: buffer.role == Role::Counters };
+        let buffer = |buffer: &plan::Buffer| ExportBuffer {
+            bytes: buffer.bytes,
+            zeroed: matches!(buffer.role, Role::Counters | Role::Fallbacks | Role::Faults),
+        };
         let inputs = names.iter().cloned().enumerate();
         let inputs = inputs.map(|(buffer, (name, dtype))| ExportInput { name, dtype, buffer });
         let outputs = graph.outputs.iter().enumerate().map(|(number, output)| {
@@ -194,6 +211,8 @@ impl Program {
             ExportOutput { name: output.name.clone(), dtype: output.dtype, shape, buffer }
         });
         let launch = |launch: &Launch| describe(launch, &job.modules[launch.module][launch.kernel], &numbers);
+        let faults =
+            |buffer| ExportFaults { buffer, messages: graph.faults.values().map(|it| it.message().into()).collect() };
         Ok(Export {
             format: 1,
             dialect,
@@ -203,6 +222,7 @@ impl Program {
             inputs: inputs.collect(),
             launches: job.launches.iter().map(launch).collect(),
             outputs: outputs.collect(),
+            faults: job.buffers.iter().position(|buffer| buffer.role == Role::Faults).map(faults),
         })
     }
 }

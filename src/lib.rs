@@ -68,7 +68,7 @@ pub use dsl::{Axes, Expr, IntoExprs, Program, Reducer, Spec};
 pub use dtype::DType;
 pub use emit::Dialect;
 pub use error::{Error, Result};
-pub use export::{Export, ExportBinding, ExportBuffer, ExportInput, ExportLaunch, ExportOutput, Target};
+pub use export::{Export, ExportBinding, ExportBuffer, ExportFaults, ExportInput, ExportLaunch, ExportOutput, Target};
 pub use layout::Index;
 pub use limits::Limits;
 pub use runtime::{Counters, OutputSpec};

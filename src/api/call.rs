@@ -170,6 +170,13 @@ impl<'a> Call<'a> {
         device.runtime().output_specs(&self.request(&device)?.key)
     }
 
+    /// Whether [`eval`](Self::eval) may return before it finds a fault in the data, such as an index out of range. A read
+    /// of an output, or [`Device::wait`], then reports it. If other code reads the outputs, wait first.
+    pub fn may_fault(&self) -> Result<bool> {
+        let device = self.device();
+        Ok(device.executable(&self.request(&device)?)?.may_fault_later())
+    }
+
     /// Runs the program. It does not wait for a GPU: reading an output does, and so does [`Device::wait`].
     pub fn eval(&self) -> Result<Outputs> {
         self.run(&self.device(), None)

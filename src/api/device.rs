@@ -203,9 +203,10 @@ impl Device {
         Ok(std::array::from_fn(|at| outputs[at].clone()))
     }
 
-    /// Waits until all the work that it has been given is done.
+    /// Waits until all the work that it has been given is done. If a call found a fault in its data, such as an index
+    /// out of range, and no read has reported that, this does.
     pub fn wait(&self) -> Result<()> {
-        self.runtime().driver.wait()
+        self.runtime().wait()
     }
 
     /// Gives idle memory back to the driver, and forgets plans. Compiled kernels are kept.

@@ -35,6 +35,9 @@ pub struct Explanation {
 pub struct StageExplanation {
     /// What it computes.
     pub description: String,
+    /// Whether it runs only if the data makes a faster way fail its check. The totals leave such stages out, but for
+    /// their scratch.
+    pub fallback: bool,
     /// What was fused or rewritten in it, and why it could not join an earlier stage.
     pub notes: Vec<String>,
     /// The settings that were chosen. The CPU has none.
@@ -55,6 +58,7 @@ impl Call<'_> {
         let scratch = buffers.iter().filter(|buffer| matches!(buffer.role, Role::Temporary | Role::Counters));
         let stages = plan.stages.iter().enumerate().map(|(at, stage)| StageExplanation {
             description: stage.describe(),
+            fallback: stage.flag.is_some(),
             notes: stage.notes.clone(),
             schedule: job.as_ref().map(|job| job.schedules[at]),
             launches: job.iter().flat_map(|job| &job.launches).filter(|launch| launch.module == at).count(),
@@ -63,7 +67,7 @@ impl Call<'_> {
             device: device.to_string(),
             passes: plan.passes(),
             bytes_moved: plan.bytes_moved(),
-            operations: plan.stages.iter().map(operations).fold(0, u64::saturating_add),
+            operations: plan.usual().map(operations).fold(0, u64::saturating_add),
             scratch_bytes: scratch.map(|buffer| buffer.bytes).sum(),
             stages: stages.collect(),
         })
@@ -85,7 +89,8 @@ impl fmt::Display for Explanation {
         writeln!(f, "On {}: {stages}, {passes} over the largest input", self.device)?;
         write!(f, "{} moved, {} of scratch", size(self.bytes_moved), size(self.scratch_bytes))?;
         for (stage, number) in self.stages.iter().zip(1..) {
-            write!(f, "\n\nStage {number}: {}", stage.description)?;
+            let when = if stage.fallback { ", only if a check fails" } else { "" };
+            write!(f, "\n\nStage {number}{when}: {}", stage.description)?;
             stage.notes.iter().try_for_each(|note| write!(f, "\n  - {note}"))?;
             if let Some(serde_json::Value::Object(settings)) =
                 stage.schedule.and_then(|all| serde_json::to_value(all).ok())

@@ -6,7 +6,6 @@ use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
 use super::{Device, Element, HostArray};
-use crate::driver::Read;
 use crate::dsl::Spec;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -167,16 +166,13 @@ impl Tensor {
     }
 
     pub(super) fn read(&self, data: &mut [u8]) -> Result<()> {
-        if data.is_empty() {
-            return Ok(());
-        }
         let packed = self.packed()?;
-        self.device().runtime().driver.read(&mut [packed.reading(data)])
+        self.device().runtime().read([packed.reading(data)])
     }
 
     /// The copy of a packed tensor to `data`.
-    pub(super) fn reading<'a>(&'a self, data: &'a mut [u8]) -> Read<'a> {
-        Read { from: &self.0.lease, offset: self.byte_offset(), data }
+    pub(super) fn reading<'a>(&'a self, data: &'a mut [u8]) -> (&'a Lease, u64, &'a mut [u8]) {
+        (&self.0.lease, self.byte_offset(), data)
     }
 
     pub(super) fn check_type<T: Element>(&self) -> Result<()> {

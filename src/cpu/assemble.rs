@@ -6,10 +6,11 @@ use smallvec::SmallVec;
 
 use super::block::Block;
 use super::code::{Class, Code, Instruction, Site};
+use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
 use super::rules::{Pattern, copying, narrowing, rules_for, widening};
-use crate::ir::{Ir, Op, Ty, Val};
+use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
 
 /// How often a value changes. It is computed in the code of its level, and kept in a register for the levels after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,6 +39,15 @@ pub struct Goals {
     /// For each slot, the values to store. All of a slot's loads come first.
     pub stores: Vec<Vec<(Val, Site)>>,
     pub folds: Vec<RowFold>,
+    pub effects: Vec<Effecting>,
+}
+
+/// An effect, and the values that it takes from the lanes of a block.
+pub struct Effecting {
+    pub effect: Effect,
+    pub operands: Vec<Val>,
+    pub block: Block,
+    pub slot: usize,
 }
 
 /// The reduction of each row of some values into a register, which later ones may name as a leaf.
@@ -63,11 +73,13 @@ pub struct Assembler {
 }
 
 type Operands = SmallVec<[Val; 8]>;
+type Registers = SmallVec<[Reg; 4]>;
 
 enum Step<'a> {
     Compute(Val, Option<Kernel>, Operands),
     Store(Val, &'a Site, usize),
     Fold(&'a RowFold, Operands),
+    Effect(&'a Effecting, Operands),
 }
 
 /// The values that one piece of code computes, and how many others use each. A goal counts as two.
@@ -111,15 +123,24 @@ impl Assembler {
         let mut roots: Vec<Val> = goals.keep.iter().map(|goal| goal.0).collect();
         roots.extend(goals.stores.iter().flatten().map(|goal| goal.0));
         roots.extend(goals.folds.iter().flat_map(|fold| &fold.operands));
+        roots.extend(goals.effects.iter().flat_map(|effect| &effect.operands));
         let users = self.survey(level, &roots);
         let (mut steps, mut choices) = (Vec::new(), Choices::default());
         for value in self.ir.reachable(&roots).into_iter().filter(|value| users.contains_key(value)) {
             choices.insert(value, self.cheapest(value, &users, &choices));
         }
         goals.keep.iter().for_each(|goal| self.select(goal.0, &mut choices, &mut steps));
+        let mut computed = |operands: &[Val], steps: &mut Vec<_>| -> Operands {
+            operands.iter().for_each(|&operand| self.select(operand, &mut choices, steps));
+            operands.iter().map(|&operand| self.same_bits(operand)).collect()
+        };
         for fold in &goals.folds {
-            fold.operands.iter().for_each(|&operand| self.select(operand, &mut choices, &mut steps));
-            steps.push(Step::Fold(fold, fold.operands.iter().map(|&operand| self.same_bits(operand)).collect()));
+            let operands = computed(&fold.operands, &mut steps);
+            steps.push(Step::Fold(fold, operands));
+        }
+        for effect in &goals.effects {
+            let operands = computed(&effect.operands, &mut steps);
+            steps.push(Step::Effect(effect, operands));
         }
         for (slot, stores) in goals.stores.iter().enumerate() {
             stores.iter().for_each(|goal| self.select(goal.0, &mut choices, &mut steps));
@@ -152,7 +173,9 @@ impl Assembler {
             let node = self.ir.node(value);
             let traits = match self.leaf_of(value) {
                 Some((Leaf::Register(register), level)) => (*level, self.registers[*register].uniform),
-                Some((Leaf::Load { site, .. }, level)) => (*level, site.block.is_uniform(&site.access.strides)),
+                Some((Leaf::Load { site, .. }, level)) => {
+                    (*level, site.access.spread.is_none() && site.block.is_uniform(&site.access.strides))
+                }
                 Some((leaf, level)) => (*level, !matches!(leaf, Leaf::Ramp { .. })),
                 None => node
                     .args()
@@ -214,7 +237,9 @@ impl Assembler {
                 .then(|| choice(Some(rule.kernel), found.operands.into_iter().flatten().collect()))
         });
         let best = matched.min_by_key(|choice| choice.cost);
-        best.unwrap_or_else(|| choice(None, node.args().iter().map(|&arg| self.same_bits(arg)).collect()))
+        // The first operand of an array's operation only says where it works.
+        let args = if let Op::Array(_) = node.op { self.ir.items(node.args()[1]) } else { node.args().into() };
+        best.unwrap_or_else(|| choice(None, args.into_iter().map(|arg| self.same_bits(arg)).collect()))
     }
 
     /// It recurses over the pattern, which is a few levels deep.
@@ -292,7 +317,12 @@ impl Assembler {
                     self.compute(value, out, kernel, args, &mut code);
                     local.insert(value, out);
                 }
-                Step::Fold(fold, _) => self.fold(fold, args, &mut code),
+                Step::Fold(&RowFold { kernel, out, .. }, _) => {
+                    self.on_all_lanes(args, &mut code, |args| Instruction::Fold { out, kernel, args });
+                }
+                Step::Effect(&Effecting { effect, block, slot, .. }, _) => {
+                    self.on_all_lanes(args, &mut code, |args| Instruction::Effect { effect, args, block, slot });
+                }
                 Step::Store(value, site, slot) => {
                     let unshared = local.contains_key(&value) && last_use[&value] == at;
                     self.store(args[0], unshared, site, slot, &mut code);
@@ -327,25 +357,35 @@ impl Assembler {
             (_, _, Some(Leaf::Number(number))) => Instruction::Number { out, number },
             (_, _, Some(Leaf::Corner { offset, strides, slot })) => Instruction::Corner { out, offset, strides, slot },
             (_, _, Some(Leaf::Ramp { block, strides })) => Instruction::Ramp { out, block, strides },
-            (_, _, Some(Leaf::Load { site, slot })) => match widening(site.access.dtype) {
-                None => Instruction::Load { out, site: site.into(), slot },
-                Some(kernel) => {
-                    let raw = self.take(Class { size: site.access.dtype.size(), ..self.class(value) });
-                    code.push(Instruction::Load { out: raw, site: site.into(), slot });
-                    self.release(raw);
-                    Instruction::Kernel { out, kernel, args: [raw][..].into() }
-                }
-            },
-            (_, op, _) => {
-                let types = node.args().iter().map(|&arg| self.ir.ty(arg));
-                Instruction::Evaluate { out, op, ty: node.ty, args: args.into_iter().zip(types).collect() }
+            (_, _, Some(Leaf::Load { site, slot })) => return self.load((site, slot), value, out, args, code),
+            (_, Op::Array(ArrayOp::Gather), _)
+                if let Some((Leaf::Load { site, slot }, _)) = self.leaf_of(node.args()[0]) =>
+            {
+                return self.load((site.clone(), *slot), value, out, args, code);
             }
+            (_, op, _) => unreachable!("there is no rule for {op:?} on {:?}", node.ty),
         };
         code.push(instruction);
     }
 
-    fn fold(&mut self, &RowFold { kernel, out, .. }: &RowFold, mut args: SmallVec<[Reg; 4]>, code: &mut Code) {
-        // A uniform register may be shorter than a row.
+    /// Loads `value`, or if `args` has a displacement, gathers it.
+    fn load(&mut self, (site, slot): (Site, usize), value: Val, out: Reg, args: Registers, code: &mut Code) {
+        let (dtype, site) = (site.access.dtype, site.into());
+        let widens =
+            widening(dtype).map(|kernel| (kernel, self.take(Class { size: dtype.size(), ..self.class(value) })));
+        let raw = widens.map_or(out, |(_, raw)| raw);
+        self.on_all_lanes(args, code, |args| match args.first() {
+            Some(&displacement) => Instruction::Gather { out: raw, site, slot, displacement },
+            None => Instruction::Load { out: raw, site, slot },
+        });
+        if let Some((kernel, raw)) = widens {
+            code.push(Instruction::Kernel { out, kernel, args: [raw][..].into() });
+            self.release(raw);
+        }
+    }
+
+    /// Adds the instruction that `make` gives for `args`, where a uniform register, which may be short, is spread first.
+    fn on_all_lanes(&mut self, mut args: Registers, code: &mut Code, make: impl FnOnce(Registers) -> Instruction) {
         let mut spread = Vec::new();
         for arg in args.iter_mut() {
             let class = self.registers[*arg];
@@ -356,7 +396,7 @@ impl Assembler {
                 *arg = whole;
             }
         }
-        code.push(Instruction::Fold { out, kernel, args });
+        code.push(make(args));
         spread.into_iter().for_each(|register| self.release(register));
     }
 
@@ -384,7 +424,7 @@ impl Assembler {
 impl Step<'_> {
     fn operands(&self) -> &[Val] {
         match self {
-            Step::Compute(_, _, operands) | Step::Fold(_, operands) => operands,
+            Step::Compute(_, _, operands) | Step::Fold(_, operands) | Step::Effect(_, operands) => operands,
             Step::Store(value, ..) => std::slice::from_ref(value),
         }
     }

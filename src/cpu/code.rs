@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::block::Block;
+use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
-use crate::ir::{Op, Ty};
 use crate::plan::{Access, Axis, Per};
 
 pub type Code = Vec<Instruction>;
@@ -16,13 +16,6 @@ pub enum Instruction {
         out: Reg,
         kernel: Kernel,
         args: SmallVec<[Reg; 4]>,
-    },
-    /// An operation with no kernel.
-    Evaluate {
-        out: Reg,
-        op: Op,
-        ty: Ty,
-        args: Vec<(Reg, Ty)>,
     },
     Constant {
         out: Reg,
@@ -48,6 +41,20 @@ pub enum Instruction {
     Load {
         out: Reg,
         site: Box<Site>,
+        slot: usize,
+    },
+    /// Loads the elements that lie `displacement` past those of the site.
+    Gather {
+        out: Reg,
+        site: Box<Site>,
+        slot: usize,
+        displacement: Reg,
+    },
+    /// Takes those lanes of `block` that lie inside the space.
+    Effect {
+        effect: Effect,
+        args: SmallVec<[Reg; 4]>,
+        block: Block,
         slot: usize,
     },
     Store {

@@ -38,8 +38,7 @@ pub fn rows_and_columns(stage: &Stage, buffers: &mut Vec<Buffer>) -> [Stage; 2] 
             return ir.remake(value, args);
         }
         let ty = stage.ir.ty(value);
-        let access =
-            Access { buffer: buffers.len(), dtype: ty.dtype(), offset: 0, strides: stage.dense(AxisRole::Kept) };
+        let access = Access::new(buffers.len(), ty.dtype(), 0, stage.dense(AxisRole::Kept));
         buffers.push(Buffer::new(Role::Temporary, stage.count(AxisRole::Kept) * ty.bytes() as u64));
         rows.sinks.push(Sink::store(value, access.clone(), Per::Row));
         columns.operands.push(Operand::Load(access));

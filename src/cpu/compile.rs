@@ -2,16 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::assemble::{Assembler, Goals, Leaf, Level, RowFold};
+use super::assemble::{Assembler, Effecting, Goals, Leaf, Level, RowFold};
 use super::block::Block;
 use super::code::{Class, Code, Field, Pass, Phase, Site, Sweep};
+use super::effect::Effect;
 use super::kernel::Reg;
 use super::price::{Choice, choose};
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Fold, Operand, Per, Sink, Stage};
+use crate::plan::{Access, Action, Fold, Operand, Per, Sink, Stage};
 use crate::reducer::{Element, State, Tile};
 
 /// An array of up to this many bytes is likely to be in the second-level cache.
@@ -37,8 +38,8 @@ pub fn compile(stage: &Stage) -> Pass {
         stage.sinks.iter().partition(|sink| sink.per == Per::Point && !stage.folds.is_empty());
     let while_folding = if stage.resident { &[][..] } else { &everywhere };
     let mut phases: Vec<Phase> = stage.phases().iter().map(|folds| compiler.phase(folds, while_folding)).collect();
-    let revisit = (stage.resident && !everywhere.is_empty()).then(|| compiler.storing(&everywhere, Some(0)));
-    let epilogue = compiler.storing(&once, None);
+    let revisit = (stage.resident && !everywhere.is_empty()).then(|| compiler.sinking(&everywhere, Some(0)));
+    let epilogue = compiler.sinking(&once, None);
 
     let Compiler { mut assembler, spread, .. } = compiler;
     let revisit = revisit.map(|code| (assembler.hoisted_to(Level::Row(phases.len())), code));
@@ -143,10 +144,10 @@ impl<'a> Compiler<'a> {
         self.assembler.assemble(&Goals { keep, ..Goals::default() })
     }
 
-    fn phase(&mut self, folds: &[usize], stores: &[&Sink]) -> Phase {
+    fn phase(&mut self, folds: &[usize], sinks: &[&Sink]) -> Phase {
         let folds = folds.iter().map(|&number| (number, &self.stage.folds[number]));
         let foldings: Vec<Folding> = folds.clone().map(|(_, fold)| self.folding(fold)).collect();
-        let sweep = self.sweep(&foldings, stores);
+        let sweep = self.sweep(&foldings, sinks);
         let merge = self.update(&foldings, Which::Settled, |ir, it| it.fold.reducer.merge(ir, &it.settled, &it.other));
         let mut keep = Vec::new();
         for ((number, fold), folding) in folds.zip(&foldings) {
@@ -161,9 +162,9 @@ impl<'a> Compiler<'a> {
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
     }
 
-    fn sweep(&mut self, foldings: &[Folding], stores: &[&Sink]) -> Sweep {
+    fn sweep(&mut self, foldings: &[Folding], sinks: &[&Sink]) -> Sweep {
         if self.by_rows {
-            return self.rows(foldings, stores);
+            return self.rows(foldings, sinks);
         }
         let always = self.assembler.ir.bool(true);
         if self.whole {
@@ -173,18 +174,18 @@ impl<'a> Compiler<'a> {
                 valid.push(self.validity(Some(&corner)));
                 region.advance(&mut corner, Reduced);
             }
-            return Sweep::Whole(self.tile(foldings, stores, &valid));
+            return Sweep::Whole(self.tile(foldings, sinks, &valid));
         }
         let edge = self.validity(None);
         Sweep::Tiles {
             start: self.update(foldings, Which::Running, |ir, it| it.fold.reducer.identity(ir)),
-            inner: (0..=self.slots.ilog2()).map(|k| self.tile(foldings, stores, &vec![always; 1 << k])).collect(),
-            edge: self.tile(foldings, stores, &[edge]),
+            inner: (0..=self.slots.ilog2()).map(|k| self.tile(foldings, sinks, &vec![always; 1 << k])).collect(),
+            edge: self.tile(foldings, sinks, &[edge]),
             settle: self.update(foldings, Which::Settled, |ir, it| it.fold.reducer.settle(ir, &it.running())),
         }
     }
 
-    fn rows(&mut self, foldings: &[Folding], stores: &[&Sink]) -> Sweep {
+    fn rows(&mut self, foldings: &[Folding], sinks: &[&Sink]) -> Sweep {
         let (mut goals, mut keep) = (Goals::default(), Vec::new());
         for folding in foldings {
             let args = self.shortcut(folding.fold, &mut goals.folds);
@@ -193,7 +194,7 @@ impl<'a> Compiler<'a> {
             let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
             keep.extend(folding.targets(state, if self.whole { Which::Settled } else { Which::Running }));
         }
-        goals.stores = vec![self.stored(stores, Some(0))];
+        self.sink(sinks, Some(0), &mut goals);
         let long = if self.whole { &[] } else { foldings };
         Sweep::Rows {
             start: self.update(long, Which::Running, |ir, it| it.fold.reducer.identity(ir)),
@@ -245,7 +246,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// The code that folds, and stores from, as many blocks as `valid` has masks.
-    fn tile(&mut self, foldings: &[Folding], stores: &[&Sink], valid: &[Val]) -> Code {
+    fn tile(&mut self, foldings: &[Folding], sinks: &[&Sink], valid: &[Val]) -> Code {
         let mut goals = Goals::default();
         for folding in foldings {
             let element = |(slot, &valid)| Element { args: self.values(&folding.fold.args, Some(slot)), valid };
@@ -255,7 +256,7 @@ impl<'a> Compiler<'a> {
             let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
             goals.keep.extend(folding.targets(state, if self.whole { Which::Settled } else { Which::Running }));
         }
-        goals.stores = (0..valid.len()).map(|slot| self.stored(stores, Some(slot))).collect();
+        (0..valid.len()).for_each(|slot| self.sink(sinks, Some(slot), &mut goals));
         self.assembler.assemble(&goals)
     }
 
@@ -273,16 +274,30 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn storing(&mut self, stores: &[&Sink], slot: Option<usize>) -> Code {
-        let stores = vec![self.stored(stores, slot)];
-        self.assembler.assemble(&Goals { stores, ..Goals::default() })
+    fn sinking(&mut self, sinks: &[&Sink], slot: Option<usize>) -> Code {
+        let mut goals = Goals::default();
+        self.sink(sinks, slot, &mut goals);
+        self.assembler.assemble(&goals)
     }
 
-    fn stored(&mut self, stores: &[&Sink], slot: Option<usize>) -> Vec<(Val, Site)> {
-        let values: Vec<Val> = stores.iter().map(|store| store.values[0]).collect();
-        let block = slot.map_or(self.block.kept(), |_| self.block);
-        let sites = stores.iter().map(|store| Site { access: store.targets()[0].clone(), block, ahead: 0 });
-        self.values(&values, slot).into_iter().zip(sites).collect()
+    /// Adds to `goals` what `sinks` take of the block in `slot`, which is the next; or with none, of the block of results.
+    fn sink(&mut self, sinks: &[&Sink], slot: Option<usize>, goals: &mut Goals) {
+        let (block, mut stores) = (slot.map_or(self.block.kept(), |_| self.block), Vec::new());
+        let all: Vec<Val> = sinks.iter().flat_map(|sink| &sink.values).copied().collect();
+        let mut values = self.values(&all, slot).into_iter();
+        for sink in sinks {
+            let operands: Vec<Val> = values.by_ref().take(sink.values.len()).collect();
+            let effect = match &sink.action {
+                Action::Store(to) => {
+                    stores.push((operands[0], Site { access: to.clone(), block, ahead: 0 }));
+                    continue;
+                }
+                Action::Check(fault) => Effect::Check(*fault),
+                Action::Fold(_) => unreachable!("column folds are a stage of their own here"),
+            };
+            goals.effects.push(Effecting { effect, operands, block, slot: slot.unwrap_or(0) });
+        }
+        goals.stores.push(stores);
     }
 
     /// The stage's `values` for the block in `slot`; or with none, for the block of results.

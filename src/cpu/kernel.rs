@@ -33,6 +33,13 @@ impl Register<'_> {
         self.view.unwrap_or(self.own)
     }
 
+    /// The bits of one lane.
+    pub fn lane(&self, lane: usize) -> u64 {
+        let mut bits = [0; 8];
+        bits[..self.size].copy_from_slice(&self.bytes()[lane * self.size..][..self.size]);
+        u64::from_le_bytes(bits)
+    }
+
     #[inline(always)]
     pub fn steps<T: Pod, const STEP: usize>(&self) -> &[[T; STEP]] {
         bytemuck::cast_slice(self.bytes()).as_chunks().0

@@ -3,18 +3,20 @@
 use std::cell::Cell;
 use std::mem::take;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use pulp::Arch;
 use smallvec::SmallVec;
 
 use super::Memory;
+use super::block::Block;
 use super::code::{Class, Instruction, Pass, Site};
+use super::effect::{Effect, Outcome};
 use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
 use super::region::place;
 use super::rows::Rows;
-use super::transfer::{Patch, fill, gather, scatter};
-use crate::ir::{Scalar, eval};
+use super::transfer::{Patch, fill, gather, gather_at, scatter};
+use crate::ir::Scalar;
 
 /// The part of a buffer that one thread may use.
 pub struct Window<'a> {
@@ -43,6 +45,7 @@ pub struct Machine<'a> {
     windows: SmallVec<[Window<'a>; 8]>,
     numbers: &'a [Scalar],
     prefetcher: Prefetcher,
+    pub outcome: Outcome,
 }
 
 /// A thread keeps its registers' memory for the next call, up to this many bytes.
@@ -84,6 +87,7 @@ impl Machine<'_> {
             windows: windows.iter_mut().map(Window::borrow).collect(),
             numbers,
             prefetcher: Prefetcher::default(),
+            outcome: Outcome::default(),
         };
         machine.execute(&pass.setup, lanes);
         let result = work(&mut machine);
@@ -142,10 +146,8 @@ impl<'a> Machine<'a> {
                     }
                 }
                 Instruction::Fold { out, kernel, ref args } => {
-                    let (Pass { axes, block, .. }, corner) = (self.pass, self.corner(0));
-                    let [count, columns] = [block.rows, block.columns].map(|side| side.inside(axes, corner));
-                    self.write(out, count, |machine, _, out| {
-                        let rows = Rows { count, columns, pitch: block.columns.lanes };
+                    let rows = self.inside(self.pass.block, 0);
+                    self.write(out, rows.count, |machine, _, out| {
                         kernel(machine.arch, &mut Call { out, registers: &machine.registers, args }, rows);
                     });
                 }
@@ -162,19 +164,8 @@ impl<'a> Machine<'a> {
                         }
                     }, 4 u32, 8 u64)
                 }),
-                Instruction::Evaluate { out, op, ty, ref args } => self.write(out, lanes, |machine, size, out| {
-                    let uniform = args.iter().all(|arg| machine.pass.registers[arg.0].uniform);
-                    let at = |lane| {
-                        let args = args.iter().map(|&(arg, ty)| Scalar { ty, bits: machine.lane(arg, lane) });
-                        eval(op, ty, &args.collect::<SmallVec<[Scalar; 3]>>()).bits
-                    };
-                    if uniform {
-                        return fill(machine.arch, size, at(0), out);
-                    }
-                    sized!(size, Word => for (lane, out) in cast_slice_mut(out).iter_mut().take(lanes).enumerate() {
-                        *out = at(lane) as Word;
-                    }, 4 u32, 8 u64)
-                }),
+                Instruction::Gather { out, ref site, slot, displacement } => self.gather(out, site, slot, displacement, lanes),
+                Instruction::Effect { effect, ref args, block, slot } => self.effect(effect, args, self.inside(block, slot)),
             }
         }
         self.prefetcher.pace(code.len());
@@ -201,14 +192,27 @@ impl<'a> Machine<'a> {
         scatter(site.access.dtype.size(), self.registers[from].bytes(), patch, memory);
     }
 
-    fn lane(&self, register: Reg, lane: usize) -> u64 {
-        let (bytes, lane) =
-            (self.registers[register].bytes(), if self.pass.registers[register].uniform { 0 } else { lane });
-        if self.registers[register].size == 4 {
-            cast_slice::<u8, u32>(bytes)[lane].into()
-        } else {
-            cast_slice(bytes)[lane]
+    /// The lanes of the block in `slot` that lie inside the space.
+    fn inside(&self, block: Block, slot: usize) -> Rows {
+        let [count, columns] = [block.rows, block.columns].map(|side| side.inside(&self.pass.axes, self.corner(slot)));
+        Rows { count, columns, pitch: block.columns.lanes }
+    }
+
+    fn effect(&mut self, effect: Effect, args: &[Reg], inside: Rows) {
+        match effect {
+            Effect::Check(fault) => self.outcome.check(fault, [0, 1].map(|at| &self.registers[args[at]]), inside),
         }
+    }
+
+    fn gather(&mut self, out: Reg, site: &Site, slot: usize, displacement: Reg, lanes: usize) {
+        // It may be hoisted, to serve blocks with more lanes inside the space than this one.
+        let (columns, patch) = (site.block.columns.lanes, self.patch(site, slot));
+        let patch =
+            Patch { rows: lanes.div_ceil(columns).min(site.block.rows.lanes), columns: columns.min(lanes), ..patch };
+        self.write(out, lanes, |machine, size, out| {
+            let memory = machine.windows[site.access.buffer].memory.bytes();
+            gather_at(machine.arch, size, memory, patch, &machine.registers[displacement], out);
+        });
     }
 
     fn fill(&mut self, out: Reg, bits: u64) {

@@ -10,6 +10,7 @@ mod block;
 mod code;
 mod columns;
 mod compile;
+mod effect;
 mod kernel;
 mod lane;
 mod machine;
@@ -27,6 +28,7 @@ mod transfer;
 
 use self::code::Pass;
 use self::compile::compile;
+use self::effect::Failure;
 use crate::ir::Scalar;
 use crate::plan::{Buffer, Capacity, Flag, Plan, Stage};
 
@@ -103,16 +105,17 @@ impl Program {
     }
 
     /// Runs every stage, given memory for each of its buffers and the roots of `Graph::numbers`. It gives the number of
-    /// flags that were raised.
-    pub fn run(&self, buffers: &mut [Memory<'_>], numbers: &[Scalar]) -> u64 {
+    /// flags that were raised, or stops after the first stage that finds a fault.
+    pub fn run(&self, buffers: &mut [Memory<'_>], numbers: &[Scalar]) -> Result<u64, Failure> {
         let (mut raised, mut last) = (0, None);
         for Step { flag, rows, pass } in &self.steps {
             if flag.is_none_or(|flag| buffers[flag.buffer].bytes()[4 * flag.element as usize..][..4] != [0; 4]) {
                 raised += u64::from(flag.is_some() && *flag != last);
-                share::run(pass, rows.as_ref(), buffers, numbers);
+                let outcomes = share::run(pass, rows.as_ref(), buffers, numbers);
+                outcomes.iter().find_map(|outcome| outcome.failure).map_or(Ok(()), Err)?;
             }
             last = *flag;
         }
-        raised
+        Ok(raised)
     }
 }

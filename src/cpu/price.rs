@@ -229,6 +229,7 @@ fn transfer_price(block: Block, access: &Access) -> f64 {
         (block.rows.stride(&access.strides).abs(), block.columns.stride(&access.strides).abs());
     let rows = block.rows.lanes as f64;
     let copying = match column_stride {
+        _ if access.spread.is_some() && (column_stride != 1 || block.columns.lanes < SHORT_ROW) => 2.0 * lanes,
         _ if block.is_uniform(&access.strides) => return DISPATCH,
         _ if block.is_dense(&access.strides) => 0.0,
         1 => DISPATCH + rows * if block.columns.lanes <= 64 { 7.0 } else { 24.0 } + lanes * size / 20.0,

@@ -3,6 +3,8 @@
 //! They read memory strictly in order, which is the fastest, and leave no lanes to merge. Only a reducer with a
 //! [`Shortcut`] can use them. The compiler does not find these loops' vectors by itself.
 
+use std::ops::Range;
+
 use bytemuck::{NoUninit, Pod, bytes_of, bytes_of_mut, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 use pulp::{Arch, Simd, WithSimd};
 
@@ -18,6 +20,15 @@ pub struct Rows {
     pub count: usize,
     pub columns: usize,
     pub pitch: usize,
+}
+
+impl Rows {
+    /// The lanes, in the longest runs.
+    pub fn runs(self) -> impl Iterator<Item = Range<usize>> {
+        let (count, length) =
+            if self.columns == self.pitch { (1, self.count * self.pitch) } else { (self.count, self.columns) };
+        (0..count).map(move |row| row * self.pitch..row * self.pitch + length)
+    }
 }
 
 /// Sets one lane of `Call::out` for each row.

@@ -4,19 +4,21 @@
 //! Kept axes are cut first. After a cut across a reduced axis, the parts' states are merged as a tree, in order.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use smallvec::SmallVec;
 
 use super::Memory;
 use super::code::{Pass, Sweep};
+use super::effect::Outcome;
 use super::machine::{Machine, Window};
-use super::region::Region;
+use super::region::{Corner, Region};
 use super::sweep::States;
 use crate::ir::Scalar;
 use crate::plan::AxisRole::{self, Kept, Reduced};
 use crate::plan::{Access, Per};
 use crate::reducer::pairwise;
-use crate::threads;
+use crate::threads::{self, lock};
 
 /// About the most pieces that a pass is cut into.
 const PIECES: f64 = 256.0;
@@ -33,17 +35,25 @@ type Windows<'a> = SmallVec<[Window<'a>; 8]>;
 /// A region, and the memory that it may use.
 type Piece<'a, 'b> = (Region<'a>, Windows<'b>);
 
-/// Runs `pass`. `rows` is the pass that has to go over each point first, if there is one.
-pub fn run(pass: &Pass, rows: Option<&Pass>, buffers: &mut [Memory<'_>], numbers: &[Scalar]) {
+/// Runs `pass`, and gives the outcomes of its pieces in order. `rows` is the pass that has to go over each point first,
+/// if there is one.
+pub fn run(pass: &Pass, rows: Option<&Pass>, buffers: &mut [Memory<'_>], numbers: &[Scalar]) -> Vec<Outcome> {
     let region = Region::whole(&pass.axes, pass.block);
     let stored_first = rows.into_iter().flat_map(|rows| &rows.stores).map(|(access, _)| (access, Per::Point));
     let stores = pass.stores.iter().map(|(access, per)| (access, *per)).chain(stored_first).collect();
-    let mut sharing = Sharing { pass, rows, numbers, stores, piece: pass.piece.max(region.points() / PIECES) };
+    let mut sharing = Sharing {
+        pass,
+        rows,
+        numbers,
+        stores,
+        piece: pass.piece.max(region.points() / PIECES),
+        outcomes: Mutex::default(),
+    };
     let region = rows.map_or(region.clone(), |rows| region.in_steps_of(rows.block));
     if let Some(rows) = rows {
         sharing.piece = BAND_POINTS;
         if sharing.cut(&region, Reduced).is_none() {
-            return [rows, pass].into_iter().for_each(|pass| run(pass, None, buffers, numbers));
+            return [rows, pass].into_iter().flat_map(|pass| run(pass, None, buffers, numbers)).collect();
         }
     }
     let mut windows = Windows::new();
@@ -52,18 +62,10 @@ pub fn run(pass: &Pass, rows: Option<&Pass>, buffers: &mut [Memory<'_>], numbers
         windows
             .push(Window { memory: if stored { memory.borrow() } else { Memory::Read(memory.bytes()) }, skipped: 0 });
     }
-    if rows.is_some() {
-        return sharing.complete_in_parts(&mut [(region, windows)]);
-    }
-    if region.points() <= sharing.piece {
-        return sharing.machine(&region, &mut windows, |machine| machine.complete(&region));
-    }
-    let mut pieces = Vec::new();
-    sharing.divide((region, windows), Kept, &mut pieces);
-    let (mut cut, whole): (Vec<_>, Vec<_>) =
-        pieces.into_iter().partition(|piece| sharing.cut(&piece.0, Reduced).is_some());
-    threads::map(whole, |(region, mut windows)| sharing.machine(&region, &mut windows, |it| it.complete(&region)));
-    sharing.complete_in_parts(&mut cut);
+    sharing.complete((region, windows));
+    let mut outcomes = std::mem::take(&mut *lock(&sharing.outcomes));
+    outcomes.sort_by(|a, b| a.0.cmp(&b.0));
+    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
 }
 
 struct Sharing<'a> {
@@ -74,18 +76,52 @@ struct Sharing<'a> {
     stores: SmallVec<[(&'a Access, Per); 8]>,
     /// The most points that are left uncut.
     piece: f64,
+    /// Each with the start of its piece.
+    outcomes: Mutex<Vec<(Corner, Outcome)>>,
 }
 
 impl Sharing<'_> {
     fn machine<T>(&self, region: &Region, windows: &mut [Window], work: impl FnOnce(&mut Machine) -> T) -> T {
-        Machine::with(self.pass, windows, self.numbers, &region.start, work)
+        self.machine_of(self.pass, region, windows, work)
+    }
+
+    fn machine_of<T>(
+        &self,
+        pass: &Pass,
+        region: &Region,
+        windows: &mut [Window],
+        work: impl FnOnce(&mut Machine) -> T,
+    ) -> T {
+        Machine::with(pass, windows, self.numbers, &region.start, |machine| {
+            let result = work(machine);
+            if !machine.outcome.is_empty() {
+                lock(&self.outcomes).push((region.start.clone(), std::mem::take(&mut machine.outcome)));
+            }
+            result
+        })
+    }
+
+    /// Does all the work of the whole space.
+    fn complete(&self, (region, mut windows): Piece) {
+        if self.rows.is_some() {
+            return self.complete_in_parts(&mut [(region, windows)]);
+        }
+        if region.points() <= self.piece {
+            return self.machine(&region, &mut windows, |machine| machine.complete(&region));
+        }
+        let mut pieces = Vec::new();
+        self.divide((region, windows), Kept, &mut pieces);
+        let (mut cut, whole): (Vec<_>, Vec<_>) =
+            pieces.into_iter().partition(|piece| self.cut(&piece.0, Reduced).is_some());
+        threads::map(whole, |(region, mut windows)| self.machine(&region, &mut windows, |it| it.complete(&region)));
+        self.complete_in_parts(&mut cut);
     }
 
     /// The states of the parts of rows in a piece.
     fn fold(&self, (region, mut windows): Piece) -> Vec<States> {
         if let Some(rows) = self.rows {
             let region = region.of(rows);
-            Machine::with(rows, &mut windows, self.numbers, &region.start, |machine| machine.complete(&region));
+            self.machine_of(rows, &region, &mut windows, |machine| machine.complete(&region));
         }
         self.machine(&region, &mut windows, |machine| machine.fold_parts(&region.of(self.pass)))
     }

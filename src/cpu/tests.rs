@@ -11,7 +11,7 @@ use crate::plan::{Access, Axis, Fold, Operand, Per, Plan, Sink, Stage};
 use crate::reducer::{ArgExtremum, FloatSum, Reducer};
 
 fn run(stage: Stage, buffers: &mut [Memory]) {
-    Program::new(&Plan { stages: vec![stage], ..Plan::default() }).run(buffers, &[]);
+    Program::new(&Plan { stages: vec![stage], ..Plan::default() }).run(buffers, &[]).unwrap();
 }
 
 fn random(state: &mut u64) -> u64 {
@@ -53,7 +53,7 @@ fn check_layout(shape: &[u64], reduced: &[bool], offset: i64, strides: &[i64], r
     let mapped =
         read.iter().zip(&kept).map(|(&read, &kept)| data[read] + if resident { -sums[kept] } else { data[read] });
 
-    let access = |buffer, dtype, offset, strides: &[i64]| Access { buffer, dtype, offset, strides: strides.into() };
+    let access = |buffer, dtype, offset, strides: &[i64]| Access::new(buffer, dtype, offset, strides.into());
     let mut stage = Stage { resident, ..Stage::default() };
     stage.axes = shape
         .iter()

@@ -3,7 +3,8 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use pulp::Arch;
 
-use super::kernel::{sized, vectorized};
+use super::kernel::{Register, sized, vectorized};
+use super::prefetch::{CACHE_LINE, request};
 
 /// A grid of elements: `(row, column)` is at `start + row * row_stride + column * column_stride` in memory, and in lane
 /// `row * pitch + column`.
@@ -99,6 +100,49 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
             stride => {
                 for (column, lane) in lanes.iter_mut().enumerate() {
                     *lane = memory[start.wrapping_add_signed(column as isize * stride)];
+                }
+            }
+        }
+    }
+}
+
+/// Reads into `lanes` the elements that lie `by` past those of `patch`, or for one outside `memory`, its last.
+pub fn gather_at(arch: Arch, size: usize, memory: &[u8], patch: Patch, by: &Register, lanes: &mut [u8]) {
+    sized!(size, Word => vectorized(
+        arch,
+        #[inline(always)]
+        || match by.size {
+            4 => gather_words_at::<Word, i32>(whole(memory), patch.flattened(), whole(by.bytes()), cast_slice_mut(lanes)),
+            _ => gather_words_at::<Word, i64>(whole(memory), patch.flattened(), whole(by.bytes()), cast_slice_mut(lanes)),
+        },
+    ))
+}
+
+#[inline(always)]
+fn gather_words_at<T: Pod, D: Copy + Eq + Into<i64>>(memory: &[T], patch: Patch, by: &[D], lanes: &mut [T]) {
+    /// How many rows ahead a gathered row is asked for. The processor cannot guess where it is.
+    const AHEAD: usize = 4;
+    let Some(last) = memory.len().checked_sub(1) else { return };
+    let start = |row: usize| patch.row_start(row).wrapping_add(by[row * patch.pitch].into() as isize) as usize;
+    for row in 0..patch.rows {
+        let (own, lanes) =
+            (&by[row * patch.pitch..][..patch.columns], &mut lanes[row * patch.pitch..][..patch.columns]);
+        let is_one = own.len() >= SHORT_ROW
+            && own[0] == own[own.len() - 1]
+            && own.iter().fold(true, |all, &it| all & (it == own[0]));
+        match (is_one, patch.column_stride, memory.get(start(row)..).and_then(|rest| rest.get(..own.len()))) {
+            (true, 0, _) => lanes.fill(memory[start(row).min(last)]),
+            (true, 1, Some(run)) => {
+                let next = memory.as_ptr().wrapping_add(start((row + AHEAD).min(patch.rows - 1))).addr();
+                (0..size_of_val(run).min(8 * CACHE_LINE))
+                    .step_by(CACHE_LINE)
+                    .for_each(|at| request(next.wrapping_add(at)));
+                lanes.copy_from_slice(run);
+            }
+            _ => {
+                for (column, (lane, &by)) in lanes.iter_mut().zip(own).enumerate() {
+                    let base = patch.row_start(row) + column as isize * patch.column_stride;
+                    *lane = memory[(base.wrapping_add(by.into() as isize) as usize).min(last)];
                 }
             }
         }

@@ -5,10 +5,11 @@ use askama::Template;
 use super::frame::{Frame, UsedBinding};
 use super::prelude::Prelude;
 use super::routines::Signature;
-use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, name, number, stored_words};
+use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
 use crate::dtype::DType;
 use crate::ir::library::{Mode, Path};
 use crate::ir::{Math, Op, Scalar, Ty};
+use crate::kernel::Atomic;
 use crate::limits::Limits;
 
 const SHARED_PRELUDE: &str = include_str!("../../templates/c/prelude.h");
@@ -174,7 +175,7 @@ impl Table for C {
         let reused =
             site.divisor.is_some_and(|divisor| divisor.is_shared || site.constant(site.args.len() - 1).is_some());
         site.spell(&match site.op {
-            Op::Const(_) | Op::Input(_) => unreachable!("a leaf is no operation"),
+            Op::Const(_) | Op::Input(_) | Op::Array(_) => unreachable!("a kernel has no such operation"),
             Op::Cast => return self.cast(site),
             Op::Bitcast => self.bitcast(site.from, site.to, "$a"),
             Op::Select => "$a ? $b : $c".into(),
@@ -257,9 +258,20 @@ impl Table for C {
                 let part = if buffer.dtype.size() == 1 { "unsigned char" } else { "unsigned short" };
                 format!("{}[$a] = ({part})$b", self.pointer(buffer, part))
             }
-            Action::Ticket(buffer) => {
-                format!("{}(&{}[$a], 1u)", self.pick("atomicAdd", "atomic_add"), self.pointer(buffer, "u32"))
+            Action::Atomic(op, words) => {
+                let words = match words {
+                    Words::Bound(buffer) => self.pointer(buffer, "u32"),
+                    Words::Shared(array) => array.name.clone(),
+                };
+                match op {
+                    Atomic::Claim => format!("{}(&{words}[$a], 0u, $b)", self.pick("atomicCAS", "atomic_cmpxchg")),
+                    _ if self.is_cuda() => format!("atomic{op:?}(&{words}[$a], $b)"),
+                    _ => format!("atomic_{}(&{words}[$a], $b)", format!("{op:?}").to_lowercase()),
+                }
             }
+            Action::Discard => "$a".into(),
+            Action::SharedLoad(array) => format!("{}[$a]", array.name),
+            Action::SharedStore(array) => format!("{}[$a] = $b", array.name),
             Action::Shuffle(_) if self.is_cuda() => "__shfl_xor_sync(0xffffffffu, $a, $b)".into(),
             Action::Shuffle(ty) if self.takes_ptx() => format!("shuffle_{}($a, $b)", name(ty)),
             Action::PeerLoad if self.is_cuda() => "load_from_peer(&$a, $b)".into(),

@@ -5,7 +5,7 @@ use super::table::Table;
 use super::text::comment;
 use crate::dtype::DType;
 use crate::ir::Ty;
-use crate::kernel::{Kernel, Stmt};
+use crate::kernel::{Kernel, Memory, SharedArray, Stmt};
 
 pub struct Frame<'a> {
     pub kernel: &'a Kernel,
@@ -19,7 +19,7 @@ pub struct Frame<'a> {
     /// The 32-bit words that follow the last parameter.
     pub padding: usize,
     pub buffers: Vec<UsedBinding>,
-    pub shared: Vec<(Variable, u32)>,
+    pub shared: Vec<UsedShared>,
     pub lane: String,
     pub group: String,
     pub shuffles: bool,
@@ -47,6 +47,16 @@ pub struct UsedBinding {
     pub contended: bool,
 }
 
+/// A shared array, and how the kernel uses it.
+#[derive(Debug)]
+pub struct UsedShared {
+    pub name: String,
+    pub ty: String,
+    pub len: u32,
+    /// Whether threads may write one word at the same time.
+    pub contended: bool,
+}
+
 impl<'a> Frame<'a> {
     /// The frame of `kernel`, as yet with no body.
     pub fn new(kernel: &'a Kernel, table: &dyn Table, names: &mut Names) -> Frame<'a> {
@@ -65,7 +75,13 @@ impl<'a> Frame<'a> {
         });
         let buffers = buffers.collect();
         let variable = |name, ty| Variable { name, ty: table.type_name(ty, 1) };
-        let shared = kernel.shared.iter().map(|array| (variable(global(&array.hint), array.ty), array.len)).collect();
+        let shared = |&SharedArray { ref hint, ty, len }| UsedShared {
+            name: global(hint),
+            ty: table.type_name(ty, 1),
+            len,
+            contended: false,
+        };
+        let shared = kernel.shared.iter().map(shared).collect();
 
         let mut fields = Names::new(table.prelude());
         let declared = || kernel.parameters.iter().map(|&name| &kernel.names[name]);
@@ -101,9 +117,10 @@ impl<'a> Frame<'a> {
                     buffer.widest = buffer.widest.max(words.len());
                     buffer.narrowest_store = Some(buffer.narrowest_store.unwrap_or(usize::MAX).min(words.len()));
                 }
-                Stmt::StorePart { binding, .. } | Stmt::Ticket { binding, .. } => {
+                Stmt::StorePart { binding, .. } | Stmt::Atomic { memory: Memory::Binding(binding), .. } => {
                     self.buffers[*binding].contended = true
                 }
+                Stmt::Atomic { memory: Memory::Shared(array), .. } => self.shared[*array].contended = true,
                 Stmt::Shuffle { .. } => self.shuffles = true,
                 Stmt::For { body, .. } => self.survey(body),
                 Stmt::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|body| self.survey(body)),

@@ -182,7 +182,7 @@ impl Blocks {
                 | Stmt::Read { name, .. }
                 | Stmt::Shuffle { name, .. }
                 | Stmt::SharedLoad { name, .. }
-                | Stmt::Ticket { name, .. } => self.declare(*name, depth),
+                | Stmt::Atomic { old: Some(name), .. } => self.declare(*name, depth),
                 Stmt::For { counter, body, .. } => self.visit(body, Some(block), Some(*counter)),
                 Stmt::If { then, otherwise, .. } => {
                     self.visit(then, Some(block), None);
@@ -224,9 +224,11 @@ fn operands(stmt: &Stmt) -> SmallVec<[Val; 5]> {
         Stmt::Comment(_) | Stmt::Read { .. } | Stmt::Barrier | Stmt::ClusterBarrier | Stmt::Fence => smallvec![],
         Stmt::Let(_, value) | Stmt::Var(_, value) | Stmt::If { condition: value, .. } => smallvec![value],
         Stmt::Assign(ref pairs) => pairs.iter().map(|&(_, value)| value).collect(),
-        Stmt::Load { index, .. } | Stmt::Ticket { index, .. } => smallvec![index],
+        Stmt::Load { index, .. } => smallvec![index],
         Stmt::Store { index, ref words, .. } => words.iter().copied().chain([index]).collect(),
-        Stmt::StorePart { index, bits: value, .. } | Stmt::SharedStore { index, value, .. } => smallvec![index, value],
+        Stmt::StorePart { index, bits: value, .. }
+        | Stmt::SharedStore { index, value, .. }
+        | Stmt::Atomic { index, value, .. } => smallvec![index, value],
         Stmt::Shuffle { value, mask, .. } => smallvec![value, mask],
         Stmt::SharedLoad { index, peer, .. } => peer.into_iter().chain([index]).collect(),
         Stmt::For { start, end, step: Step::Add(step), .. } => smallvec![start, end, step],

@@ -5,16 +5,16 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::frame::{Frame, UsedBinding, Variable};
+use super::frame::{Frame, UsedBinding, UsedShared};
 use super::names::Names;
 use super::place::{Placed, Placement, place};
 use super::routines::Body;
 use super::table::Mutability::{self, Constant};
-use super::table::{Action, Table};
+use super::table::{Action, Table, Words};
 use super::text::{comment, fill, slots, words};
 use crate::error::{Error, Result};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
-use crate::kernel::{Declared, Kernel, Name, Step, Stmt};
+use crate::kernel::{Declared, Kernel, Memory, Name, Step, Stmt};
 
 /// The length past which an expression's operands get names. It also bounds how deeply expressions nest.
 const LONGEST_EXPRESSION: usize = 80;
@@ -66,7 +66,7 @@ struct Printer<'a> {
     batches: &'a [Vec<Val>],
     declared: &'a [Declared],
     buffers: &'a [UsedBinding],
-    shared: &'a [(Variable, u32)],
+    shared: &'a [UsedShared],
     /// The values that are to be named, whether or not they need it.
     hints: FxHashMap<Val, &'static str>,
     names: Names<'a>,
@@ -126,10 +126,10 @@ impl<'a> Printer<'a> {
                 self.declare(name, Constant, &shuffled);
             }
             Stmt::SharedStore { array, index, value } => {
-                self.run(&format!("{}[$a] = $b", shared[array].0.name), &[index, value]);
+                self.run(&self.action(Action::SharedStore(&shared[array]))?, &[index, value]);
             }
             Stmt::SharedLoad { name, array, index, peer } => {
-                let mut element = self.apply(&format!("{}[$a]", shared[array].0.name), &[index]);
+                let mut element = self.apply(&self.action(Action::SharedLoad(&shared[array]))?, &[index]);
                 if let Some(peer) = peer {
                     element = fill(&self.action(Action::PeerLoad)?, &[element, self.value(peer)]);
                 }
@@ -141,9 +141,16 @@ impl<'a> Printer<'a> {
             }
             Stmt::ClusterBarrier => self.run(&self.action(Action::ClusterBarrier)?, &[]),
             Stmt::Fence => self.run(&self.action(Action::Fence)?, &[]),
-            Stmt::Ticket { name, binding, index } => {
-                let ticket = self.apply(&self.action(Action::Ticket(&buffers[binding]))?, &[index]);
-                self.declare(name, Constant, &ticket);
+            Stmt::Atomic { old, op, memory, index, value } => {
+                let words = match memory {
+                    Memory::Binding(binding) => Words::Bound(&buffers[binding]),
+                    Memory::Shared(array) => Words::Shared(&shared[array]),
+                };
+                let update = self.apply(&self.action(Action::Atomic(op, words))?, &[index, value]);
+                match old {
+                    Some(old) => self.declare(old, Constant, &update),
+                    None => self.line(&(fill(&self.action(Action::Discard)?, &[update]) + ";")),
+                }
             }
             Stmt::For { counter, start, end, step, rolled, ref body } => {
                 let header = self.loop_header(counter, start, end, step);

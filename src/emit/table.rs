@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::frame::{Frame, UsedBinding};
+use super::frame::{Frame, UsedBinding, UsedShared};
 use super::prelude::Prelude;
 use super::routines::Signature;
 use crate::error::Result;
 use crate::ir::library::Mode;
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::kernel::Atomic;
 
 /// A dialect. Its patterns are those of [`fill`](super::text::fill), and may name any helper of its prelude.
 pub trait Table {
@@ -60,8 +61,14 @@ pub enum Mutability {
 pub enum Action<'a> {
     /// Stores `$b` as element number `$a`.
     StorePart(&'a UsedBinding),
-    /// Gives word number `$a`, and adds 1 to it.
-    Ticket(&'a UsedBinding),
+    /// Applies the operation with `$b` to word number `$a`, and gives what that was.
+    Atomic(Atomic, Words<'a>),
+    /// Evaluates `$a` for its effect.
+    Discard,
+    /// Gives element number `$a`.
+    SharedLoad(&'a UsedShared),
+    /// Stores `$b` as element number `$a`.
+    SharedStore(&'a UsedShared),
     /// Gives `$a` of the lane whose number differs by the mask `$b`.
     Shuffle(Ty),
     /// Gives the shared element `$a` of the group with rank `$b`.
@@ -74,6 +81,12 @@ pub enum Action<'a> {
     Fence,
     /// The line, if any, that keeps the next loop rolled.
     KeepRolled,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Words<'a> {
+    Bound(&'a UsedBinding),
+    Shared(&'a UsedShared),
 }
 
 /// How to write one value.

@@ -5,14 +5,15 @@
 
 use askama::Template;
 
-use super::frame::{Frame, UsedBinding};
+use super::frame::{Frame, UsedBinding, UsedShared};
 use super::prelude::{Prelude, needed_by};
 use super::routines::Signature;
-use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, name, number, stored_words};
+use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
 use super::text::words;
 use crate::dtype::DType;
 use crate::ir::library::Mode;
 use crate::ir::{Ir, Math, Op, Scalar, Ty, Val};
+use crate::kernel::Atomic;
 use crate::limits::Limits;
 
 const PRELUDE: [&str; 3] = [
@@ -227,7 +228,7 @@ impl Table for Wgsl {
         let is_zero = |at| site.constant(at).map(|constant| constant.to_float() == 0.0);
         let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
         site.spell(&match site.op {
-            Op::Const(_) | Op::Input(_) => unreachable!("a leaf is no operation"),
+            Op::Const(_) | Op::Input(_) | Op::Array(_) => unreachable!("a kernel has no such operation"),
             _ if self.is_pair(site.from)
                 && let Some(pattern) = Wgsl::of_pairs(site) =>
             {
@@ -342,7 +343,17 @@ impl Table for Wgsl {
                     "atomicAnd({word}, insertBits(~0u, 0u, {place}))\natomicOr({word}, insertBits(0u, $b, {place}))"
                 )
             }
-            Action::Ticket(buffer) => format!("atomicAdd(&{}[$a], 1u)", buffer.name),
+            Action::Atomic(op, Words::Bound(UsedBinding { name, .. }) | Words::Shared(UsedShared { name, .. })) => {
+                match op {
+                    Atomic::Claim => format!("atomicCompareExchangeWeak(&{name}[$a], 0u, $b).old_value"),
+                    _ => format!("atomic{op:?}(&{name}[$a], $b)"),
+                }
+            }
+            Action::Discard => "_ = $a".into(),
+            Action::SharedLoad(array) if array.contended => format!("atomicLoad(&{}[$a])", array.name),
+            Action::SharedStore(array) if array.contended => format!("atomicStore(&{}[$a], $b)", array.name),
+            Action::SharedLoad(array) => format!("{}[$a]", array.name),
+            Action::SharedStore(array) => format!("{}[$a] = $b", array.name),
             Action::Shuffle(Ty::Bool) => "subgroupShuffleXor(u32($a), $b) != 0".into(),
             Action::Shuffle(ty) if ty.bytes() == 8 && !self.pairs => format!("shuffle_{}($a, $b)", name(ty)),
             Action::Shuffle(_) => "subgroupShuffleXor($a, $b)".into(),

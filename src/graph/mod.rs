@@ -4,9 +4,14 @@
 //! reductions, copies) through strides, so a view only changes leaves, and broadcasting changes nothing: strides are
 //! aligned to the last axis, as shapes are. It knows nothing of text or devices.
 
+mod collective;
+mod fault;
+mod placement;
+mod view;
+
 use std::hash::{Hash, Hasher};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
@@ -14,45 +19,19 @@ use crate::dtype::DType;
 use crate::ir::{Formula, Ir, Node, Op, Scalar, Ty, Val};
 use crate::reducer::{ExactSum, Reducer};
 
+pub use self::collective::{Collective, Ranked};
+pub use self::fault::Fault;
+pub use self::placement::{Placement, Spread};
+pub use self::view::{Coordinate, Shift};
 pub use crate::layout::{Shape, Strides, row_major};
 
 /// A place in [`Graph::sources`].
 pub type SourceId = usize;
 
-/// Where each element of an array lies in a flat source, in elements.
-///
-/// Axes of extent 1 have stride 0 and leading zero strides are dropped, so equal placements compare equal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Placement {
-    pub offset: i64,
-    strides: Strides,
-}
-
-impl Placement {
-    pub fn new(offset: i64, shape: &[u64], strides: &[i64]) -> Placement {
-        let used = shape.iter().zip(strides).map(|(&extent, &stride)| if extent == 1 { 0 } else { stride });
-        Placement { offset, strides: used.skip_while(|&stride| stride == 0).collect() }
-    }
-
-    /// Row-major, from the start.
-    pub fn contiguous(shape: &[u64]) -> Placement {
-        Placement::new(0, shape, &row_major(shape))
-    }
-
-    /// A bit for each axis that it moves along, counted from the last.
-    pub fn moving_axes(&self) -> u64 {
-        self.strides.iter().fold(0, |bits, &stride| bits << 1 | u64::from(stride != 0))
-    }
-
-    /// One stride for each axis of an array of this rank.
-    pub fn strides(&self, rank: usize) -> Strides {
-        std::iter::repeat_n(0, rank - self.strides.len()).chain(self.strides.iter().copied()).collect()
-    }
-}
-
 /// What an `Op::Input` of [`Graph::ir`] stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Leaf {
+    /// An element; or if the placement has a spread, the base of a gather.
     Read(SourceId, Placement),
     /// A root of [`Graph::numbers`].
     Number(usize),
@@ -75,6 +54,8 @@ pub enum Source {
     Index,
     /// The one result of a reduction, row-major over the axes that it keeps.
     Reduction(Reduction),
+    /// The rest is as in a [`Reduction`].
+    Collective { kind: Collective, args: Vec<Val>, shape: Shape, reduced: SmallVec<[bool; 8]> },
     /// `value` in new row-major memory.
     Copy { value: Val, shape: Shape, dtype: DType },
     /// The memory of `before` (an `Input`, `Copy` or `Write`) once `value` has been stored at `region`, as if `value`
@@ -130,6 +111,8 @@ pub struct Graph {
     /// Run on the host at each call: from the caller's numbers (its leaves) and from sizes, the scalars that kernels
     /// take as parameters. So neither a new number nor a new size changes a kernel's source.
     pub numbers: Formula,
+    /// What each `ArrayOp::Check` reports, by the operands that it was first made with.
+    pub faults: IndexMap<(Val, Val), Fault, FxBuildHasher>,
     /// Whether results must have the same bits on every device and schedule, which forbids most rewrites.
     pub reproducible: bool,
 }
@@ -140,6 +123,7 @@ impl PartialEq for Graph {
         self.ir.nodes().eq(other.ir.nodes())
             && (self.leaves.as_slice(), self.sources.as_slice()) == (other.leaves.as_slice(), other.sources.as_slice())
             && (&self.buffers, &self.outputs, &self.writes) == (&other.buffers, &other.outputs, &other.writes)
+            && self.faults.values().eq(other.faults.values())
             && (&self.numbers, self.reproducible) == (&other.numbers, other.reproducible)
     }
 }
@@ -171,17 +155,5 @@ impl Graph {
         let ty = self.ir.ty(value);
         let is_exact = self.reproducible && op == Op::Add && ty.is_float() && count <= ExactSum::LONGEST;
         if is_exact { Reducer::new(ExactSum(ty)) } else { Reducer::repeating(op, ty, count) }
-    }
-
-    /// `values` with the placement of every read changed by `moved`: the same formulas, seen through a view.
-    pub fn remap(&mut self, values: &[Val], mut moved: impl FnMut(&Placement) -> Placement) -> Vec<Val> {
-        let formula = self.ir.extract(values);
-        self.ir.inline(&formula, |ir, number, ty| {
-            let leaf = match &self.leaves[number] {
-                Leaf::Read(source, placement) => Leaf::Read(*source, moved(placement)),
-                number => number.clone(),
-            };
-            ir.input(self.leaves.insert_full(leaf).0, ty)
-        })
     }
 }

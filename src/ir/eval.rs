@@ -8,7 +8,7 @@ use super::library::{self, Double, compute, table};
 use super::{Op, Scalar, Ty};
 use crate::dtype::DType;
 
-/// The value of `op` on `args`, as a `ty`. A leaf has none, and gives zero.
+/// The value of `op` on `args`, as a `ty`. A leaf has none, and gives zero. Nor has an array's operation.
 pub fn eval(op: Op, ty: Ty, args: &[Scalar]) -> Scalar {
     let arg = |at: usize| args.get(at).copied().unwrap_or(Scalar { ty, bits: 0 });
     let (a, b, c) = (arg(0), arg(1), arg(2));
@@ -19,6 +19,7 @@ pub fn eval(op: Op, ty: Ty, args: &[Scalar]) -> Scalar {
     match op {
         Op::Const(bits) => Scalar { ty, bits },
         Op::Input(_) | Op::Opaque => a,
+        Op::Array(_) => b,
         Op::Cast => a.cast(ty),
         Op::Bitcast => Scalar { ty, bits: a.bits },
         Op::Select if a.bits != 0 => b,

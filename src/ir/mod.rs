@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 pub mod accuracy;
+mod array;
 mod eval;
 pub mod library;
 mod op;
@@ -13,11 +14,13 @@ mod rounding;
 pub mod samples;
 mod scalar;
 mod simplify;
+mod sortable;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+pub use array::ArrayOp;
 pub use eval::eval;
 pub use library::table::Math;
 pub use op::Op;
@@ -89,7 +92,11 @@ impl Ir {
     pub fn make(&mut self, op: Op, ty: Ty, args: &[Val]) -> Val {
         debug_assert_eq!(args.len(), op.arity(), "{op:?}");
         debug_assert!(
-            args.iter().skip(usize::from(op == Op::Select)).all(|&arg| self.ty(arg) == self.ty(args[args.len() - 1])),
+            matches!(op, Op::Array(_))
+                || args
+                    .iter()
+                    .skip(usize::from(op == Op::Select))
+                    .all(|&arg| self.ty(arg) == self.ty(args[args.len() - 1])),
             "{op:?} on mixed types"
         );
         debug_assert!(

@@ -4,7 +4,7 @@
 //! NaN and infinities included. **Each operation rounds by itself**: a backend never contracts or reassociates, so a
 //! value that is computed in two places has the same bits in both. Every operation is total.
 
-use super::{Math, Ty};
+use super::{ArrayOp, Math, Ty};
 use crate::dtype::DType;
 
 const ANY: &[Ty] = &Ty::ALL;
@@ -36,6 +36,7 @@ macro_rules! operations {
             /// The library's form of a float operation that has the same bits on every device, but for those of a NaN.
             /// Its operands and its result are under reproducible mode's rule for zero.
             Pinned(&'static Op),
+            Array(ArrayOp),
             $($(#[$doc])* $op,)+
         }
 
@@ -53,6 +54,7 @@ macro_rules! operations {
                     Op::PackHalves(_) => "pack",
                     Op::Math(function) => function.row().name,
                     Op::Pinned(op) => op.name(),
+                    Op::Array(_) => "array",
                     $(Op::$op => stringify!($name),)+
                 }
             }
@@ -62,7 +64,7 @@ macro_rules! operations {
                 match self {
                     Op::Const(_) | Op::Input(_) => 0,
                     Op::Narrow(_) | Op::Unpack(..) => 1,
-                    Op::PackHalves(_) => 2,
+                    Op::PackHalves(_) | Op::Array(_) => 2,
                     Op::Math(function) => function.row().operands.len(),
                     Op::Pinned(op) => op.arity(),
                     $(Op::$op => const { [$(stringify!($arg)),+].len() },)+
@@ -77,6 +79,7 @@ macro_rules! operations {
                     Op::Unpack(..) => ty == Ty::U32,
                     Op::PackHalves(_) => ty == Ty::F32,
                     Op::Math(_) | Op::Pinned(_) => ty.is_float(),
+                    Op::Array(_) => true,
                     $(Op::$op => $takes.contains(&ty),)+
                 }
             }

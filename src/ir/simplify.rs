@@ -2,13 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::{Ir, Node, Op, Scalar, Ty, Val, eval};
+use super::{ArrayOp, Ir, Node, Op, Scalar, Ty, Val, eval};
 
 impl Ir {
     pub(super) fn simplify(&mut self, node: Node) -> Option<Val> {
         let (Node { op, ty, operands: [a, b, c] }, args) = (node, node.args());
         if args.is_empty() {
             return None;
+        }
+        if let Op::Array(op) = op {
+            return (matches!(op, ArrayOp::Check(_)) && self.as_constant(a)?.bits != 0).then_some(b);
         }
         if let Some(known) = args.iter().map(|&arg| self.as_constant(arg)).collect::<Option<SmallVec<[_; 3]>>>() {
             return Some(self.constant(eval(op, ty, &known)));
@@ -21,6 +24,7 @@ impl Ir {
             Op::Abs | Op::Narrow(_) | Op::Opaque if first.op == op => Some(a),
             Op::Min | Op::Max | Op::And | Op::Or if a == b => Some(a),
             Op::Select if b == c => Some(b),
+            Op::Select if ty == Ty::Bool && self.as_constant(c) == Some(Scalar::bool(false)) => Some(self.and(a, b)),
             Op::Select => self.as_constant(a).map(|condition| if condition.bits != 0 { b } else { c }),
             Op::Fma if self.as_constant(a) == Some(Scalar::int(ty, 1)) => Some(self.add(b, c)),
             Op::Fma if self.as_constant(b) == Some(Scalar::int(ty, 1)) => Some(self.add(a, c)),

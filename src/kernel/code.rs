@@ -139,11 +139,14 @@ pub enum Stmt {
     ClusterBarrier,
     /// Orders this thread's accesses to coherent bindings, for the whole device. Needs `Limits::ordered_groups`.
     Fence,
-    /// Atomically adds 1 to word `index` of a coherent `U32` binding, and gives the old value.
-    Ticket {
-        name: Name,
-        binding: usize,
+    /// Applies `op` with `value` to the `U32` number `index`, as one step, and may name what that was before. It orders
+    /// nothing else.
+    Atomic {
+        old: Option<Name>,
+        op: Atomic,
+        memory: Memory,
         index: Val,
+        value: Val,
     },
     /// `for (counter = start; counter < end; step)`. A `rolled` loop should not be unrolled.
     For {
@@ -159,6 +162,23 @@ pub enum Stmt {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Atomic {
+    Add,
+    Max,
+    Or,
+    Xor,
+    /// Stores the value if the word is zero. It may fail to, as WGSL's exchange may.
+    Claim,
+}
+
+/// An array of words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Memory {
+    Binding(usize),
+    Shared(usize),
 }
 
 #[derive(Clone, Copy, Debug)]

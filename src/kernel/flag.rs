@@ -1,8 +1,11 @@
-//! A stage that waits on a flag: its kernels return at once while that is down.
+//! What kernels report: a flag that lets a later stage run, which otherwise returns at once; and a fault in the data.
+
+use indexmap::IndexSet;
 
 use super::writer::{Bound, Parameter, Writer};
-use super::{Kernel, Stmt};
-use crate::ir::{Op, Ty};
+use super::{Atomic, Kernel, Memory, Stmt};
+use crate::ir::{Op, Ty, Val};
+use crate::reducer::pairwise;
 
 /// Writes `body`, to run only if the stage has no flag or it is raised. The flag is bound read-only, so WGSL knows that
 /// all lanes agree, and allows barriers in the body.
@@ -24,9 +27,26 @@ pub fn count_flag(w: &mut Writer<'_>) {
     let thread = w.ir().or(lane, group);
     let first = w.ir().eq(thread, index);
     w.when(first, |w| {
-        let (count, more) =
-            (w.load_word("count", Bound::Status, index), w.parameter(Parameter::FirstUnderFlag, Ty::U32));
-        let (binding, words) = (w.binding(Bound::Status), vec![w.ir().add(count, more)]);
-        w.push(Stmt::Store { binding, index, words });
+        let (count, more) = (w.binding(Bound::Fallbacks), w.parameter(Parameter::FirstUnderFlag, Ty::U32));
+        w.send(Atomic::Add, Memory::Binding(count), index, more);
+    });
+}
+
+/// Reports fault number `fault` if any of `checks` has failed. Each is whether it has, and the value to report.
+pub fn report(w: &mut Writer<'_>, fault: u32, checks: Vec<(Val, Val)>) {
+    let ir = w.ir();
+    let checks = IndexSet::<_>::from_iter(checks).into_iter().collect();
+    let (failed, value) = pairwise(checks, |a: (Val, Val), b| (ir.or(a.0, b.0), ir.select(a.0, a.1, b.1)));
+    w.when(failed, |w| {
+        let (binding, zero, one) = (w.binding(Bound::Faults), w.uint(0), w.uint(1));
+        let earlier = w.update(Atomic::Add, Memory::Binding(binding), zero, one);
+        let is_first = w.ir().eq(earlier, zero);
+        w.when(is_first, |w| {
+            let number = w.uint(fault + 1);
+            for (word, at) in std::iter::once(number).chain(w.words(value)).zip(1..) {
+                let index = w.uint(at);
+                w.push(Stmt::Store { binding, index, words: vec![word] });
+            }
+        });
     });
 }

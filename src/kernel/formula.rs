@@ -1,10 +1,11 @@
 //! Writes out the stage's formulas at each of a thread's points.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::memory::{Place, Point};
+use super::memory::{Place, Point, Wanted};
 use super::writer::{Parameter, Writer};
-use crate::ir::{Op, Ty, Val};
+use crate::ir::{ArrayOp, Node, Op, Ty, Val};
 use crate::plan::AxisRole::{self};
 use crate::plan::Operand;
 use crate::reducer::{Element, Tile};
@@ -37,40 +38,78 @@ impl Writer<'_> {
         if roots.is_empty() {
             return vec![Vec::new(); grid.kept.len() * grid.reduced.len()];
         }
-        let stage = self.setup.stage;
-        let (formula, points) = (stage.ir.extract(roots), grid.points());
-        let operands = formula.nodes.iter().filter_map(|node| match node.op {
-            Op::Input(operand) => Some((operand as usize, node.ty)),
-            _ => None,
-        });
-        let operands: Vec<(usize, Ty)> = operands.collect();
-        self.fetch(place, &operands.iter().map(|operand| operand.0).collect::<Vec<_>>(), &points);
-        let mut values = Vec::new();
-        for (at, point) in points.iter().enumerate() {
-            let leaf = |&(operand, ty): &(usize, Ty)| {
-                let value = match &stage.operands[operand] {
-                    Operand::Load(_) => self.loaded[&self.load_key(operand, point)],
-                    Operand::Number(number) => {
-                        let value =
-                            self.parameter(Parameter::Number(*number), if ty == Ty::Bool { Ty::U32 } else { ty });
-                        self.ir().cast(value, ty)
-                    }
-                    Operand::Size(size) => self.parameter(Parameter::Size(*size), ty),
-                    Operand::Result { fold, field } => results[at / grid.reduced.len()][*fold][*field],
-                    Operand::Index { strides, .. } => {
-                        let (first, near) =
-                            (self.parameter(Parameter::Index(operand), ty), |axis: usize| strides[axis].abs() <= 1);
-                        let first = self.affine(first, &place.start, strides, near);
-                        let steps: Vec<Val> = point.iter().map(|&at| self.ir().int(Ty::U32, at)).collect();
-                        self.affine(first, &steps, strides, near)
-                    }
-                };
-                (operand, value)
+        let (stage, points) = (self.setup.stage, grid.points());
+        self.fetch(place, &stage.ir.inputs(roots), &points);
+        let (order, mut values) = (stage.ir.reachable(roots), FxHashMap::<Val, Vec<Val>>::default());
+        for &value in &order {
+            let node = stage.ir.node(value);
+            let each = match node.op {
+                Op::Input(operand) if stage.operands[operand as usize].load().is_some_and(|it| it.spread.is_some()) => {
+                    continue;
+                }
+                Op::Input(operand) => {
+                    let leaf = |(at, point): (usize, &Point)| {
+                        self.operand((operand as usize, node.ty), place, point, results.get(at / grid.reduced.len()))
+                    };
+                    points.iter().enumerate().map(leaf).collect()
+                }
+                Op::Array(ArrayOp::Gather) => {
+                    let alike = order.iter().map(|&other| stage.ir.node(other));
+                    let alike = alike.filter(|other| other.op == node.op && other.args()[1] == node.args()[1]);
+                    self.gather(node, alike.collect(), place, &points, &values[&node.args()[1]])
+                }
+                op => {
+                    let at = |at: usize| {
+                        let args: SmallVec<[Val; 3]> = node.args().iter().map(|arg| values[arg][at]).collect();
+                        self.ir().make(op, node.ty, &args)
+                    };
+                    (0..points.len()).map(at).collect()
+                }
             };
-            let leaves: FxHashMap<usize, Val> = operands.iter().map(leaf).collect();
-            values.extend(self.ir().inline(&formula, |_, operand, _| leaves[&operand]));
+            values.insert(value, each);
         }
-        values.chunks(roots.len()).map(<[Val]>::to_vec).collect()
+        (0..points.len()).map(|at| roots.iter().map(|root| values[root][at]).collect()).collect()
+    }
+
+    /// An operand at a point, whose row has these `results`.
+    fn operand(
+        &mut self,
+        (operand, ty): (usize, Ty),
+        place: &Place,
+        point: &Point,
+        results: Option<&Vec<Vec<Val>>>,
+    ) -> Val {
+        match &self.setup.stage.operands[operand] {
+            Operand::Load(_) => self.known.loads[&self.wanted(operand, point, None)],
+            Operand::Number(number) => {
+                let value = self.parameter(Parameter::Number(*number), if ty == Ty::Bool { Ty::U32 } else { ty });
+                self.ir().cast(value, ty)
+            }
+            Operand::Size(size) => self.parameter(Parameter::Size(*size), ty),
+            Operand::Result { fold, field } => results.expect("an earlier phase gave them")[*fold][*field],
+            Operand::Index { strides, .. } => {
+                let (first, near) =
+                    (self.parameter(Parameter::Index(operand), ty), |axis: usize| strides[axis].abs() <= 1);
+                let first = self.affine(first, &place.start, strides, near);
+                let steps: Vec<Val> = point.iter().map(|&at| self.ir().int(Ty::U32, at)).collect();
+                self.affine(first, &steps, strides, near)
+            }
+        }
+    }
+
+    /// A gather at each point. All those that are `alike` in their displacements are loaded with it, as they may share
+    /// its vectors.
+    fn gather(&mut self, gather: Node, alike: Vec<Node>, place: &Place, points: &[Point], by: &[Val]) -> Vec<Val> {
+        let by: Vec<Val> = by.iter().map(|&displacement| self.ir().cast(displacement, Ty::U32)).collect();
+        let elements = |gather: &Node| -> Vec<Wanted> {
+            let Op::Input(base) = self.setup.stage.ir.node(gather.args()[0]).op else {
+                unreachable!("a base is a leaf")
+            };
+            points.iter().zip(&by).map(|(point, &by)| self.wanted(base as usize, point, Some(by))).collect()
+        };
+        let (own, all) = (elements(&gather), alike.iter().flat_map(elements).collect::<Vec<_>>());
+        self.load(place, &all);
+        own.iter().map(|element| self.known.loads[element]).collect()
     }
 
     /// The tile of these points, each with its arguments, masked along the axes of one kind.

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::ir::Ty;
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::plan::{Access, Buffer, BufferId, Flag, Operand, Plan, Role, Stage};
+use crate::plan::{Access, Action, Buffer, BufferId, Flag, Operand, Plan, Role, Stage};
 use crate::schedule::{AxisTile, Schedule, Tiling, choose};
 
 /// The most launches of one call. Only limits far below any device's, or a space of over 10^13 points, need more.
@@ -16,7 +16,8 @@ const MOST_LAUNCHES: usize = 1 << 16;
 /// The kernels and launches of `plan`, with one schedule for each stage.
 pub fn lower(plan: &Plan, schedules: &[Schedule], limits: &Limits) -> Result<Job> {
     let job = Job { buffers: plan.buffers.clone(), ..Job::default() };
-    let mut lowering = Lowering { job, limits, partials: None, counters: None, status: None, counted: None };
+    let mut lowering =
+        Lowering { job, limits, partials: None, counters: None, fallbacks: None, faults: None, counted: None };
     for (stage, pins) in plan.stages.iter().zip(schedules) {
         lowering.job.modules.push(Vec::new());
         lowering.counted = lowering.counted.filter(|_| stage.flag.is_some());
@@ -32,7 +33,8 @@ struct Lowering<'a> {
     /// Stages run one after another, so they share these.
     partials: Option<BufferId>,
     counters: Option<BufferId>,
-    status: Option<BufferId>,
+    fallbacks: Option<BufferId>,
+    faults: Option<BufferId>,
     /// The flag that a launch has counted last.
     counted: Option<Flag>,
 }
@@ -74,13 +76,16 @@ impl Lowering<'_> {
             let (slots, pitch) = (u64::from(tiling.bands) * kept_pieces.len() as u64, stage.count(Reduced));
             let field = |(_, ty): (usize, Ty)| {
                 let buffer = self.allocate(Role::Temporary, slots * pitch * ty.bytes() as u64);
-                Access { buffer, dtype: ty.dtype(), offset: 0, strides: stage.dense(Reduced) }
+                Access::new(buffer, ty.dtype(), 0, stage.dense(Reduced))
             };
             written[sink] = outflow.reducer.stored_fields().into_iter().map(field).collect();
             followers.push(stage.follower(outflow, &written[sink], (slots, pitch as i64)));
         }
         if stage.flag.is_some() {
-            self.status = self.grow(self.status, Role::Status, 4);
+            self.fallbacks = self.grow(self.fallbacks, Role::Fallbacks, 4);
+        }
+        if stage.sinks.iter().any(|sink| matches!(sink.action, Action::Check(_))) {
+            self.faults = self.grow(self.faults, Role::Faults, 16);
         }
         let setup = Setup::new(stage, &tiling, self.limits, &self.job.buffers, &written);
         let slots = tiling.slots(stage);
@@ -138,7 +143,8 @@ impl Lowering<'_> {
             Bound::Partials => whole(self.partials),
             Bound::Counters => whole(self.counters),
             Bound::Flag => whole(stage.flag.map(|flag| flag.buffer)),
-            Bound::Status => whole(self.status),
+            Bound::Fallbacks => whole(self.fallbacks),
+            Bound::Faults => whole(self.faults),
         });
         let (offsets, size) = written.kernel.parameter_layout();
         let (mut parameters, mut numbers) = (vec![0; size], Vec::new());

@@ -2,7 +2,7 @@
 //!
 //! The elements that a thread needs of one stream lie in *windows*: runs at constant distances from an address known at
 //! run time. A window is loaded as aligned vectors, and shifted into place where its own alignment is not known. So
-//! stepped, reversed, unaligned and overlapping views, and tiny axes, all take the same path. A load that
+//! stepped, reversed, unaligned and overlapping views, tiny axes and gathered rows all take the same path. A load that
 //! could leave its binding is clamped, and what it gives is masked later.
 
 use std::collections::BTreeMap;
@@ -30,8 +30,19 @@ pub struct Place {
     pub masked: Vec<bool>,
 }
 
-/// For each window, by its steps along the axes whose strides are parameters: what is at each constant distance.
-type Windows<T> = IndexMap<Point, BTreeMap<i64, T>>;
+/// An operand at a point.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Wanted {
+    operand: usize,
+    /// The point that stands for all that have the same base.
+    point: Point,
+    /// For a gather, a `U32`.
+    displacement: Option<Val>,
+}
+
+/// For each window, by its steps along the axes whose strides are parameters, and its displacement: what is at each
+/// constant distance.
+type Windows<T> = IndexMap<(Point, Option<Val>), BTreeMap<i64, T>>;
 
 impl Writer<'_> {
     /// Whether `point` is inside the space, along the axes of one kind.
@@ -83,11 +94,12 @@ impl Writer<'_> {
     }
 
     /// The element that a window's distances count from: a multiple of the route's granule.
-    fn address(&mut self, route: usize, place: &Place, far: &Point) -> Val {
+    fn address(&mut self, route: usize, place: &Place, (far, displacement): &(Point, Option<Val>)) -> Val {
         let (offset, route) = (self.parameter(Parameter::Offset(route), Ty::U32), &self.setup.routes[route]);
         let first = self.affine(offset, &place.start, &route.access.strides, |axis| route.near[axis]);
         let steps: Vec<Val> = far.iter().map(|&steps| self.ir().int(Ty::U32, steps)).collect();
-        self.affine(first, &steps, &route.access.strides, |axis| route.near[axis])
+        let base = self.affine(first, &steps, &route.access.strides, |axis| route.near[axis]);
+        displacement.map_or(base, |displacement| self.ir().add(base, displacement))
     }
 
     /// The number of the vector of `elements` at `distance`, a multiple of that, from the vector that holds `address`.
@@ -102,38 +114,49 @@ impl Writer<'_> {
         ir.with(Op::Add, first, distance / elements)
     }
 
-    /// The point that stands for all that load the same element as `point`.
-    pub fn load_key(&self, operand: usize, point: &Point) -> (usize, Point) {
+    pub fn wanted(&self, operand: usize, point: &Point, displacement: Option<Val>) -> Wanted {
         let strides = self.setup.stage.operands[operand].strides().into_iter().flatten();
-        (operand, point.iter().zip(strides).map(|(&at, &stride)| if stride == 0 { 0 } else { at }).collect())
+        let point = point.iter().zip(strides).map(|(&at, &stride)| if stride == 0 { 0 } else { at }).collect();
+        Wanted { operand, point, displacement }
     }
 
-    /// Loads these operands at these points, unless they are in `loaded` already.
+    /// Loads those of `operands` that are no gathers at these points.
     pub fn fetch(&mut self, place: &Place, operands: &[usize], points: &[Point]) {
+        let is_strided =
+            |&&operand: &&usize| self.setup.stage.operands[operand].load().is_some_and(|it| it.spread.is_none());
+        let each = |&operand: &usize| points.iter().map(move |point| (operand, point));
+        let wanted =
+            operands.iter().filter(is_strided).flat_map(each).map(|(operand, point)| self.wanted(operand, point, None));
+        self.load(place, &wanted.collect::<Vec<_>>());
+    }
+
+    /// Loads each element, unless it is known already.
+    pub fn load(&mut self, place: &Place, elements: &[Wanted]) {
         let setup = self.setup;
         for (at, route) in setup.routes.iter().enumerate() {
-            let mut windows: Windows<Vec<(usize, Point)>> = IndexMap::new();
-            for member in route.members.iter().filter(|member| operands.contains(&member.operand)) {
-                for key in points.iter().map(|point| self.load_key(member.operand, point)) {
-                    if !self.loaded.contains_key(&key) {
-                        let (far, distance) = self.locate(at, key.1.iter().zip(&member.steps).map(|(at, by)| at + by));
-                        windows.entry(far).or_default().entry(distance + member.elements).or_default().push(key);
-                    }
+            let mut windows: Windows<Vec<&Wanted>> = IndexMap::new();
+            for member in &route.members {
+                for key in
+                    elements.iter().filter(|key| key.operand == member.operand && !self.known.loads.contains_key(key))
+                {
+                    let (far, distance) = self.locate(at, key.point.iter().zip(&member.steps).map(|(at, by)| at + by));
+                    let window = windows.entry((far, key.displacement)).or_default();
+                    window.entry(distance + member.elements).or_default().push(key);
                 }
             }
-            let outside =
-                place.masked.iter().zip(&route.access.strides).any(|(&masked, &stride)| masked && stride != 0);
-            for (far, wanted) in windows {
-                let address = self.address(at, place, &far);
+            let outside = route.access.spread.is_some()
+                || place.masked.iter().zip(&route.access.strides).any(|(&masked, &stride)| masked && stride != 0);
+            for (window, wanted) in windows {
+                let address = self.address(at, place, &window);
                 let distances: Vec<i64> = wanted.keys().copied().collect();
                 for run in distances.chunk_by(|a, b| (b - a) * (route.access.dtype.size() as i64) < 16) {
-                    let points = run.iter().flat_map(|distance| &wanted[distance]).map(|key| &key.1);
+                    let points = run.iter().flat_map(|distance| &wanted[distance]).map(|key| &key.point);
                     let values = match outside && setup.regions[route.region].written {
                         true => self.load_if_inside(at, address, run, place, points),
                         false => self.load_run(at, address, run, outside),
                     };
                     for (distance, value) in run.iter().zip(values) {
-                        self.loaded.extend(wanted[distance].iter().map(|key| (key.clone(), value)));
+                        self.known.loads.extend(wanted[distance].iter().map(|&key| (key.clone(), value)));
                     }
                 }
             }
@@ -239,7 +262,7 @@ impl Writer<'_> {
         let mut windows: Windows<(Val, Val)> = IndexMap::new();
         for (point, value, valid) in values {
             let (far, distance) = self.locate(route, point.into_iter());
-            windows.entry(far).or_default().insert(distance, (value, valid));
+            windows.entry((far, None)).or_default().insert(distance, (value, valid));
         }
         let (granule, region) =
             (self.setup.routes[route].granule, &self.setup.regions[self.setup.routes[route].region]);

@@ -21,22 +21,25 @@ fn lowest(mask: u32, count: u32) -> u32 {
 }
 
 impl<'a> Writer<'a> {
-    /// The fields that are not constants, as 32-bit words.
-    pub fn words_of(&mut self, states: &[Held]) -> Vec<Val> {
-        let (ir, mut words) = (self.ir(), Vec::new());
-        for &field in states.iter().flat_map(|(_, state)| state) {
-            match ir.ty(field) {
-                _ if ir.as_constant(field).is_some() => {}
-                Ty::Bool => words.push(ir.cast(field, Ty::U32)),
-                ty if ty.bytes() == 4 => words.push(ir.bitcast(field, Ty::U32)),
-                _ => {
-                    let bits = ir.bitcast(field, Ty::U64);
-                    let high = ir.with(Op::Shr, bits, 32);
-                    words.extend([ir.cast(bits, Ty::U32), ir.cast(high, Ty::U32)]);
-                }
+    /// The bits of `value`, low word first.
+    pub fn words(&mut self, value: Val) -> Vec<Val> {
+        let ir = self.ir();
+        match ir.ty(value) {
+            Ty::Bool => vec![ir.cast(value, Ty::U32)],
+            ty if ty.bytes() == 4 => vec![ir.bitcast(value, Ty::U32)],
+            _ => {
+                let bits = ir.bitcast(value, Ty::U64);
+                let high = ir.with(Op::Shr, bits, 32);
+                vec![ir.cast(bits, Ty::U32), ir.cast(high, Ty::U32)]
             }
         }
-        words
+    }
+
+    /// The fields that are not constants, as 32-bit words.
+    pub fn words_of(&mut self, states: &[Held]) -> Vec<Val> {
+        let mut fields: Vec<Val> = states.iter().flat_map(|(_, state)| state).copied().collect();
+        fields.retain(|&field| self.kernel.ir.as_constant(field).is_none());
+        fields.into_iter().flat_map(|field| self.words(field)).collect()
     }
 
     /// States like `like`, with `word(self, number)` for each word that `words_of` gives.

@@ -3,7 +3,7 @@
 use super::merge::Held;
 use super::passes::Pass;
 use super::writer::{Bound, Parameter, Unrolling, Writer};
-use super::{Step, Stmt};
+use super::{Atomic, Memory, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::reducer::{State, choose, pairwise};
@@ -53,7 +53,8 @@ impl<'a> Pass<'a> {
             (w.uint(first), w.leads(w.kernel.local_size - 1), w.parameter(Parameter::Splits, Ty::U32));
         let last = w.ir().with(Op::Sub, splits, 1);
         w.when(leads, |w| {
-            let value = w.define("ticket", Ty::U32, |name| Stmt::Ticket { name, binding, index: self.tile });
+            let one = w.uint(1);
+            let value = w.update(Atomic::Add, Memory::Binding(binding), self.tile, one);
             w.push(Stmt::SharedStore { array, index, value });
             let (is_last, zero) = (w.ir().eq(value, last), w.uint(0));
             w.when(is_last, |w| {

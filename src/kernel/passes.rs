@@ -6,7 +6,7 @@
 //! and `reduce` (or the last group of `prod` to get there) merges those and finishes. A map has no reduced axis. A
 //! resident row is one tile, which stays in registers from phase to phase.
 
-use super::flag::{count_flag, under_flag};
+use super::flag::{count_flag, report, under_flag};
 use super::formula::{Grid, Results};
 use super::memory::{Place, Point};
 use super::merge::Held;
@@ -16,7 +16,7 @@ use super::{Kernel, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Action, Per};
-use crate::reducer::State;
+use crate::reducer::{Element, State};
 
 /// From this many points, tiles inside the space get code of their own, without masks.
 const UNMASKED_POINTS: u64 = 1 << 21;
@@ -87,20 +87,39 @@ impl<'a> Pass<'a> {
         if tiling.slots(stage) == 1 { self.finish(w, &states) } else { self.hand_over(w, &states, split) }
     }
 
-    /// Stores the values that go to every point, or those that go to each row.
-    fn store(&self, w: &mut Writer<'a>, per: Per, place: &Place, results: &Results) {
+    /// Feeds the sinks of every point, or those of each row.
+    fn sink(&self, w: &mut Writer<'a>, per: Per, place: &Place, results: &Results) {
         let first = vec![Point::from_elem(0, place.start.len())];
         let grid = Grid {
             kept: self.grid.kept.clone(),
             reduced: if per == Per::Point { self.grid.reduced.clone() } else { first },
         };
-        let stores = self.setup.stage.sinks(per).filter(|(_, sink)| matches!(sink.action, Action::Store(_)));
-        let roots: Vec<Val> = stores.clone().map(|(_, sink)| sink.values[0]).collect();
-        let (values, points, beyond) = (w.evaluate(&roots, place, &grid, results), grid.points(), w.uint(0));
-        for (at, (sink, _)) in stores.enumerate() {
-            let entry = |(point, values): (&Point, &Vec<Val>)| (point.clone(), values[at], w.inside(place, point));
-            let entries: Vec<_> = points.iter().zip(&values).map(entry).collect();
-            w.store(self.setup.sinks[sink].start, place, beyond, entries);
+        let sinks = self.setup.stage.sinks(per).filter(|(_, sink)| !matches!(sink.action, Action::Fold(_)));
+        let roots: Vec<Val> = sinks.clone().flat_map(|(_, sink)| &sink.values).copied().collect();
+        let (values, points, mut own) = (w.evaluate(&roots, place, &grid, results), grid.points(), 0..0);
+        for (number, sink) in sinks {
+            own = own.end..own.end + sink.values.len();
+            let element = |(point, values): (&Point, &Vec<Val>)| Element {
+                args: values[own.clone()].to_vec(),
+                valid: w.inside(place, point),
+            };
+            let elements: Vec<Element> = points.iter().zip(&values).map(element).collect();
+            match &sink.action {
+                Action::Store(_) => {
+                    let (beyond, entries) = (w.uint(0), points.iter().zip(elements));
+                    let entries = entries.map(|(point, it)| (point.clone(), it.args[0], it.valid));
+                    w.store(self.setup.sinks[number].start, place, beyond, entries);
+                }
+                &Action::Check(fault) => {
+                    let check = |Element { args, valid }: Element| {
+                        let fails = w.ir().not(args[0]);
+                        (w.ir().and(fails, valid), args[1])
+                    };
+                    let checks = elements.into_iter().map(check).collect();
+                    report(w, fault, checks);
+                }
+                Action::Fold(_) => {}
+            }
         }
     }
 
@@ -149,7 +168,7 @@ impl<'a> Pass<'a> {
             w.push(Stmt::ClusterBarrier);
         }
         at_points(w, &self.grid, &place, &results);
-        self.store(w, Per::Point, &place, &results);
+        self.sink(w, Per::Point, &place, &results);
         self.store_results(w, &results);
     }
 
@@ -173,7 +192,7 @@ impl<'a> Pass<'a> {
             w.fetch(place, &operands, &self.grid.points());
             let states = self.fold(w, &folds, place, &Results::new(), states);
             at_points(w, &self.grid, place, &Results::new());
-            self.store(w, Per::Point, place, &Results::new());
+            self.sink(w, Per::Point, place, &Results::new());
             states
         };
         let mut place = self.place.clone();
@@ -222,6 +241,6 @@ impl<'a> Pass<'a> {
         let rank = w.ir().with(Op::And, group, self.setup.tiling.cluster - 1);
         let first = w.ir().with(Op::Eq, rank, 0);
         let leads = w.ir().and(leads, first);
-        w.when(leads, |w| self.store(w, Per::Row, &self.place, results));
+        w.when(leads, |w| self.sink(w, Per::Row, &self.place, results));
     }
 }

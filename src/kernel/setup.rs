@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::memory::Point;
 use crate::dtype::DType;
-use crate::graph::Strides;
+use crate::graph::{Spread, Strides};
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self};
 use crate::plan::{Access, Buffer, BufferId, Role, Stage, Window};
@@ -59,12 +59,14 @@ impl Piece {
         self.start.iter().zip(strides).fold(offset, |sum, (&at, by)| sum.wrapping_add(by.wrapping_mul(at as i64)))
     }
 
-    /// The bytes from the lowest element of `access` to the highest.
-    fn bytes(&self, access: &Access) -> Range<u64> {
+    /// The bytes from the lowest element of `access` to the highest, in a buffer of `room`.
+    fn bytes(&self, access: &Access, room: u64) -> Range<u64> {
         let (first, size) = (self.offset(access.offset, &access.strides), access.dtype.size() as u64);
         let lengths = || self.extent.iter().zip(&access.strides).map(|(&extent, by)| (extent as i64 - 1) * by);
         let (back, on): (i64, i64) = (lengths().filter(|&it| it < 0).sum(), lengths().filter(|&it| it > 0).sum());
-        (first + back) as u64 * size..(first + on + 1) as u64 * size
+        let Spread { low, high, .. } = access.spread.unwrap_or_default();
+        let place = |element: i64| element.clamp(0, (room / size).clamp(1, i64::MAX as u64) as i64 - 1) as u64 * size;
+        place(first + back + low)..place(first + on + high) + size
     }
 }
 
@@ -86,13 +88,13 @@ impl<'a> Setup<'a> {
         let (mut routes, capacity) = (Vec::new(), capacity(limits, &Schedule::default()));
         for (access, members) in loads.chain(stores) {
             let (buffer, dtype, count) = (access.buffer, access.dtype, regions.len());
-            let window = capacity.window(buffers[buffer].bytes, dtype, access.offset, &access.strides);
+            let window = capacity.window(buffers[buffer].bytes, dtype, (access.offset, access.spread), &access.strides);
             let (moves, entry) = (window.is_some(), regions.entry((buffer, dtype, window)));
             let at = entry.index();
             let stem = match buffers[buffer].role {
                 Role::Input(_) => "in",
                 Role::Output(_) => "out",
-                Role::Temporary | Role::Counters | Role::Status => "temp",
+                Role::Temporary | Role::Counters | Role::Fallbacks | Role::Faults => "temp",
             };
             let hint = format!("{stem}{count}");
             let region =
@@ -100,7 +102,9 @@ impl<'a> Setup<'a> {
             region.written |= members.is_empty();
             let views = members.iter().filter_map(|member| stage.operands[member.operand].load());
             for view in views.chain([&access]) {
-                while region.widest > 4 && whole.bytes(view).end.next_multiple_of(region.widest) > buffers[buffer].bytes
+                while region.widest > 4
+                    && whole.bytes(view, buffers[buffer].bytes).end.next_multiple_of(region.widest)
+                        > buffers[buffer].bytes
                 {
                     region.widest /= 2;
                 }
@@ -120,8 +124,10 @@ impl<'a> Setup<'a> {
     /// The bytes of a region's buffer that are bound for `piece`.
     pub fn range(&self, region: usize, piece: &Piece, buffers: &[Buffer]) -> Range<u64> {
         let Region { buffer, widest, moving, .. } = &self.regions[region];
-        let used =
-            moving.iter().map(|access| piece.bytes(access)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let used = moving
+            .iter()
+            .map(|access| piece.bytes(access, buffers[*buffer].bytes))
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let alignment = u64::from(self.limits.binding_alignment);
         match used {
             Some(used) => used.start / alignment * alignment..used.end.next_multiple_of(*widest),
@@ -181,7 +187,10 @@ impl Route {
                 false => stride,
             }
         };
-        let bits = (0..near.len()).fold(16 / access.dtype.size() as i64, |bits, axis| bits | step(axis));
+        let bits = (0..near.len())
+            .fold(access.spread.unwrap_or_default().bits | (16 / access.dtype.size() as i64), |bits, axis| {
+                bits | step(axis)
+            });
         Route { granule: 1 << bits.trailing_zeros(), access, members, region, near }
     }
 

@@ -3,10 +3,10 @@
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
-use super::memory::Point;
+use super::memory::Wanted;
 use super::merge::Held;
 use super::setup::Setup;
-use super::{Binding, Declared, Kernel, Name, Step, Stmt};
+use super::{Atomic, Binding, Declared, Kernel, Memory, Name, Step, Stmt};
 use crate::dtype::DType;
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::reducer::{Field, Reducer, State};
@@ -44,7 +44,8 @@ pub enum Bound {
     Partials,
     Counters,
     Flag,
-    Status,
+    Fallbacks,
+    Faults,
 }
 
 /// A finished kernel, with what each of its parameters and bindings stands for.
@@ -60,10 +61,15 @@ pub struct Writer<'a> {
     outer_blocks: Vec<Vec<Stmt>>,
     parameters: IndexMap<(Parameter, Ty), Val>,
     bindings: IndexSet<Bound>,
-    /// Each operand's value at the points where it has been loaded, in the blocks that are open.
-    pub loaded: FxHashMap<(usize, Point), Val>,
+    pub known: Known,
     /// The words of the shared array that threads may still be reading.
     pub shared_in_use: u32,
+}
+
+/// What the statements of the blocks that are open have given, and need not be done again.
+#[derive(Clone, Default)]
+pub struct Known {
+    pub loads: FxHashMap<Wanted, Val>,
 }
 
 /// What carries some states through a loop.
@@ -91,7 +97,7 @@ impl<'a> Writer<'a> {
             outer_blocks: Vec::new(),
             parameters: IndexMap::new(),
             bindings: IndexSet::new(),
-            loaded: FxHashMap::default(),
+            known: Known::default(),
             shared_in_use: 0,
         }
     }
@@ -150,6 +156,16 @@ impl<'a> Writer<'a> {
         self.define(hint, Ty::U32, |name| Stmt::Load { words: vec![name], binding, index })
     }
 
+    /// Applies `op` to a word atomically, and gives what the word was.
+    pub fn update(&mut self, op: Atomic, memory: Memory, index: Val, value: Val) -> Val {
+        self.define("old", Ty::U32, |name| Stmt::Atomic { old: Some(name), op, memory, index, value })
+    }
+
+    /// The same where nothing waits for the answer.
+    pub fn send(&mut self, op: Atomic, memory: Memory, index: Val, value: Val) {
+        self.push(Stmt::Atomic { old: None, op, memory, index, value });
+    }
+
     pub fn parameter(&mut self, parameter: Parameter, ty: Ty) -> Val {
         if let Some(&value) = self.parameters.get(&(parameter, ty)) {
             return value;
@@ -198,7 +214,8 @@ impl<'a> Writer<'a> {
                 Bound::Partials => scratch("partials"),
                 Bound::Counters => scratch("counters"),
                 Bound::Flag => Binding { writable: false, coherent: false, ..scratch("flag") },
-                Bound::Status => Binding { coherent: false, ..scratch("status") },
+                Bound::Fallbacks => Binding { coherent: false, ..scratch("fallbacks") },
+                Bound::Faults => Binding { coherent: false, ..scratch("faults") },
             });
         }
         at
@@ -206,10 +223,10 @@ impl<'a> Writer<'a> {
 
     /// The statements that `write` adds, as a block of their own.
     pub fn block(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Stmt> {
-        let loaded = self.loaded.clone();
+        let known = self.known.clone();
         self.outer_blocks.push(std::mem::take(&mut self.kernel.body));
         write(self);
-        self.loaded = loaded;
+        self.known = known;
         std::mem::replace(&mut self.kernel.body, self.outer_blocks.pop().expect("pushed above"))
     }
 

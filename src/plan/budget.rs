@@ -15,6 +15,8 @@ pub struct Budget {
     strides: FxHashSet<(TaskId, Strides)>,
     /// The bindings and the parameter words of stores.
     stores: (usize, usize),
+    /// Whether it binds the record of faults.
+    pub reports: bool,
 }
 
 impl Budget {
@@ -23,8 +25,10 @@ impl Budget {
             let Some((source, placement)) = tasks.graph.leaves[leaf].read() else { continue };
             let (strides, Task { job, dtype, .. }) = (placement.strides(rank), &tasks.list[source]);
             if *job != Job::Index {
-                self.bindings
-                    .insert((source, tasks.capacity.window(tasks.bytes(source), *dtype, placement.offset, &strides)));
+                self.bindings.insert((
+                    source,
+                    tasks.capacity.window(tasks.bytes(source), *dtype, (placement.offset, placement.spread), &strides),
+                ));
             }
             self.strides.insert((source, strides));
         }
@@ -37,14 +41,15 @@ impl Budget {
     /// A stage with a `flag` also binds that, and the count of such stages that ran.
     pub fn fits(&self, tasks: &Tasks, flag: Option<TaskId>) -> bool {
         let strides: usize = self.strides.iter().map(|(_, strides)| strides.len() + 2).sum();
-        self.bindings.len() + self.stores.0 + flag.map_or(0, |_| 2) <= tasks.capacity.bindings
+        self.bindings.len() + self.stores.0 + flag.map_or(0, |_| 2) + usize::from(self.reports)
+            <= tasks.capacity.bindings
             && 2 * self.leaves.len() + strides + self.stores.1 <= tasks.capacity.parameters
     }
 }
 
 /// Whether a task like this one that reads `leaves` fits a stage of its own.
 pub fn fits_alone(tasks: &Tasks, task: &Task, leaves: impl IntoIterator<Item = usize>) -> bool {
-    let mut budget = Budget::default();
+    let mut budget = Budget { reports: !tasks.graph.faults.is_empty(), ..Budget::default() };
     budget.read(tasks, leaves, task.shape.len());
     budget.store(1, task.shape.len());
     budget.fits(tasks, task.flag)
@@ -88,7 +93,10 @@ fn fit_together(
         let mut leaves: Vec<usize> = values.iter().flat_map(|value| &parts[value].leaves).copied().collect();
         leaves.sort_unstable();
         leaves.dedup();
-        let largest = values.iter().max_by_key(|value| parts[value].leaves.len());
+        let largest = values
+            .iter()
+            .filter(|&&value| !tasks.graph.ir.is_list(value))
+            .max_by_key(|value| parts[value].leaves.len());
         let Some(largest) = largest.filter(|value| parts[value].leaves.len() > 1) else {
             return (values.iter().map(|value| parts[value].value).collect(), leaves);
         };

@@ -1,7 +1,7 @@
 //! What one stage may hold on a device: all that the planner knows of it.
 
 use crate::dtype::DType;
-use crate::graph::Strides;
+use crate::graph::{Spread, Strides};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -27,6 +27,7 @@ pub struct Capacity {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Window {
     strides: Strides,
+    spread: Option<Spread>,
     quarter: u64,
 }
 
@@ -38,9 +39,15 @@ impl Capacity {
 
     /// The window for an access to a buffer of `bytes`, if that is too large to bind whole. Accesses that move alike,
     /// and start in the same quarter of a binding's reach, share one.
-    pub fn window(&self, bytes: u64, dtype: DType, offset: i64, strides: &Strides) -> Option<Window> {
+    pub fn window(
+        &self,
+        bytes: u64,
+        dtype: DType,
+        (offset, spread): (i64, Option<Spread>),
+        strides: &Strides,
+    ) -> Option<Window> {
         let reach = self.reach(dtype);
-        (bytes > reach)
-            .then(|| Window { strides: strides.clone(), quarter: offset as u64 * dtype.size() as u64 / (reach / 4) })
+        let quarter = offset.max(0) as u64 * dtype.size() as u64 / (reach / 4);
+        (bytes > reach).then(|| Window { strides: strides.clone(), spread, quarter })
     }
 }

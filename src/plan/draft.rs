@@ -61,7 +61,8 @@ impl Draft {
     }
 
     /// The stage, with only the operands that it uses, and with its axes in memory order and merged where they can be.
-    pub fn finish(self) -> Stage {
+    pub fn finish(mut self) -> Stage {
+        self.stage.separate_checks();
         let roots: Vec<Val> = self.stage.roots().copied().collect();
         let (formula, mut stage) = (self.stage.ir.extract(&roots), self.stage);
         stage.ir = Ir::default();

@@ -72,9 +72,10 @@ impl<'a> Fusion<'a> {
         &self.planner.tasks.list[id]
     }
 
-    /// What the task reads from memory, along the stage's axes.
+    /// What the task reads from memory, along the stage's axes, but for what it gathers.
     fn loads(&self, id: TaskId, fit: &Fit) -> impl Iterator<Item = (TaskId, i64, Strides)> {
-        let loads = self.planner.reads(id).filter(|(source, _)| !self.members.contains_key(source));
+        let loads =
+            self.planner.reads(id).filter(|(source, read)| read.spread.is_none() && !self.members.contains_key(source));
         loads.map(|(source, placement)| (source, placement.offset, fit.strides(placement)))
     }
 
@@ -112,7 +113,9 @@ impl<'a> Fusion<'a> {
             None => self.planner.done[source],
             Some(Member { fit: own, .. }) => {
                 let is_value = matches!((&self.task(source).job, own.kind), (Job::Fill, _) | (_, FitKind::Rows));
-                is_value && (0, own.strides(&self.task(source).own())) == (placement.offset, fit.strides(placement))
+                is_value
+                    && placement.spread.is_none()
+                    && (0, own.strides(&self.task(source).own())) == (placement.offset, fit.strides(placement))
             }
         };
         self.planner.reads(id).all(is_there)
@@ -125,6 +128,7 @@ impl<'a> Fusion<'a> {
         let in_memory =
             |&leaf: &usize| tasks.graph.leaves[leaf].read().is_none_or(|read| !self.members.contains_key(&read.0));
         budget.read(tasks, self.planner.leaves[id].iter().copied().filter(in_memory), task.shape.len());
+        budget.reports |= tasks.has_checks(&task.values);
         let bindings = match (fit.kind, task.reducer()) {
             (FitKind::Columns, Some(reducer)) => reducer.stored_fields().len(),
             // Small results of one type share a buffer, should a later stage want them.
@@ -165,7 +169,7 @@ impl<'a> Fusion<'a> {
                     (None, strides) => Operand::Index { offset: placement.offset, strides },
                     (Some(home), strides) => {
                         let (dtype, offset) = (self.task(*source).dtype, home.offset + placement.offset);
-                        Operand::Load(Access { buffer: home.buffer, dtype, offset, strides })
+                        Operand::Load(Access { buffer: home.buffer, dtype, offset, strides, spread: placement.spread })
                     }
                 },
             };
@@ -208,7 +212,11 @@ impl<'a> Fusion<'a> {
         let written = (*before, region.offset, self.members[&id].fit.strides(region));
         self.planner.blockers(id).all(|reader| {
             self.members.get(&reader).is_some_and(|Member { fit, .. }| {
-                fit.per() == Per::Point && self.loads(reader, fit).all(|read| read.0 != *before || read == written)
+                let gathers =
+                    self.planner.reads(reader).any(|(source, read)| source == *before && read.spread.is_some());
+                !gathers
+                    && fit.per() == Per::Point
+                    && self.loads(reader, fit).all(|read| read.0 != *before || read == written)
             })
         })
     }

@@ -10,6 +10,7 @@ mod draft;
 mod fit;
 mod fuse;
 mod order;
+mod oversize;
 mod pin;
 mod prepare;
 mod report;
@@ -43,13 +44,21 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
         steps::free_of_order(&mut tasks)?;
         pin::pin(&mut tasks)?;
     }
+    if tasks.list.iter().any(|task| matches!(task.job, task::Job::Collective(_))) {
+        return Err(crate::error::Error::Unsupported(
+            "reductions by key, scans and ranks cannot be planned yet".into(),
+        ));
+    }
     unroll::unroll(&mut tasks);
     prepare::prepare(&mut tasks);
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);
     }
     store::store_broadcast(&mut tasks);
-    tasks.live().into_iter().for_each(|id| budget::split(&mut tasks, id));
+    for id in tasks.live() {
+        oversize::split_gathers(&mut tasks, id);
+        budget::split(&mut tasks, id);
+    }
     let mut plan = order::order(tasks);
     reuse::share_temporaries(&mut plan);
     if cfg!(debug_assertions) {

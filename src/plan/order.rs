@@ -89,7 +89,7 @@ impl Planner {
             Job::Write { before, .. } => {
                 (self.is_overwritten[before], self.homes[id]) = (true, self.homes[before].filter(|_| self.done[before]))
             }
-            Job::Reduce(_) | Job::Fill | Job::Index => {}
+            Job::Reduce(_) | Job::Collective(_) | Job::Fill | Job::Index => {}
         }
         // Latest first: those are the likeliest to show that the task has to wait.
         self.leaves[id] = self.tasks.leaves(id).into_iter().rev().collect();
@@ -220,12 +220,7 @@ impl Planner {
     fn sink(&self, draft: &mut Draft, id: TaskId, Member { fit, values }: &Member) {
         let (task, Some(home)) = (&self.tasks.list[id], self.homes[id]) else { return };
         let region = if let Job::Write { region, .. } = &task.job { region.clone() } else { task.own() };
-        let to = Access {
-            buffer: home.buffer,
-            dtype: task.dtype,
-            offset: home.offset + region.offset,
-            strides: fit.strides(&region),
-        };
+        let to = Access::new(home.buffer, task.dtype, home.offset + region.offset, fit.strides(&region));
         let sinks = &mut draft.stage.sinks;
         match (fit.kind, task.reducer()) {
             (FitKind::Columns, Some(reducer)) => {
@@ -290,7 +285,7 @@ impl Planner {
         let extent = bytes / dtype.size() as u64;
         let mut draft = Draft::new((extent > 1).then_some(Axis { extent, role: AxisRole::Kept }).into_iter().collect());
         let strides: Strides = draft.stage.dense(AxisRole::Kept);
-        let access = |home: Home| Access { buffer: home.buffer, dtype, offset: 0, strides: strides.clone() };
+        let access = |home: Home| Access::new(home.buffer, dtype, 0, strides.clone());
         let value = draft.operand(Operand::Load(access(from)), Ty::of(dtype));
         draft.stage.sinks.push(Sink::store(value, access(to), Per::Point));
         draft.note("an array is copied before it is updated, as its old values are needed afterwards");

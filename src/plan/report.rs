@@ -51,11 +51,8 @@ impl Plan {
 impl Stage {
     /// What the stage computes, with no sizes in it.
     pub fn work(&self) -> String {
-        let sinks = self.sinks(Per::Point).map(|(_, sink)| match &sink.action {
-            Action::Store(_) => "map",
-            Action::Fold(outflow) => outflow.reducer.name(),
-        });
-        self.folds.iter().map(|fold| fold.reducer.name()).chain(sinks).collect::<Vec<_>>().join(", ")
+        let sinks = self.sinks(Per::Point).map(|(_, sink)| sink.action.to_string());
+        self.folds.iter().map(|fold| fold.reducer.name().into()).chain(sinks).collect::<Vec<_>>().join(", ")
     }
 
     /// The work and the space, such as `sum, max over 4096 kept x 512 reduced`.
@@ -74,9 +71,21 @@ impl fmt::Display for super::AxisRole {
     }
 }
 
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Action::Store(_) => f.write_str("map"),
+            Action::Fold(outflow) => f.write_str(outflow.reducer.name()),
+            Action::Check(_) => f.write_str("check"),
+        }
+    }
+}
+
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} buffer{}[{} + point . {:?}]", self.dtype, self.buffer, self.offset, self.strides)
+        write!(f, "{} buffer{}[{} + point . {:?}", self.dtype, self.buffer, self.offset, self.strides)?;
+        self.spread.iter().try_for_each(|spread| write!(f, " + {}..={}", spread.low, spread.high))?;
+        f.write_str("]")
     }
 }
 
@@ -101,10 +110,7 @@ impl fmt::Display for Stage {
             writeln!(f, "  fold {number}, in phase {}: {}({})", fold.phase, fold.reducer.name(), list(&fold.args))?;
         }
         for sink in &self.sinks {
-            let what = match &sink.action {
-                Action::Store(_) => "store",
-                Action::Fold(outflow) => outflow.reducer.name(),
-            };
+            let what = &sink.action;
             let targets: Vec<String> = sink.targets().iter().map(ToString::to_string).collect();
             writeln!(f, "  for each {:?}: {what}({}) to {}", sink.per, list(&sink.values), targets.join(", "))?;
         }

@@ -2,9 +2,11 @@
 //!
 //! A stage loads its operands at each point, runs its folds phase by phase, and hands values to its sinks.
 
+use rustc_hash::FxHashSet;
+
 use crate::dtype::DType;
-use crate::graph::Strides;
-use crate::ir::{Ir, Op, Scalar, Val};
+use crate::graph::{Spread, Strides};
+use crate::ir::{ArrayOp, Ir, Op, Scalar, Val};
 use crate::reducer::{Merging, Reducer};
 
 /// A place in [`Plan::buffers`].
@@ -41,8 +43,11 @@ pub enum Role {
     Temporary,
     /// Zeros before the call, which leaves zeros again. Only kernels use it.
     Counters,
-    /// The one buffer of a device in which kernels report. Its first word counts the flags that were raised.
-    Status,
+    /// The one word of a device in which kernels count the flags that were raised.
+    Fallbacks,
+    /// Four words that are zero before the call, and stay so unless a check fails: how many threads found a fault, and
+    /// for the first, its number from 1 and the low and high bits of its value.
+    Faults,
 }
 
 /// What a stage's folds do with an axis. The points that share their kept coordinates are a *row*.
@@ -80,12 +85,20 @@ pub struct Access {
     pub dtype: DType,
     pub offset: i64,
     pub strides: Strides,
+    /// Where the element is found from data: how much further on it lies.
+    pub spread: Option<Spread>,
+}
+
+impl Access {
+    pub fn new(buffer: BufferId, dtype: DType, offset: i64, strides: Strides) -> Access {
+        Access { buffer, dtype, offset, strides, spread: None }
+    }
 }
 
 /// What an `Op::Input` of [`Stage::ir`] stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
-    /// An element, as `Ty::of` its type.
+    /// An element, as `Ty::of` its type; or with a spread, the base of an `ArrayOp::Gather`.
     Load(Access),
     /// `offset + point . strides`, wrapped to the leaf's integer type.
     Index { offset: i64, strides: Strides },
@@ -141,6 +154,8 @@ pub enum Action {
     Store(Access),
     /// Reduces the values over the *kept* axes, along which its results do not move.
     Fold(Outflow),
+    /// Reports the fault of this number, with the second value, anywhere that the first is false.
+    Check(u32),
 }
 
 /// A reducer whose results go straight to memory.
@@ -189,6 +204,7 @@ impl Sink {
         match &self.action {
             Action::Store(to) => vec![to],
             Action::Fold(outflow) => outflow.results.iter().map(|(_, to)| to).collect(),
+            Action::Check(_) => Vec::new(),
         }
     }
 
@@ -196,6 +212,7 @@ impl Sink {
         match &mut self.action {
             Action::Store(to) => vec![to],
             Action::Fold(outflow) => outflow.results.iter_mut().map(|(_, to)| to).collect(),
+            Action::Check(_) => Vec::new(),
         }
     }
 }
@@ -287,7 +304,39 @@ impl Stage {
     /// The bytes of the different elements that `access` touches.
     pub fn footprint(&self, access: &Access) -> u64 {
         let used = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
-        used.fold(access.dtype.size() as u64, |bytes, (axis, _)| bytes.saturating_mul(axis.extent))
+        let strided = used.fold(1, |count: u64, (axis, _)| count.saturating_mul(axis.extent));
+        let reached = |spread: Spread| {
+            let lengths = self.axes.iter().zip(&access.strides).map(|(axis, by)| (axis.extent - 1) * by.unsigned_abs());
+            lengths.fold(spread.length() + 1, u64::saturating_add).min(self.points())
+        };
+        access.spread.map_or(strided, reached).saturating_mul(access.dtype.size() as u64)
+    }
+
+    /// For each value, a bit for each axis that it changes along.
+    pub fn movement(&self) -> Vec<u64> {
+        let mut moves: Vec<u64> = Vec::with_capacity(self.ir.len());
+        for node in self.ir.nodes() {
+            let own = if let Op::Input(at) = node.op { self.operands[at as usize].strides() } else { None };
+            let own = own.into_iter().flatten().rev().fold(0, |bits, &stride| bits << 1 | u64::from(stride != 0));
+            moves.push(node.args().iter().fold(own, |bits, arg| bits | moves[arg.index()]));
+        }
+        moves
+    }
+
+    /// Replaces each check in the formulas by a sink, in the order in which they are computed.
+    pub(super) fn separate_checks(&mut self) {
+        let at_points: FxHashSet<Val> = self.ir.reachable(&self.visits().concat()).into_iter().collect();
+        let (roots, mut checks): (Vec<Val>, Vec<Sink>) = (self.roots().copied().collect(), Vec::new());
+        let roots = self.ir.rebuild(&roots, |ir, value, args| {
+            let Op::Array(ArrayOp::Check(fault)) = ir.node(value).op else { return ir.remake(value, args) };
+            let per = if at_points.contains(&value) { Per::Point } else { Per::Row };
+            if !checks.iter().any(|check| check.values[0] == args[0]) {
+                checks.push(Sink { action: Action::Check(fault), values: args.to_vec(), per });
+            }
+            args[1]
+        });
+        self.roots_mut().zip(roots).for_each(|(root, value)| *root = value);
+        self.sinks.splice(0..0, checks);
     }
 
     /// The stage that finishes a column fold from `slots` partial states of each result. For each stored field of the

@@ -63,7 +63,7 @@ impl Cutter {
             let is_the_task = job == Job::Fill && values == [value] && count(&own) == count(&shape);
             let remade = if let Some(&known) = made.get(&value) {
                 known
-            } else if !is_the_task && !node.args().is_empty() && wanted(value, &own) {
+            } else if !is_the_task && !node.args().is_empty() && !tasks.graph.ir.is_list(value) && wanted(value, &own) {
                 *self.stored.entry((value, own.clone(), flag)).or_insert_with(|| {
                     tasks
                         .add(Task { flag, ..Task::new(Job::Fill, vec![value], own, node.ty.dtype()).noting(self.note) })

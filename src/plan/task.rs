@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::{Axis, AxisRole, Capacity};
 use crate::dtype::DType;
-use crate::graph::{Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId, Strides, row_major};
-use crate::ir::{Scalar, Ty, Val};
+use crate::graph::{Collective, Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId, Strides, row_major};
+use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
 use crate::reducer::Reducer;
 
 /// A task's number. The graph's sources keep theirs.
@@ -18,7 +18,7 @@ pub struct Task {
     pub job: Job,
     pub values: Vec<Val>,
     pub shape: Shape,
-    /// All false except in a reduction.
+    /// All false in an elementwise task.
     pub reduced: Mask,
     /// How the result is stored.
     pub dtype: DType,
@@ -28,12 +28,14 @@ pub struct Task {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Job {
     /// This input buffer.
     Given(usize),
     Index,
     Reduce(Reducer),
+    /// None is left by the time that stages are made.
+    Collective(Collective),
     /// A new row-major array.
     Fill,
     /// This output, with each of the values as one of the neighbouring parts of an element.
@@ -54,6 +56,15 @@ impl Task {
         Task { reduced, ..Task::new(Job::Reduce(reducer), values, shape, dtype) }
     }
 
+    pub fn collective(kind: Collective, values: Vec<Val>, shape: Shape, reduced: Mask, ir: &Ir) -> Task {
+        let ty = match &kind {
+            Collective::ByKey { reducer, .. } | Collective::Scan(reducer) => reducer.results()[0],
+            Collective::Rank { .. } => ir.ty(values[0]),
+            Collective::Least { .. } => Ty::I64,
+        };
+        Task { reduced, ..Task::new(Job::Collective(kind), values, shape, ty.dtype()) }
+    }
+
     /// Another reduction over the same space, under the same flag.
     pub fn sibling(&self, reducer: Reducer, values: Vec<Val>) -> Task {
         Task { flag: self.flag, ..Task::reduction(reducer, values, self.shape.clone(), self.reduced.clone()) }
@@ -61,7 +72,7 @@ impl Task {
 
     /// A task with the same results as this one, which are the formula `value`.
     pub fn replaced_by(&self, value: Val) -> Task {
-        Task { flag: self.flag, ..Task::new(Job::Fill, vec![value], self.part(AxisRole::Kept), self.dtype) }
+        Task { flag: self.flag, ..Task::new(Job::Fill, vec![value], self.result(), self.dtype) }
     }
 
     pub fn noting(self, note: impl Into<String>) -> Task {
@@ -91,13 +102,21 @@ impl Task {
         count(&self.part(AxisRole::Reduced))
     }
 
+    /// The shape of its result.
+    pub fn result(&self) -> Shape {
+        match &self.job {
+            Job::Collective(kind) => kind.result(&self.shape, &self.reduced),
+            _ => self.part(AxisRole::Kept),
+        }
+    }
+
     pub fn results(&self) -> u64 {
-        count(&self.part(AxisRole::Kept))
+        count(&self.result())
     }
 
     /// Where each point's own result lies.
     pub fn own(&self) -> Placement {
-        Placement::contiguous(&self.part(AxisRole::Kept))
+        Placement::contiguous(&self.result())
     }
 
     /// The axes that iterate: those whose extent is not 1.
@@ -123,9 +142,10 @@ pub fn distinct(placement: &Placement, shape: &[u64]) -> u64 {
 /// For each axis of a view, the axis of the array that it moves along, and by how much.
 pub type Moves = Vec<Option<(usize, i64)>>;
 
-/// The first element and the moves of a view of a row-major `array`, unless one of its axes wraps around.
+/// The first element and the moves of a view of a row-major `array`, unless it is a gather or one of its
+/// axes wraps around.
 pub fn coordinates(view: &Placement, shape: &[u64], array: &[u64]) -> Option<(Vec<i64>, Moves)> {
-    let units = row_major(array);
+    let units = view.spread.is_none().then(|| row_major(array))?;
     let origin: Vec<i64> = units.iter().zip(array).map(|(unit, &extent)| view.offset / unit % extent as i64).collect();
     let mut reach: Vec<[i64; 2]> = origin.iter().map(|&at| [at, at]).collect();
     let mut moves = Moves::new();
@@ -160,12 +180,16 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn new(graph: &Graph, capacity: Capacity) -> Tasks {
-        let mut list: Vec<Task> = Vec::new();
+        let (mut graph, mut list) = (graph.clone(), Vec::<Task>::new());
+        graph.source(Source::Index);
         for source in &graph.sources {
             list.push(match source.clone() {
                 Source::Input(at) => Task::new(Job::Given(at), vec![], Shape::new(), graph.buffers[at].dtype),
                 Source::Index => Task::new(Job::Index, vec![], Shape::new(), DType::I64),
                 Source::Reduction(it) => Task::reduction(it.reducer, it.args, it.shape, it.reduced),
+                Source::Collective { kind, args, shape, reduced } => {
+                    Task::collective(kind, args, shape, reduced, &graph.ir)
+                }
                 Source::Copy { value, shape, dtype } => Task::new(Job::Fill, vec![value], shape, dtype)
                     .noting("an intermediate array is stored, as it is read through another view"),
                 Source::Write { before, value, shape, region } => {
@@ -183,7 +207,7 @@ impl Tasks {
             goals.push(list.len());
             list.push(Task::new(Job::Output(at), values, output.shape.clone(), dtype));
         }
-        Tasks { graph: graph.clone(), list, goals, capacity }
+        Tasks { graph, list, goals, capacity }
     }
 
     /// Adds a task, and gives the formula that reads its result in place.
@@ -199,7 +223,7 @@ impl Tasks {
 
     /// A number that follows from sizes.
     pub fn size(&mut self, ty: Ty, size: impl Into<i128>) -> Val {
-        self.graph.leaf(Leaf::Size(Scalar::int(ty, size.into())), ty)
+        self.graph.size(ty, size)
     }
 
     pub fn leaf_of(&self, value: Val) -> Option<&Leaf> {
@@ -210,11 +234,17 @@ impl Tasks {
         leaves.iter().filter_map(|&leaf| self.graph.leaves[leaf].read())
     }
 
+    /// Whether `values` may report a fault.
+    pub fn has_checks(&self, values: &[Val]) -> bool {
+        let is_check = |value: Val| matches!(self.graph.ir.node(value).op, Op::Array(ArrayOp::Check(_)));
+        !self.graph.faults.is_empty() && self.graph.ir.reachable(values).into_iter().any(is_check)
+    }
+
     pub fn leaves(&self, task: TaskId) -> Vec<usize> {
         self.graph.ir.inputs(&self.list[task].values)
     }
 
-    /// `values`, with what `replace` gives, if anything, in place of each read.
+    /// `values`, with what `replace` gives, if anything, in place of each read but a gather.
     pub fn substitute(
         &mut self,
         values: &[Val],
@@ -222,7 +252,8 @@ impl Tasks {
     ) -> Vec<Val> {
         let mut replaced = rustc_hash::FxHashMap::default();
         for leaf in self.graph.ir.inputs(values) {
-            let Some((source, placement)) = self.graph.leaves[leaf].read().map(|read| (read.0, read.1.clone())) else {
+            let read = self.graph.leaves[leaf].read().filter(|read| read.1.spread.is_none());
+            let Some((source, placement)) = read.map(|read| (read.0, read.1.clone())) else {
                 continue;
             };
             replaced.extend(replace(self, source, &placement).map(|value| (leaf, value)));

@@ -1,11 +1,10 @@
 //! Lets reductions over nearly the same extents, such as of `x` and of `x[1:] * x[:-1]`, share a pass.
 //!
 //! Each is trimmed to the extents that all have. What that cuts off is a few thin slabs, which are reduced by
-//! themselves and combined with the rest wherever the result is read.
+//! themselves and combined with the rest.
 
 use super::task::{Task, TaskId, Tasks, count};
-use crate::graph::{Leaf, Placement, Shape};
-use crate::ir::Op;
+use crate::graph::{Placement, Shape};
 
 /// On a smaller space, the launches for the slabs cost more than another pass.
 const LEAST_POINTS: u64 = 1 << 22;
@@ -42,7 +41,7 @@ pub fn trim(tasks: &mut Tasks) {
     for family in families {
         let least = |axis: usize| family.iter().map(|&id| tasks.list[id].shape[axis]).min().unwrap_or(0);
         let common: Shape = (0..tasks.list[family[0]].shape.len()).map(least).collect();
-        family.iter().for_each(|&id| cut(tasks, id, &common, &live));
+        family.iter().for_each(|&id| cut(tasks, id, &common));
     }
 }
 
@@ -53,36 +52,25 @@ fn is_near(a: &Task, b: &Task) -> bool {
     a.reduced == b.reduced && a.shape.iter().zip(&b.shape).zip(&a.reduced).all(near)
 }
 
-/// Trims a reduction to the `common` extents, and has its readers add what was cut off.
-fn cut(tasks: &mut Tasks, id: TaskId, common: &[u64], live: &[TaskId]) {
+/// Trims a reduction to the `common` extents, and adds what was cut off to its result.
+fn cut(tasks: &mut Tasks, id: TaskId, common: &[u64]) {
     let Some(op) = tasks.list[id].reducer().and_then(|reducer| reducer.operator()) else { return };
-    let mut slabs = Vec::new();
-    for (axis, &extent) in common.iter().enumerate() {
-        let mut slab = tasks.list[id].clone();
-        if slab.shape[axis] > extent {
-            slab.shape[axis] -= extent;
-            slab.values = tasks.graph.remap(&slab.values, |read| {
-                let strides = read.strides(common.len());
-                Placement::new(read.offset + strides[axis] * extent as i64, &slab.shape, &strides)
-            });
-            slab.note = Some("the edge that was trimmed off a reduction".into());
-            slabs.push(tasks.list.len());
-            tasks.list.push(slab);
-            tasks.list[id].shape[axis] = extent;
-            tasks.list[id].note = Some("reductions of nearly the same extents are trimmed to share a pass".into());
-        }
-    }
-    for &reader in live.iter().filter(|_| !slabs.is_empty()) {
-        let (ir, leaves) = (&mut tasks.graph.ir, &mut tasks.graph.leaves);
-        tasks.list[reader].values = ir.rebuild(&tasks.list[reader].values, |ir, value, args| {
-            let Op::Input(leaf) = ir.node(value).op else { return ir.remake(value, args) };
-            match leaves[leaf as usize].clone() {
-                Leaf::Read(source, placement) if source == id => slabs.iter().fold(value, |total, &slab| {
-                    let edge = ir.input(leaves.insert_full(Leaf::Read(slab, placement.clone())).0, ir.ty(value));
-                    ir.apply(op, &[total, edge])
-                }),
-                _ => value,
-            }
+    let (mut rest, mut slabs) = (tasks.list[id].clone(), Vec::new());
+    for (axis, &extent) in
+        common.iter().enumerate().filter(|&(axis, &extent)| tasks.list[id].shape[axis] > extent).collect::<Vec<_>>()
+    {
+        let mut slab = rest.clone().noting("the edge that was trimmed off a reduction");
+        slab.shape[axis] -= extent;
+        slab.values = tasks.graph.remap(&slab.values, |read| {
+            let strides = read.strides(common.len());
+            Placement::new(read.offset + strides[axis] * extent as i64, &slab.shape, &strides)
         });
+        slabs.push(tasks.add(slab));
+        rest.shape[axis] = extent;
+    }
+    if !slabs.is_empty() {
+        let most = tasks.add(rest.noting("reductions of nearly the same extents are trimmed to share a pass"));
+        let whole = slabs.into_iter().fold(most, |total, slab| tasks.graph.ir.apply(op, &[total, slab]));
+        tasks.list[id] = tasks.list[id].replaced_by(whole);
     }
 }

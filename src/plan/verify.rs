@@ -11,7 +11,10 @@ pub fn verify(plan: &Plan) {
         check(stage.folds.is_empty() == (stage.count(AxisRole::Reduced) == 1), "folds and reduced axes disagree");
         for access in stage.loads().chain(stage.targets()) {
             check(access.strides.len() == stage.axes.len(), "an access has the wrong rank");
-            check(stage.stays_inside(access, plan.buffers[access.buffer].bytes), "an access leaves its buffer");
+            check(
+                access.spread.is_some() || stage.stays_inside(access, plan.buffers[access.buffer].bytes),
+                "an access leaves its buffer",
+            );
         }
         let mut read = stage.loads().map(|load| load.buffer).chain(stage.flag.map(|flag| flag.buffer));
         check(read.all(|buffer| is_written[buffer]), "a buffer is read before it is written");
@@ -31,6 +34,7 @@ pub fn verify(plan: &Plan) {
             check(sink.per == Per::Point || all.all(|by| stays(AxisRole::Reduced, by)), "a row's sink moves along it");
             match &sink.action {
                 Action::Store(to) => check(stage.ir.ty(sink.values[0]) == Ty::of(to.dtype), "a store has another type"),
+                Action::Check(_) => check(stage.ir.ty(sink.values[0]) == Ty::Bool, "a check has no condition"),
                 Action::Fold(outflow) => {
                     check(
                         outflow.results.iter().all(|(_, to)| stays(AxisRole::Kept, &to.strides)),

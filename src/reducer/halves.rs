@@ -84,6 +84,10 @@ impl Monoid for Selected {
         vec![self.0.finish(ir, state)[self.1]]
     }
 
+    fn idle(&self, ir: &mut Ir, args: &[Val]) -> Option<Vec<Val>> {
+        self.0.idle(ir, args)
+    }
+
     fn in_steps(&self, steps: &mut dyn Steps, args: &[Val]) -> Option<Vec<Val>> {
         Some(vec![self.0.in_steps(steps, args)?[self.1]])
     }

@@ -91,6 +91,10 @@ impl Monoid for LogSumExp {
         vec![state[0], state[1], sum.0, sum.1]
     }
 
+    fn idle(&self, ir: &mut Ir, _: &[Val]) -> Option<Vec<Val>> {
+        Some(vec![ir.float(self.0, f64::NEG_INFINITY)])
+    }
+
     fn in_steps(&self, steps: &mut dyn Steps, args: &[Val]) -> Option<Vec<Val>> {
         let peak = steps.repeat(Op::Max, args[0]);
         let ir = steps.ir();

@@ -8,6 +8,7 @@ mod exact;
 mod extremum;
 mod halves;
 mod logsumexp;
+mod masked;
 pub mod moments;
 mod norm;
 mod product;
@@ -62,6 +63,8 @@ pub enum Order {
     Free,
     /// Only in how it is rounded.
     Rounds,
+    /// In its meaning: the first state of a merge must be that of the earlier elements.
+    Matters,
 }
 
 /// What a reducer computes, for the rewrites that can use that.
@@ -164,6 +167,13 @@ pub trait Monoid: Keyed + Debug + Send + Sync {
 
     fn meaning(&self) -> Meaning {
         Meaning::Other
+    }
+
+    /// Arguments like `args` that count for nothing, if there are such.
+    fn idle(&self, ir: &mut Ir, args: &[Val]) -> Option<Vec<Val>> {
+        let Meaning::Repeats(op) = self.meaning() else { return None };
+        let identity = Operator(op, ir.ty(args[0])).field().identity;
+        Some(vec![ir.constant(identity)])
     }
 
     /// The same results from plain reductions that visit the elements several times, if there is such a form. It is

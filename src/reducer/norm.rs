@@ -96,6 +96,10 @@ impl Monoid for Norm {
         Meaning::EuclideanNorm
     }
 
+    fn idle(&self, ir: &mut Ir, _: &[Val]) -> Option<Vec<Val>> {
+        Some(vec![ir.int(self.0, 0)])
+    }
+
     fn in_steps(&self, steps: &mut dyn Steps, args: &[Val]) -> Option<Vec<Val>> {
         let magnitude = steps.ir().abs(args[0]);
         let largest = steps.repeat(Op::Max, magnitude);

@@ -50,6 +50,10 @@ impl Monoid for Variance {
         Meaning::SquaredDeviations
     }
 
+    fn idle(&self, ir: &mut Ir, args: &[Val]) -> Option<Vec<Val>> {
+        Some(vec![ir.bool(false), args[1]])
+    }
+
     fn in_steps(&self, steps: &mut dyn Steps, args: &[Val]) -> Option<Vec<Val>> {
         let (&[counts, value], ty) = (args, self.0.ty) else { unreachable!("a variance takes two arguments") };
         let [zero, one] = [0, 1].map(|number| steps.ir().int(ty, number));

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::{Key, Module, Runtime, lock};
 use crate::driver::{Gpu, unique};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Output};
+use crate::graph::{Fault, Graph, Output};
 use crate::ir::Formula;
 use crate::kernel::{self, Kernel, Launch};
 use crate::limits::Limits;
@@ -22,11 +22,19 @@ pub struct Planned {
 /// A plan, compiled for one device.
 pub struct Executable {
     pub outputs: Arc<[Output]>,
+    pub(super) faults: Arc<[Fault]>,
     pub(super) numbers: Formula,
     pub(super) buffers: Vec<Buffer>,
     /// The input buffers that it changes.
     pub(super) written: Vec<usize>,
     pub(super) code: Code,
+}
+
+impl Executable {
+    /// Whether it may find a fault in the data, which a later read or wait would then report.
+    pub fn may_fault_later(&self) -> bool {
+        self.buffers.iter().any(|buffer| buffer.role == Role::Faults)
+    }
 }
 
 pub(super) enum Code {
@@ -132,7 +140,14 @@ impl Runtime {
         let mut written: Vec<_> = stored.filter(|&buffer| matches!(buffers[buffer].role, Role::Input(_))).collect();
         written.sort_unstable();
         written.dedup();
-        Ok(Executable { outputs: graph.outputs.clone().into(), numbers: graph.numbers.clone(), buffers, written, code })
+        Ok(Executable {
+            outputs: graph.outputs.clone().into(),
+            faults: graph.faults.values().cloned().collect(),
+            numbers: graph.numbers.clone(),
+            buffers,
+            written,
+            code,
+        })
     }
 
     fn module(&self, gpu: &dyn Gpu, kernels: &[Kernel], limits: &Limits) -> Result<Module> {

@@ -7,6 +7,7 @@ mod outputs;
 mod pool;
 mod request;
 mod run;
+mod status;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,6 +24,7 @@ pub use self::pool::Lease;
 use self::pool::{Pool, Purpose, Queue};
 pub use self::request::{Given, Key, Request};
 pub use self::run::Recorder;
+use self::status::{Fallbacks, Ledger};
 use crate::driver::{DeviceInfo, Driver, Handle, Staging};
 use crate::error::Result;
 use crate::graph::Graph;
@@ -44,6 +46,7 @@ type GraphKey = (Graph, Schedule, Option<Arc<Limits>>);
 pub struct Runtime {
     shared: Arc<Common>,
     pub driver: Arc<dyn Driver>,
+    ledger: Ledger,
 }
 
 /// What all the queues of a device have in common.
@@ -60,6 +63,7 @@ struct Common {
     staging: Mutex<Vec<Staging>>,
     plans: AtomicU64,
     compiles: AtomicU64,
+    fallbacks: Fallbacks,
 }
 
 /// What a device has done since it was opened, and the memory that it holds.
@@ -72,6 +76,8 @@ pub struct Counters {
     pub compiles: u64,
     /// Modules that were loaded from disk.
     pub disk_hits: u64,
+    /// How often the data made a fast way fail its check, so that a slower one ran. To learn it, a GPU is waited for.
+    pub fallbacks: u64,
     /// Buffers for tensors and scratch that the driver had to allocate.
     pub allocations: u64,
     /// The bytes of those buffers now, in use or idle.
@@ -96,14 +102,15 @@ impl Runtime {
             staging: Mutex::default(),
             plans: AtomicU64::new(0),
             compiles: AtomicU64::new(0),
+            fallbacks: Fallbacks::default(),
         };
-        Runtime { shared: Arc::new(shared), driver }
+        Runtime { shared: Arc::new(shared), driver, ledger: Ledger::default() }
     }
 
     /// Another queue of the same device, whose `driver` can use this one's kernels and memory.
     #[cfg(any(feature = "cuda", test))]
     pub fn sibling(&self, driver: Arc<dyn Driver>) -> Runtime {
-        Runtime { shared: self.shared.clone(), driver }
+        Runtime { shared: self.shared.clone(), driver, ledger: Ledger::default() }
     }
 
     pub fn same_device(&self, other: &Runtime) -> bool {
@@ -114,7 +121,16 @@ impl Runtime {
         let Common { pool, plans, compiles, disk, .. } = &*self.shared;
         let pool::Usage { allocations, held_bytes, idle_bytes, peak_bytes } = pool.usage();
         let [plans, compiles, disk_hits] = [plans, compiles, &disk.hits].map(|count| count.load(Ordering::Relaxed));
-        Counters { plans, compiles, disk_hits, allocations, held_bytes, idle_bytes, peak_bytes }
+        Counters {
+            plans,
+            compiles,
+            disk_hits,
+            fallbacks: self.fallbacks(),
+            allocations,
+            held_bytes,
+            idle_bytes,
+            peak_bytes,
+        }
     }
 
     pub fn profile(&self) -> &Store {

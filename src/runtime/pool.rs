@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::lock;
+use super::status::Doubts;
 use crate::driver::{DeviceInfo, DeviceKind, Driver, Memory};
 use crate::error::{Error, Result};
 
@@ -110,6 +111,7 @@ impl Pool {
             bytes: bytes.max(1).next_multiple_of(16),
             home: Some((self.clone(), shelf)),
             escaped: AtomicBool::new(false),
+            doubts: Mutex::default(),
         };
         if must_zero {
             driver.zero(&lease).inspect_err(|_| lease.escape())?;
@@ -185,12 +187,19 @@ pub struct Lease {
     pub bytes: u64,
     home: Option<(Arc<Pool>, Shelf)>,
     escaped: AtomicBool,
+    pub(super) doubts: Mutex<Doubts>,
 }
 
 impl Lease {
     /// Memory that is not a pool's.
     pub fn foreign(memory: Memory) -> Lease {
-        Lease { bytes: memory.bytes, memory: Some(memory), home: None, escaped: AtomicBool::new(false) }
+        Lease {
+            bytes: memory.bytes,
+            memory: Some(memory),
+            home: None,
+            escaped: AtomicBool::new(false),
+            doubts: Mutex::default(),
+        }
     }
 
     /// Rules out reuse, where someone else may go on using the buffer or it may not hold what its purpose needs.

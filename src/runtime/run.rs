@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::build::Code;
+use super::status::Use;
 use super::{Executable, Given, Lease, Module, Purpose, Runtime, outputs};
 use crate::cpu;
 use crate::driver::host::Host;
@@ -54,13 +55,17 @@ impl Runtime {
                 (Some(Given::Host(bytes)), _) if self.driver.gpu().is_some() => Slot::Taken(self.upload(bytes)?),
                 (Some(&given), _) => Slot::Given(given),
                 (None, Role::Temporary) => Slot::Taken(take(Purpose::Scratch, buffer.bytes)?),
-                (None, Role::Counters) => Slot::Taken(take(Purpose::Counters, buffer.bytes)?),
-                (None, _) => Slot::Taken(take(Purpose::Tensor, buffer.bytes)?),
+                (None, Role::Counters | Role::Faults) => Slot::Taken(take(Purpose::Counters, buffer.bytes)?),
+                (None, Role::Fallbacks) => match self.fallback_word(queue)? {
+                    Some(word) => Slot::Given(Given::Device(word)),
+                    None => Slot::Taken(take(Purpose::Scratch, buffer.bytes)?),
+                },
+                (None, Role::Input(_) | Role::Output(_)) => Slot::Taken(take(Purpose::Tensor, buffer.bytes)?),
             });
         }
         let numbers = executable.numbers.evaluate(|input| Scalar::float(Ty::F64, numbers[input]));
         match &executable.code {
-            Code::Cpu(program) => interpret(program, executable, &slots, &numbers)?,
+            Code::Cpu(program) => self.count_fallbacks(interpret(program, executable, &slots, &numbers)?),
             Code::Gpu { modules, launches } => {
                 let recorded = recorder.is_some();
                 let outcome = self.launch(modules, launches, &slots, &numbers, recorder);
@@ -68,7 +73,7 @@ impl Runtime {
                     let Some(lease) = slot.lease() else { continue };
                     // A call that was cut short may leave counters set. One that was recorded or captured is yet to use
                     // its tensors, perhaps after they are dropped.
-                    let unfinished = outcome.is_err() && buffer.role == Role::Counters;
+                    let unfinished = outcome.is_err() && matches!(buffer.role, Role::Counters | Role::Faults);
                     let is_tensor = matches!(buffer.role, Role::Input(_) | Role::Output(_));
                     let captured = queue.capture.is_some() && lease.queue() != Some(queue);
                     if unfinished || (recorded && is_tensor) || captured {
@@ -77,6 +82,7 @@ impl Runtime {
                 }
                 self.driver.release();
                 outcome?;
+                self.follow_faults(executable, &mut slots, recorded || queue.capture.is_some())?;
             }
         }
         let mut outputs: SmallVec<_> = executable.outputs.iter().map(|_| None).collect();
@@ -86,6 +92,23 @@ impl Runtime {
             }
         }
         Ok(outputs)
+    }
+
+    /// Has a later read or wait report what the call may find. It runs `later` if it was recorded or captured.
+    fn follow_faults(&self, executable: &Executable, slots: &mut [Slot<'_>], later: bool) -> Result<()> {
+        let record = executable.buffers.iter().position(|buffer| buffer.role == Role::Faults);
+        let record = record.and_then(|at| match std::mem::replace(&mut slots[at], Slot::Given(Given::Host(&[]))) {
+            Slot::Taken(record) => Some((record, &executable.faults)),
+            Slot::Given(_) => None,
+        });
+        let memory =
+            slots.iter().zip(&executable.buffers).enumerate().filter_map(|(at, (slot, buffer))| match buffer.role {
+                Role::Input(_) if executable.written.contains(&at) => Some((slot.lease()?, Use::Updated)),
+                Role::Input(_) => Some((slot.lease()?, Use::Read)),
+                Role::Output(_) => Some((slot.lease()?, Use::Made)),
+                Role::Temporary | Role::Counters | Role::Fallbacks | Role::Faults => None,
+            });
+        self.cast_doubt(record, memory, later)
     }
 
     fn launch(
@@ -132,7 +155,8 @@ fn check_writable(given: &[Given<'_>], buffer: usize) -> Result<()> {
     }
 }
 
-fn interpret(program: &cpu::Program, executable: &Executable, slots: &[Slot<'_>], numbers: &[Scalar]) -> Result<()> {
+/// Gives the number of flags that were raised.
+fn interpret(program: &cpu::Program, executable: &Executable, slots: &[Slot<'_>], numbers: &[Scalar]) -> Result<u64> {
     enum Held<'a, R, W> {
         Borrowed(&'a [u8]),
         Reading(R),
@@ -163,6 +187,5 @@ fn interpret(program: &cpu::Program, executable: &Executable, slots: &[Slot<'_>]
             }
         });
     }
-    program.run(&mut memory, numbers);
-    Ok(())
+    program.run(&mut memory, numbers).map_err(|(fault, bits)| executable.faults[fault as usize].with(bits).into())
 }

@@ -28,7 +28,7 @@ pub fn streams(stage: &Stage, most_bytes: u64) -> Vec<Stream> {
         let Operand::Load(load) = load else { continue };
         let member = |base: &Access| {
             let mut elements = load.offset - base.offset;
-            let alike = (base.buffer, base.dtype, &base.strides) == (load.buffer, load.dtype, &load.strides);
+            let alike = Access { offset: load.offset, ..base.clone() } == *load;
             (alike && elements.unsigned_abs() * load.dtype.size() as u64 <= most_bytes).then_some(())?;
             let step = |&stride: &i64| {
                 let steps = if stride.abs() > NEAR { (elements as f64 / stride as f64).round() as i64 } else { 0 };

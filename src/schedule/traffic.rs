@@ -1,9 +1,9 @@
 //! What a stage asks of the hardware, in the few figures that its schedule depends on.
 
 use super::hardware::HEAVY_MERGE;
-use super::stream::{NEAR, streams};
+use super::stream::{NEAR, Stream, streams};
 use crate::ir::{Ty, Val};
-use crate::plan::{Access, Action, Operand, Sink, Stage, instructions};
+use crate::plan::{Access, Action, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
 
 /// Which way an access moves data.
@@ -39,7 +39,12 @@ pub(super) struct Traffic {
 impl Traffic {
     pub fn of(stage: &Stage) -> Traffic {
         let streams = streams(stage, u64::MAX);
-        let loads = streams.iter().map(|stream| (stream.base.clone(), Flow::In));
+        let roots = stage.visits().concat();
+        // How far a gather reaches says nothing of how little of that a row's sink takes.
+        let at_points = stage.ir.inputs(&roots);
+        let counts =
+            |it: &&Stream| it.base.spread.is_none() || it.members.iter().any(|it| at_points.contains(&it.operand));
+        let loads = streams.iter().filter(counts).map(|stream| (stream.base.clone(), Flow::In));
         let stores = stage.sinks.iter().filter(|sink| matches!(sink.action, Action::Store(_))).flat_map(Sink::targets);
         let all: Vec<(Access, Flow)> = loads.chain(stores.map(|to| (to.clone(), Flow::Out))).collect();
         let elements = |access: &Access| stage.footprint(access) / access.dtype.size() as u64;
@@ -48,7 +53,6 @@ impl Traffic {
         let reducers = || stage.folds.iter().map(|fold| &fold.reducer);
         let columns = || stage.column_folds().map(|(_, outflow)| &outflow.reducer);
         let sizes = || reducers().map(Reducer::stored_bytes);
-        let roots = stage.visits().concat();
         let nodes = stage.ir.reachable(&roots).into_iter().map(|value| stage.ir.node(value));
         let formulas: u64 = nodes.clone().map(instructions).sum();
         let major: Vec<_> = all.iter().filter(|(access, _)| elements(access) > largest / 16).cloned().collect();
@@ -98,15 +102,9 @@ pub(super) fn memory_order(access: &Access) -> Vec<usize> {
 }
 
 fn repeating(stage: &Stage, roots: &[Val], total: u64) -> Option<usize> {
-    // For each node, a bit for each axis that it changes along.
-    let mut moves = vec![0u64; stage.ir.len()];
-    let mut repeated = vec![0; stage.axes.len()];
+    let (moves, mut repeated) = (stage.movement(), vec![0; stage.axes.len()]);
     for value in stage.ir.reachable(roots) {
-        let node = stage.ir.node(value);
-        let own = stage.operand_of(value).and_then(Operand::strides);
-        let own = own.into_iter().flatten().rev().fold(0, |bits, &stride| bits << 1 | u64::from(stride != 0));
-        let bits = node.args().iter().fold(own, |bits, arg| bits | moves[arg.index()]);
-        moves[value.index()] = bits;
+        let (node, bits) = (stage.ir.node(value), moves[value.index()]);
         for (axis, repeated) in repeated.iter_mut().enumerate().take(64) {
             *repeated += if bits != 0 && bits >> axis & 1 == 0 { instructions(node) } else { 0 };
         }

@@ -10,8 +10,8 @@ extern "C" __global__ void __launch_bounds__({{ frame.kernel.local_size }}
 {%- endfor %}
     const {{ frame.block }} p
 ) {
-{%- for (array, len) in frame.shared %}
-    __shared__ __align__(16) {{ array.ty }} {{ array.name }}[{{ len }}];
+{%- for array in frame.shared %}
+    __shared__ __align__(16) {{ array.ty }} {{ array.name }}[{{ array.len }}];
 {%- endfor %}
     const u32 {{ frame.lane }} = threadIdx.x;
     const u32 {{ frame.group }} = blockIdx.x;

@@ -8,8 +8,8 @@ __kernel __attribute__((reqd_work_group_size({{ frame.kernel.local_size }}, 1, 1
 {%- endfor %}
     const {{ frame.block }} p
 ) {
-{%- for (array, len) in frame.shared %}
-    __local {{ array.ty }} {{ array.name }}[{{ len }}] __attribute__((aligned(16)));
+{%- for array in frame.shared %}
+    __local {{ array.ty }} {{ array.name }}[{{ array.len }}] __attribute__((aligned(16)));
 {%- endfor %}
     const u32 {{ frame.lane }} = get_local_id(0);
     const u32 {{ frame.group }} = get_group_id(0);

@@ -9,8 +9,8 @@ struct {{ frame.block }} {
 @group(0) @binding({{ loop.index0 }}) var<storage, {% if buffer.writable %}read_write{% else %}read{% endif %}> {{ buffer.name }}: array<{{ elements[loop.index0] }}>;
 {%- endfor %}
 @group(0) @binding({{ frame.buffers.len() }}) var<uniform> {{ frame.uniform }}: {{ frame.block }};
-{%- for (array, len) in frame.shared %}
-var<workgroup> {{ array.name }}: array<{{ array.ty }}, {{ len }}>;
+{%- for array in frame.shared %}
+var<workgroup> {{ array.name }}: array<{% if array.contended %}atomic<u32>{% else %}{{ array.ty }}{% endif %}, {{ array.len }}>;
 {%- endfor %}
 {% for line in frame.summary %}
 {{ line }}

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 use super::{Format, cannot, npy, npz, safetensors};
 use crate::api::{Outputs, Tensor};
-use crate::driver::{Read, Staging};
+use crate::driver::Staging;
 use crate::error::Result;
 
 /// As many symbolic links as Linux follows.
@@ -100,7 +100,7 @@ pub fn elements(writer: &mut impl Write, tensor: &Tensor) -> anyhow::Result<()> 
     let mut room = vec![0; len.min(Staging::BYTES)];
     for start in (0..len).step_by(Staging::BYTES) {
         let (offset, data) = (packed.byte_offset() + start as u64, &mut room[..Staging::BYTES.min(len - start)]);
-        packed.device().runtime().driver.read(&mut [Read { from: &packed.0.lease, offset, data }])?;
+        packed.device().runtime().read([(&*packed.0.lease, offset, &mut *data)])?;
         writer.write_all(data)?;
     }
     Ok(())

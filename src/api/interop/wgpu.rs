@@ -61,6 +61,8 @@ impl Tensor {
             let packed = self.packed()?;
             driver.read_async(&packed.0.lease, packed.byte_offset(), bytemuck::cast_slice_mut(&mut words)).await?;
         }
+        // The queue has just been waited for, so this is brief.
+        self.device().runtime().read([self.reading(&mut [])])?;
         Ok(words.into_iter().map(T::from_bits).collect())
     }
 }

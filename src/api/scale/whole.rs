@@ -183,8 +183,7 @@ pub fn download<'a>(runs: impl IntoIterator<Item = &'a Outputs> + Clone) -> Resu
     let room = |outputs: &Outputs| outputs.tensors.iter().map(Tensor::room).collect();
     let mut bytes: Vec<Vec<Vec<u8>>> = runs.clone().into_iter().map(room).collect::<Result<_>>()?;
     let tensors: Vec<&Tensor> = runs.into_iter().flat_map(|outputs| &outputs.tensors).collect();
-    let wanted = tensors.iter().zip(bytes.iter_mut().flatten()).filter(|(_, data)| !data.is_empty());
-    let mut reads: Vec<_> = wanted.map(|(tensor, data)| tensor.reading(data)).collect();
-    tensors.first().map_or(Ok(()), |first| first.device().runtime().driver.read(&mut reads))?;
+    let reads = tensors.iter().zip(bytes.iter_mut().flatten()).map(|(tensor, data)| tensor.reading(data));
+    tensors.first().map_or(Ok(()), |first| first.device().runtime().read(reads))?;
     Ok(bytes)
 }

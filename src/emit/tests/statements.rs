@@ -5,7 +5,7 @@ use crate::driver::Abilities;
 use crate::dtype::DType;
 use crate::emit::{Dialect, source};
 use crate::ir::{Op, Ty};
-use crate::kernel::{Kernel, SharedArray, Step, Stmt};
+use crate::kernel::{Atomic, Kernel, Memory, SharedArray, Step, Stmt};
 use crate::limits::Limits;
 
 const DEVICES: [(&str, Abilities); 4] = [
@@ -127,7 +127,7 @@ fn clusters_and_tickets_compile_for_cuda() {
         let index = kernel.ir.input(Kernel::LANE, Ty::U32);
         kernel.body.extend([
             Stmt::Fence,
-            Stmt::Ticket { name: ticket, binding: 1, index },
+            Stmt::Atomic { old: Some(ticket), op: Atomic::Add, memory: Memory::Binding(1), index, value: index },
             Stmt::ClusterBarrier,
             Stmt::SharedLoad { name, array: 0, index, peer: Some(rank) },
             Stmt::Store { binding: 1, index, words: vec![value] },

@@ -11,7 +11,6 @@ use crate::graph::{
 };
 use crate::ir::{Ir, Ty, Val};
 use crate::layout::Layout;
-use crate::plan::AxisRole;
 use crate::plan::task::{Job, Task, TaskId, coordinates, count};
 use crate::reducer::{Merging, Partial, Reducer};
 
@@ -68,7 +67,7 @@ impl Split {
     fn slicer<'a>(&'a self, part: &'a Part, pass: usize) -> Slicer<'a> {
         let (whole, mut host) = (&self.tasks.graph, Ir::default());
         let roots = host.inline(&whole.numbers, |host, number, ty| host.input(number, ty));
-        let graph = Graph { reproducible: whole.reproducible, ..Graph::default() };
+        let graph = Graph { reproducible: whole.reproducible, faults: whole.faults.clone(), ..Graph::default() };
         let (sources, numbers) = (FxHashMap::default(), part.numbers.clone());
         let mut slicer = Slicer { split: self, part, graph, sources, host, roots, numbers };
         part.buffers.iter().for_each(|&buffer| _ = slicer.graph.input(buffer));
@@ -172,7 +171,7 @@ impl Slicer<'_> {
             return;
         }
         let (values, shape) = self.slice(task, cut);
-        let layout = Layout::contiguous(&Task { shape: shape.clone(), ..task.clone() }.part(AxisRole::Kept));
+        let layout = Layout::contiguous(&Task { shape: shape.clone(), ..task.clone() }.result());
         let source = match &task.job {
             Job::Reduce(reducer) => Source::Reduction(Reduction {
                 reducer: reducer.clone(),
@@ -180,6 +179,9 @@ impl Slicer<'_> {
                 shape,
                 reduced: task.reduced.clone(),
             }),
+            Job::Collective(kind) => {
+                Source::Collective { kind: kind.clone(), args: values, shape, reduced: task.reduced.clone() }
+            }
             Job::Fill => Source::Copy { value: values[0], shape, dtype: task.dtype },
             &Job::Output(at) => {
                 let value = match values[..] {
@@ -230,7 +232,7 @@ impl Slicer<'_> {
         let ((source, layout, first), array) = (self.sources[&from].clone(), &self.split.tasks.list[from]);
         if let (Some(cut), Some((_, start))) = (self.split.cuts.get(&from), start) {
             let (mut origin, steps) =
-                coordinates(read, &user.shape, &array.part(AxisRole::Kept)).expect("the cut was found from them");
+                coordinates(read, &user.shape, &array.result()).expect("the cut was found from them");
             origin[cut.axis] += start - first as i64;
             let offset =
                 layout.offset + origin.iter().zip(&layout.strides).map(|(at, stride)| at * stride).sum::<i64>();
@@ -241,7 +243,8 @@ impl Slicer<'_> {
         let strides = read.strides(shape.len());
         let shift = start.map_or(0, |(axis, start)| start * strides[axis]);
         if array.job != Job::Index || shift == 0 {
-            return self.graph.leaf(Leaf::Read(source, Placement::new(read.offset + shift, shape, &strides)), ty);
+            let moved = Placement::new(read.offset + shift, shape, &strides).with_spread(read.spread);
+            return self.graph.leaf(Leaf::Read(source, moved), ty);
         }
         let given = self.host.input(self.numbers.len(), Ty::F64);
         let wide = self.host.cast(given, Ty::I64);

@@ -128,7 +128,10 @@ impl Split {
         for (source, placement) in self.tasks.reads(&leaves).filter(|_| count(&task.shape) > 0) {
             let Some(cut) = self.cuts.get(&source) else { continue };
             let source = &self.tasks.list[source];
-            let Some((origin, steps)) = coordinates(placement, &task.shape, &source.part(AxisRole::Kept)) else {
+            if placement.spread.is_some() {
+                return refuse("gathers from a split array, by indices or by a view such as `roll` or `pad`");
+            }
+            let Some((origin, steps)) = coordinates(placement, &task.shape, &source.result()) else {
                 return refuse("reshapes a split array across its axes");
             };
             let mut along = (0..steps.len()).filter(|&axis| steps[axis].is_some_and(|step| step.0 == cut.axis));
