@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use fusefold::cudarc::driver::{CudaContext, CudaGraph, CudaSlice, CudaStream, DevicePtr, result, sys};
-use fusefold::{Call, CudaArray, DType, Device, Error, Program, Spec, Tensor};
+use fusefold::{Call, DType, Device, Error, ForeignArray, Program, Spec, Tensor};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -57,14 +57,14 @@ impl Framework {
 }
 
 /// The elements of `array` from last to first, as a framework would lend them.
-fn backwards(array: &CudaSlice<f32>) -> CudaArray {
+fn backwards(array: &CudaSlice<f32>) -> ForeignArray {
     let last = array.device_ptr(array.stream()).0 + 4 * (array.len() as u64 - 1);
-    CudaArray::new(last, DType::F32, &[array.len()], &[-1])
+    ForeignArray::new(last, DType::F32, &[array.len()], &[-1])
 }
 
-fn view(guest: &Device, array: CudaArray) -> Outcome<Tensor> {
+fn view(guest: &Device, array: ForeignArray) -> Outcome<Tensor> {
     // SAFETY: each array lives until its stream has been waited for, or is held by its owner.
-    Ok(unsafe { guest.tensor_from_cuda_array(array) }?)
+    Ok(unsafe { guest.tensors_from_foreign(&[array]) }?.remove(0))
 }
 
 fn check(holds: bool, what: &str) -> Outcome {
@@ -250,7 +250,7 @@ fn costs(device: &Device) -> Outcome {
         println!("{:5.2} us a call, {what}", start.elapsed().as_secs_f64() * 1e6 / 5000.0);
         Outcome::Ok(())
     };
-    let borrowing = |own: fn(CudaArray) -> CudaArray| {
+    let borrowing = |own: fn(ForeignArray) -> ForeignArray| {
         let guest = framework.guest(device)?;
         let (x, out) = (view(&guest, own(backwards(&x)))?, view(&guest, own(backwards(&out)))?);
         Ok(call.clone().bind("x", x).output("result", &out).eval().map(drop)?)

@@ -27,6 +27,7 @@
 //! | load and save .npy, .npz and .safetensors | the `files` module, under the feature of that name |
 //! | define a reduction of your own | [`Reducer`] |
 //! | reduce more than one device holds | [`Call::stream`], [`Shard`] |
+//! | write a front end in another language | the [`trace`] module |
 //!
 //! The manual is in the package's `docs` folder.
 
@@ -54,17 +55,15 @@ mod threads;
 mod tree;
 mod tune;
 
-#[cfg(feature = "cuda")]
-pub use api::CudaArray;
 #[cfg(feature = "files")]
 pub use api::files;
 pub use api::{
-    Argument, Call, Device, Element, Explanation, HostArray, OpenOptions, Outputs, Partial, Shard, StageExplanation,
-    Tensor, TuneOptions,
+    Argument, Call, Device, Element, Explanation, ForeignArray, HostArray, OpenOptions, Outputs, Partial, Shard,
+    StageExplanation, Tensor, TuneOptions,
 };
 pub use diagnostic::{Diagnostic, Mistake};
 pub use driver::{DeviceInfo, DeviceKind};
-pub use dsl::{Axes, Expr, IntoExprs, Program, Reducer, Spec};
+pub use dsl::{Axes, Expr, IntoExprs, Program, Reducer, Spec, trace};
 pub use dtype::DType;
 pub use emit::Dialect;
 pub use error::{Error, Result};

@@ -13,6 +13,7 @@ use crate::dsl::{Expr, Operand, Program, flatten};
 use crate::error::{Error, Result};
 use crate::graph::OutputValue;
 use crate::limits::Limits;
+use crate::plan::{Role, Stage};
 use crate::runtime::{Given, OutputSpec, Recorder, Request};
 use crate::schedule::Schedule;
 use crate::tree::{Number, Tree};
@@ -80,7 +81,8 @@ pub struct Call<'a> {
     tree: Arc<Tree>,
     /// One for each of the tree's inputs.
     values: SmallVec<[Value<'a>; 4]>,
-    destinations: Vec<(String, Tensor)>,
+    /// Each with its place among the tree's outputs, or else the name that is none of theirs.
+    destinations: Vec<(Result<usize, String>, Tensor)>,
     device: Option<Device>,
     pins: Schedule,
 }
@@ -141,8 +143,13 @@ impl<'a> Call<'a> {
     /// Has an output written into `tensor`, which must have its type and shape and may have any strides. The output
     /// of a bare expression is `result`.
     pub fn output(mut self, name: &str, tensor: &Tensor) -> Self {
-        self.destinations.retain(|(own, _)| own != name);
-        self.destinations.push((name.into(), tensor.clone()));
+        let is_it = |&at: &usize| match &self.tree.outputs[at].0 {
+            Some(own) => **own == *name,
+            None => self.tree.output_name(at) == name,
+        };
+        let output = (0..self.tree.outputs.len()).find(is_it).ok_or_else(|| name.to_owned());
+        self.destinations.retain(|(own, _)| *own != output);
+        self.destinations.push((output, tensor.clone()));
         self
     }
 
@@ -175,6 +182,19 @@ impl<'a> Call<'a> {
     pub fn may_fault(&self) -> Result<bool> {
         let device = self.device();
         Ok(device.executable(&self.request(&device)?)?.may_fault_later())
+    }
+
+    /// The names of the inputs whose memory it would write to. It plans the call each time, and runs nothing.
+    pub fn updated_inputs(&self) -> Result<Vec<&str>> {
+        let device = self.device();
+        let key = self.request(&device)?.key;
+        let plan = device.runtime().plan(&key)?.plan;
+        let stored: Vec<Role> =
+            plan.stages.iter().flat_map(Stage::targets).map(|to| plan.buffers[to.buffer].role).collect();
+        let is_updated =
+            |input: &Input| matches!(input, Input::Array(view) if stored.contains(&Role::Input(view.buffer)));
+        let inputs = self.tree.inputs.iter().zip(&key.signature.inputs);
+        Ok(inputs.filter(|(_, input)| is_updated(input)).filter_map(|(name, _)| name.as_deref()).collect())
     }
 
     /// Runs the program. It does not wait for a GPU: reading an output does, and so does [`Device::wait`].
@@ -216,11 +236,10 @@ impl<'a> Call<'a> {
             };
             request.input(view.map_or(Input::Unbound, Input::Array));
         }
-        for (name, tensor) in &self.destinations {
+        for (output, tensor) in &self.destinations {
             device.check_owns(tensor)?;
-            let names = || (0..self.tree.outputs.len()).map(|output| self.tree.output_name(output));
-            let unknown = || no_output(name, names().collect::<Vec<_>>().iter().map(String::as_str));
-            let output = names().position(|own| own == *name).ok_or_else(unknown)?;
+            let names = || Vec::from_iter((0..self.tree.outputs.len()).map(|output| self.tree.output_name(output)));
+            let output = *output.as_ref().map_err(|name| no_output(name, names().iter().map(String::as_str)))?;
             let view = request.view(Given::Device(&tensor.0.lease), tensor.dtype(), &tensor.0.layout);
             request.key.signature.destinations.push((output, view));
         }

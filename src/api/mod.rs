@@ -22,8 +22,7 @@ pub use device::{Device, OpenOptions};
 pub use element::Element;
 pub use explain::{Explanation, StageExplanation};
 pub use host::HostArray;
-#[cfg(feature = "cuda")]
-pub use interop::cuda::CudaArray;
+pub use interop::foreign::ForeignArray;
 pub use outputs::Outputs;
 pub use scale::{Partial, Shard};
 pub use tensor::Tensor;

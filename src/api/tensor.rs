@@ -79,6 +79,11 @@ impl Tensor {
         self.0.layout.size() as usize
     }
 
+    /// Whether one is a clone of the other, as the output of an input that was updated is of that input.
+    pub fn is(&self, other: &Tensor) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn view(&self, layout: Layout) -> Tensor {
         Tensor::new(self.device(), self.0.lease.clone(), self.dtype(), layout)
     }
@@ -157,6 +162,14 @@ impl Tensor {
     /// The bytes of its elements, in row-major order and this machine's byte order.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.download()
+    }
+
+    /// The same, into `bytes`, which must be just long enough.
+    pub fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
+        match self.0.layout.size() * self.dtype().size() as u64 {
+            own if own == bytes.len() as u64 => self.read(bytes),
+            own => Err(Error::Data(format!("the tensor has {own} bytes, and the buffer {}", bytes.len()))),
+        }
     }
 
     fn download<T: Pod>(&self) -> Result<Vec<T>> {

@@ -22,6 +22,7 @@ mod norms;
 mod numbers;
 mod numerics;
 mod outputs;
+mod probe;
 mod products;
 mod promotion;
 mod python;
@@ -52,6 +53,7 @@ use frames::Frames;
 use memory::Object;
 use value::{Passing, Value, Weak};
 
+pub use probe::{Changes, OPEN_MODULES, Outcome, Probe};
 pub use signature::{Input, Options, Signature, View};
 
 /// The most names, literals and operations that a program may evaluate, with its loops and calls written out.

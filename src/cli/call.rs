@@ -1,10 +1,9 @@
 //! From inputs on the host to a call on a device, and back.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fusefold::{Argument, Call, Device, Error, Explanation, Outputs, Program, Spec, Tensor};
 
 use super::args::Settings;
-use super::array::byte_len;
 use super::input::{Input, Inputs, arrays};
 
 /// Rough costs, which only have to tell a formula that is bound by memory from one that is bound by arithmetic.
@@ -115,26 +114,16 @@ pub fn evaluate(program: &Program, inputs: &Inputs, device: &Device) -> Result<O
     };
     let bytes: u64 = arrays(inputs).map(|array| array.bytes().len() as u64).sum();
     // The CPU reads its inputs where they are.
-    if device.limits().is_none() || device.memory_bytes().is_none_or(|memory| bytes < memory) {
-        match at_once() {
-            Err(error)
-                if matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. }))
-                    && fits_host(program, inputs, device)? =>
-            {
-                log::info!("{error}")
-            }
-            outcome => return outcome,
-        }
-    }
-    ensure!(fits_host(program, inputs, device)?, "the outputs fit neither the memory of {device} nor the host's");
+    let may_fit = device.limits().is_none() || device.memory_bytes().is_none_or(|memory| bytes < memory);
+    let shortage = match may_fit.then(at_once) {
+        Some(Err(error)) if matches!(error.downcast_ref(), Some(Error::OutOfMemory { .. })) => Some(error),
+        Some(outcome) => return outcome,
+        None => None,
+    };
     log::info!("streaming the inputs through {device}");
-    let streamed = hosted(program, inputs).stream(std::slice::from_ref(device));
-    streamed.with_context(|| format!("the work does not fit the memory of {device} at once"))
-}
-
-/// Whether the host has room for streamed outputs, which it holds twice while their parts are joined.
-fn fits_host(program: &Program, inputs: &Inputs, device: &Device) -> Result<bool> {
-    let specs = hosted(program, inputs).on(device).output_specs()?;
-    let bytes = specs.iter().map(|spec| byte_len(spec.dtype, &spec.shape).map_or(f64::INFINITY, |len| len as f64));
-    Ok(Device::cpu().memory_bytes().is_none_or(|memory| 2.0 * bytes.sum::<f64>() < memory as f64))
+    match (hosted(program, inputs).stream(std::slice::from_ref(device)), shortage) {
+        // The first error names the output that is too large.
+        (Err(Error::OutOfMemory { .. }), Some(shortage)) => Err(shortage),
+        (streamed, _) => streamed.with_context(|| format!("the work does not fit the memory of {device} at once")),
+    }
 }

@@ -1,10 +1,12 @@
 //! The built-in device's memory. Its calls finish before they return, so it has no queue.
 
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use memmap2::MmapMut;
 
-use super::{DeviceInfo, DeviceKind, Driver, Gpu, Memory, Read, copy_in_parallel, inside, unique};
+use super::{DeviceInfo, DeviceKind, Driver, Gpu, Handle, Memory, Read, copy_in_parallel, inside, unique};
 use crate::error::{Error, Result};
 
 /// Bytes that someone else made, such as a memory map.
@@ -33,7 +35,15 @@ pub enum Bytes {
     Owned(Box<[u8]>),
     Mapped(MmapMut),
     Shared(Shared),
+    Lent(Lent),
 }
+
+/// Another framework's memory, and what keeps it alive.
+pub struct Lent(NonNull<[u8]>, #[expect(dead_code, reason = "it is only held")] Option<Handle>);
+
+// SAFETY: whoever lent the memory has left it to us, on any thread.
+unsafe impl Send for Lent {}
+unsafe impl Sync for Lent {}
 
 impl Bytes {
     pub fn zeros(bytes: u64) -> Result<Bytes> {
@@ -54,6 +64,8 @@ impl Bytes {
             Bytes::Owned(all) => &all[all.as_ptr().align_offset(ALIGNMENT)..][..all.len() - ALIGNMENT],
             Bytes::Mapped(pages) => pages,
             Bytes::Shared(owner) => (**owner).as_ref(),
+            // SAFETY: as promised to `Host::borrow`.
+            Bytes::Lent(Lent(bytes, _)) => unsafe { bytes.as_ref() },
         }
     }
 
@@ -65,6 +77,8 @@ impl Bytes {
                 Ok(&mut all[start..][..len])
             }
             Bytes::Mapped(pages) => Ok(pages),
+            // SAFETY: the same. The runtime writes only memory that is writable, and overlaps no other of its call.
+            Bytes::Lent(Lent(bytes, _)) => Ok(unsafe { bytes.as_mut() }),
             Bytes::Shared(_) => {
                 let mut copy = Bytes::zeros(self.get().len() as u64)?;
                 copy_in_parallel(copy.get_mut()?, self.get());
@@ -97,6 +111,14 @@ impl Host {
     pub fn adopt(bytes: Bytes) -> Memory {
         let len = bytes.get().len() as u64;
         Memory::new(RwLock::new(bytes), len, (unique(), 0))
+    }
+
+    /// Someone else's memory at these addresses, which must be valid, and left to us, whenever the result is used.
+    pub unsafe fn borrow(bytes: Range<u64>, owner: Option<Handle>) -> Memory {
+        let (start, len) = (std::ptr::with_exposed_provenance_mut(bytes.start as usize), bytes.end - bytes.start);
+        let start = NonNull::new(start).filter(|_| len > 0).unwrap_or(NonNull::<u128>::dangling().cast());
+        let lent = Lent(NonNull::slice_from_raw_parts(start, len as usize), owner);
+        Memory::new(RwLock::new(Bytes::Lent(lent)), len, (0, bytes.start))
     }
 
     pub fn reading(memory: &Memory) -> RwLockReadGuard<'_, Bytes> {

@@ -182,7 +182,9 @@ pub fn present<T>(name: &str, opened: Result<T>) -> Option<T> {
     let required = std::env::var("FUSEFOLD_REQUIRE_DRIVERS").is_ok_and(|value| name != "cuda" || value == "cuda");
     let skip = |error: &crate::Error| {
         assert!(!required, "{name} is required: {error}");
-        eprintln!("skipped: {error}");
+        // Not `eprintln!`, whose text is hidden when a test passes.
+        let line = format!("skipped {}: {error}\n", std::thread::current().name().unwrap_or(name));
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
     };
     opened.inspect_err(skip).ok()
 }

@@ -7,6 +7,7 @@ mod operators;
 mod program;
 mod reducer;
 mod spec;
+pub mod trace;
 
 use std::any::Any;
 use std::fmt;

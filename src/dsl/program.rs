@@ -40,6 +40,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// The program of a tree whose inputs all have names.
+    pub(super) fn of(tree: Tree) -> Program {
+        Program { operands: vec![None; tree.inputs.len()], tree: Arc::new(tree) }
+    }
+
     /// A program with several outputs, computed in this order.
     pub fn with_outputs<'a>(outputs: impl IntoIterator<Item = (&'a str, Expr)>) -> Program {
         let mut named: Vec<(&str, Expr)> = Vec::new();
@@ -110,8 +115,7 @@ impl FromStr for Program {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Program> {
-        let tree = syntax::parse(text)?;
-        Ok(Program { operands: vec![None; tree.inputs.len()], tree: Arc::new(tree) })
+        Ok(Program::of(syntax::parse(text)?))
     }
 }
 
@@ -129,12 +133,12 @@ impl fmt::Display for Program {
             if let Some(Operand::Number(number)) = self.operands[input] { Some(number) } else { None }
         };
         match &self.tree.origins {
-            Origins::Text(text, _) => {
+            Origins::Text(text, _) if self.tree.script.is_some() => {
                 // A line continuation at the end goes with its line break. The first line's indent has a meaning.
                 let text = text.trim_end_matches(|last: char| last.is_whitespace() || last == '\\');
                 f.write_str(text.trim_start_matches('\u{feff}'))
             }
-            Origins::Rust(_) => f.write_str(&syntax::print(&self.tree, number)),
+            _ => f.write_str(&syntax::print(&self.tree, number)),
         }
     }
 }

@@ -1,57 +1,16 @@
 //! cudarc's streams and slices, and other frameworks' streams and pointers.
 
-use std::any::Any;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaSlice, CudaStream};
 
-use crate::api::host::{byte_span, fitting};
-use crate::api::{Device, OpenOptions, Tensor};
-use crate::driver::Memory;
+use crate::api::{Device, ForeignArray, OpenOptions, Tensor};
 use crate::driver::cuda::{self, Cuda};
 use crate::dsl::Spec;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-
-/// Another framework's array in device memory, as DLPack or the CUDA array interface describes it: what
-/// [`Device::tensor_from_cuda_array`] takes.
-pub struct CudaArray {
-    /// Where `spec` counts from.
-    address: u64,
-    spec: Spec,
-    writable: bool,
-    owner: Option<Arc<dyn Any + Send + Sync>>,
-}
-
-impl CudaArray {
-    /// The array whose element `[0, 0, ...]` is at `address`. The strides count elements, and may be negative.
-    pub fn new(address: u64, dtype: DType, shape: &[usize], strides: &[isize]) -> CudaArray {
-        let backwards = shape.iter().zip(strides).filter(|&(_, &stride)| stride < 0 && !shape.contains(&0));
-        let reach = backwards.map(|(extent, stride)| (extent - 1).saturating_mul(stride.unsigned_abs()));
-        let offset = reach.fold(0, usize::saturating_add);
-        // An array that would start below address 0 is refused as a null pointer.
-        let address = address.saturating_sub(offset.saturating_mul(dtype.size()) as u64);
-        CudaArray { address, spec: Spec::strided(dtype, shape, strides, offset), writable: true, owner: None }
-    }
-
-    /// Has a call that would write to it refused.
-    #[must_use]
-    pub fn read_only(self) -> CudaArray {
-        CudaArray { writable: false, ..self }
-    }
-
-    /// What keeps the memory alive. It is held while the tensor or a view of it lives, while work that uses it is
-    /// unfinished, and while a graph that has captured such work exists. If that outlasts the tensor, it is dropped in a
-    /// later evaluation, read, [`wait`](Device::wait) or [`trim`](Device::trim) on any stream of the device.
-    ///
-    /// It costs an event for each call. Memory from an allocator that frees in the order of this stream needs none.
-    #[must_use]
-    pub fn owner(self, owner: Arc<dyn Any + Send + Sync>) -> CudaArray {
-        CudaArray { owner: Some(owner), ..self }
-    }
-}
+use crate::error::Result;
 
 impl Device {
     /// A device that enqueues its work on your stream, in order with your own.
@@ -98,36 +57,30 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// As for [`tensor_from_cuda_array`](Self::tensor_from_cuda_array), from `address` to the last element.
+    /// As for [`tensors_from_foreign`](Self::tensors_from_foreign), from `address` to the last element.
     pub unsafe fn tensor_from_cuda_ptr(&self, address: u64, spec: Spec) -> Result<Tensor> {
-        unsafe { self.tensor_from_cuda_array(CudaArray { address, spec, writable: true, owner: None }) }
+        self.driver::<Cuda>("CUDA")?;
+        Ok(unsafe { self.tensors_from_foreign(&[ForeignArray::from_spec(address, spec)]) }?.remove(0))
     }
 
-    /// A tensor that views another framework's array. Making one calls no driver.
+    /// Has what is enqueued on `stream` from now on wait for this device's work so far. The host does not wait.
     ///
     /// # Safety
     ///
-    /// Every byte from the array's lowest element to its highest must be device memory of this device's context. It
-    /// must stay so until the work of every call that uses the tensor or a view of it is done, which an
-    /// [owner](CudaArray::owner) can see to. Nothing on another stream may write it at the same time as that work, or
-    /// use it if that work writes it.
-    pub unsafe fn tensor_from_cuda_array(&self, array: CudaArray) -> Result<Tensor> {
-        self.driver::<Cuda>("CUDA")?;
-        let spec = array.spec.clone();
-        self.adopt(array.memory()?, &spec)
+    /// `stream` must be alive, and of this device's context.
+    pub unsafe fn precede_cuda_stream(&self, stream: CUstream) -> Result<()> {
+        unsafe { self.driver::<Cuda>("CUDA")?.precede(stream) }
     }
-}
 
-impl CudaArray {
-    fn memory(self) -> Result<Memory> {
-        let (dtype, layout) = fitting(&self.spec, (u64::MAX - 32).saturating_sub(self.address))?;
-        let bytes = byte_span(dtype, layout).end;
-        if self.address == 0 && bytes > 0 {
-            return Err(Error::Data("the CUDA pointer is null".into()));
-        }
-        let mut memory = cuda::borrow(self.address, bytes, self.owner);
-        memory.writable = self.writable;
-        Ok(memory)
+    /// Whether its stream is being captured into a CUDA graph, so that it cannot be waited for.
+    pub fn is_capturing(&self) -> Result<bool> {
+        Ok(self.runtime().driver.capture()?.is_some())
+    }
+
+    /// Names the folders that hold Python's packages, for a program that knows them, as a Python extension does. NVRTC
+    /// is then looked for there first, and `python3` is not asked. Only the first call counts.
+    pub fn set_python_packages(folders: Vec<PathBuf>) {
+        let _ = cuda::nvrtc::PYTHON_PACKAGES.set(folders);
     }
 }
 
@@ -137,26 +90,5 @@ impl Tensor {
     pub fn cuda_ptr(&self) -> Result<u64> {
         self.device().driver::<Cuda>("CUDA")?;
         Ok(cuda::address(&self.0.lease) + self.byte_offset())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn negative_strides_reach_below_the_first_element() {
-        let own = |address, shape: &[usize], strides: &[isize]| {
-            let memory = CudaArray::new(address, DType::F32, shape, strides).memory()?;
-            Ok::<_, Error>(cuda::address(&memory) + memory.own.start..cuda::address(&memory) + memory.own.end)
-        };
-        assert_eq!(own(4100, &[3, 2], &[-10, 1]).unwrap(), 4020..4108);
-        assert_eq!(own(4100, &[3, 2], &[-2, -1]).unwrap(), 4080..4104);
-        assert!(own(0, &[0, 2], &[-2, -1]).unwrap().is_empty());
-        assert!(
-            [own(8, &[4], &[-1]), own(4096, &[usize::MAX], &[isize::MIN]), own(4096, &[2], &[])]
-                .iter()
-                .all(Result::is_err)
-        );
     }
 }

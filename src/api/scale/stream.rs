@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::mpsc;
 
+use bytesize::ByteSize;
+
 use super::in_parallel;
 use super::whole::{Piece, Whole, arrays, download};
 use crate::api::host::byte_span;
@@ -11,7 +13,7 @@ use crate::api::{Call, Device, HostArray, Outputs};
 use crate::bind::{Input, View};
 use crate::dsl::Spec;
 use crate::error::{Error, Result};
-use crate::runtime::{Given, Lease, Request};
+use crate::runtime::{Given, Lease, OutputSpec, Request};
 
 /// A chunk takes at most this part of a device's memory, which leaves room for the next one and for scratch.
 const SHARE_OF_MEMORY: u64 = 3;
@@ -51,6 +53,7 @@ impl Call<'_> {
         if devices.iter().any(|device| modes(device) != modes(first)) {
             return Err(Error::Data("the devices' handles differ in their float32 or reproducible setting".into()));
         }
+        self.clone().on(first).check_fits_host()?;
         let stream = Stream::new(self, devices.iter().find(|device| device.0.options.lacks_float64).unwrap_or(first))?;
         let (whole, count) = (&stream.whole, devices.len() as u64);
         let shares = || {
@@ -121,6 +124,17 @@ impl Call<'_> {
             Device::cpu().tensor(HostArray::shared(bytes, Spec::new(described[at].dtype, shape)))
         };
         Ok(Outputs { tensors: axes.into_iter().enumerate().map(tensor).collect::<Result<_>>()?, described })
+    }
+
+    /// Refuses outputs that the host has no room for. It holds them twice while their parts are joined.
+    fn check_fits_host(&self) -> Result<()> {
+        let size = |spec: &OutputSpec| spec.dtype.size() as u64 * spec.shape.iter().product::<usize>() as u64;
+        let bytes = self.output_specs()?.iter().map(size).fold(0, u64::saturating_add);
+        if Device::cpu().memory_bytes().is_none_or(|memory| bytes < memory / 2) {
+            return Ok(());
+        }
+        let message = format!("the outputs take {}, and the host's memory must hold them twice", ByteSize(bytes));
+        Err(Error::OutOfMemory { bytes, message })
     }
 }
 

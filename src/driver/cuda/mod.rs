@@ -116,6 +116,18 @@ impl Cuda {
         Ok(Cuda { stream: unsafe { self.stream.context().wrap_borrowed_stream(stream) }, shared: self.shared.clone() })
     }
 
+    /// Has `stream`, which must be alive and of this context, wait for the work so far on ours.
+    pub unsafe fn precede(&self, stream: sys::CUstream) -> Result<()> {
+        let _visit = self.enter()?;
+        let event = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map_err(failed)?;
+        // SAFETY: the event is ours. The driver keeps one that is destroyed until it has come.
+        unsafe {
+            let wait = || result::stream::wait_event(stream, event, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT);
+            let ordered = result::event::record(event, self.stream.cu_stream()).and_then(|()| wait());
+            ordered.and(result::event::destroy(event)).map_err(failed)
+        }
+    }
+
     fn new(ordinal: usize, stream: impl FnOnce() -> Result<Arc<CudaStream>, DriverError>) -> Result<Cuda> {
         let device::Started { version, capture } = device::start()?;
         let (info, architecture) = (device::describe(ordinal, version)?, device::architecture(ordinal)?);

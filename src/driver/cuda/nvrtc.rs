@@ -6,7 +6,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 
@@ -21,6 +21,9 @@ type GetBytes = unsafe extern "C" fn(Program, *mut u8) -> c_int;
 
 /// The major versions that we can drive, newest first.
 const MAJORS: [i32; 2] = [13, 12];
+
+/// The folders of Python's packages, where the program has named them.
+pub static PYTHON_PACKAGES: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 pub struct Nvrtc {
     version: (c_int, c_int),
@@ -46,8 +49,9 @@ impl Nvrtc {
             return Ok(known);
         }
         // An empty folder leaves the search to the loader. Python is asked only if all else fails.
-        let wheels = std::iter::once_with(wheel_folders).flatten();
-        for folder in std::iter::once(PathBuf::new()).chain(toolkit_folders()).chain(wheels) {
+        let named = PYTHON_PACKAGES.get().into_iter().flatten().cloned().flat_map(wheel_folders);
+        let asked = PYTHON_PACKAGES.get().is_none().then_some(python_packages).into_iter().flat_map(|ask| ask());
+        for folder in named.chain([PathBuf::new()]).chain(toolkit_folders()).chain(asked.flat_map(wheel_folders)) {
             for place in MAJORS.into_iter().filter(|&major| major <= newest).map(|major| (folder.clone(), major)) {
                 if tried.iter().all(|(other, _)| *other != place) {
                     let nvrtc = Nvrtc::load(&place.0, place.1).map(|nvrtc| &*Box::leak(Box::new(nvrtc)));
@@ -154,14 +158,18 @@ fn toolkit_folders() -> impl Iterator<Item = PathBuf> {
     roots.flat_map(|root| ["lib64", "lib", "bin/x64", "bin"].map(|folder| root.join(folder)))
 }
 
-/// Where pip puts NVRTC. Only Python knows where its packages are.
-fn wheel_folders() -> Vec<PathBuf> {
+/// Where pip puts NVRTC.
+fn wheel_folders(packages: PathBuf) -> [PathBuf; 4] {
+    ["cu13/lib", "cuda_nvrtc/lib", "cu13/bin/x86_64", "cuda_nvrtc/bin"]
+        .map(|folder| packages.join("nvidia").join(folder))
+}
+
+/// Only Python knows where its packages are.
+fn python_packages() -> Vec<PathBuf> {
     const SCRIPT: &str = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep='\\n')";
-    const FOLDERS: [&str; 4] = ["cu13/lib", "cuda_nvrtc/lib", "cu13/bin/x86_64", "cuda_nvrtc/bin"];
     let python = if cfg!(windows) { "python" } else { "python3" };
     let listed = Command::new(python).args(["-I", "-c", SCRIPT]).output().map(|run| run.stdout).unwrap_or_default();
-    let within = |packages: &str| FOLDERS.map(|folder| Path::new(packages).join("nvidia").join(folder));
-    String::from_utf8_lossy(&listed).lines().flat_map(within).collect()
+    String::from_utf8_lossy(&listed).lines().map(PathBuf::from).collect()
 }
 
 #[cfg(test)]

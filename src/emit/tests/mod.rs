@@ -4,12 +4,9 @@ mod operations;
 mod programs;
 mod statements;
 
-use std::io::Write;
-
 use super::{Dialect, source};
 use crate::driver::{self, Abilities, Binaries, Dispatch, Driver, Read};
 use crate::dtype::DType;
-use crate::error::Error;
 use crate::ir::{Ty, Val};
 use crate::kernel::{Binding, Declared, Kernel, Name};
 use crate::limits::Limits;
@@ -47,7 +44,7 @@ struct Rig {
 
 impl Rig {
     fn open(name: &str, abilities: Abilities) -> Option<Rig> {
-        let driver = driver::open(name, driver::Accept::Any, abilities).map_err(|why| skip(name, why)).ok()?;
+        let driver = driver::present(name, driver::open(name, driver::Accept::Any, abilities))?;
         let (dialect, limits) = driver.gpu().map(|gpu| (gpu.dialect(), gpu.limits().clone()))?;
         Some(Rig { driver, dialect, limits })
     }
@@ -73,19 +70,7 @@ impl Rig {
 /// Compiles `source` with NVRTC, where that is installed.
 #[cfg(feature = "cuda")]
 fn compile_for_cuda(source: &str, architecture: u32) {
-    let nvrtc = match driver::cuda::nvrtc::Nvrtc::find(13, architecture) {
-        Ok(nvrtc) => nvrtc,
-        Err(why) => return skip("NVRTC", why),
-    };
+    let Some(nvrtc) = driver::present("NVRTC", driver::cuda::nvrtc::Nvrtc::find(13, architecture)) else { return };
     let cubin = nvrtc.compile(source, architecture).unwrap_or_else(|error| panic!("{source}\n{error}"));
     assert!(cubin.starts_with(b"\x7fELF"));
-}
-
-/// Says that a test is skipped, or fails it under `FUSEFOLD_REQUIRE_DRIVERS`. CUDA has no stand-in, so it is required
-/// only where that variable is `cuda`.
-fn skip(what: &str, why: Error) {
-    let required = std::env::var("FUSEFOLD_REQUIRE_DRIVERS").is_ok_and(|value| what != "cuda" || value == "cuda");
-    assert!(!required, "{what} is required: {why}");
-    // Not `eprintln!`, whose text is hidden when a test passes.
-    writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or(what)).unwrap();
 }

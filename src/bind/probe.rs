@@ -1,0 +1,187 @@
+//! Binds a tree while it is still being written, so that a tracer learns the value of each node at once.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashSet;
+
+use super::memory::Object;
+use super::sequence::Form;
+use super::value::{Nature, Value, Weak};
+use super::{Binder, Input, Options, Signature, View};
+use crate::diagnostic::Checked;
+use crate::dtype::DType;
+use crate::graph::{InputBuffer, Source};
+use crate::ir::Ty;
+use crate::layout::Layout;
+use crate::tree::{Kind, Literal, Node, NodeId, Number, Origins, Tree};
+
+pub use super::names::OPEN_MODULES;
+
+/// What a step of a [`Trace`](crate::trace::Trace) gives.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// An array, which `+=` changes in place.
+    Array,
+    /// One of NumPy's scalars, whose value is not known yet.
+    Scalar,
+    /// A Python number whose value is not known yet.
+    Weak,
+    /// A number that is the same in every call, and its type unless it is Python's own.
+    Known(Number, Option<DType>),
+    /// A type.
+    DType(DType),
+    /// A string.
+    String(String),
+    /// `None`.
+    None,
+    /// A tuple.
+    Tuple(Vec<Outcome>),
+    /// A list, or anything else that can be iterated over.
+    List(Vec<Outcome>),
+    /// Anything else. It can still be the operand of a later step.
+    Other,
+}
+
+/// When the value of an input of a [`Trace`](crate::trace::Trace) changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changes {
+    /// It may differ in each call.
+    EachCall,
+    /// It is a constant, too large to be written out.
+    Never,
+}
+
+pub struct Probe {
+    tree: Tree,
+    signature: Signature,
+    /// Between nodes it borrows nothing, as the tree and the signature grow then.
+    binder: Option<Binder<'static>>,
+    inputs: Vec<Changes>,
+    /// For each node, whether an input that changes had reached it when it was evaluated.
+    varying_nodes: Vec<bool>,
+    /// The objects that have been written with what such an input reaches.
+    varying_objects: FxHashSet<usize>,
+}
+
+fn empty_tree() -> Tree {
+    Tree::new(Vec::new(), Vec::new(), Vec::new(), Origins::Rust(Vec::new()))
+}
+
+static NOTHING: LazyLock<(Tree, Signature)> = LazyLock::new(|| (empty_tree(), Signature::default()));
+
+impl Binder<'_> {
+    fn moved_to<'a>(self, tree: &'a Tree, signature: &'a Signature) -> Binder<'a> {
+        Binder { tree, signature, ..self }
+    }
+
+    fn outcome(&self, value: &Value) -> Outcome {
+        let items = || value.items().iter().map(|item| self.outcome(item)).collect();
+        let number = |dtype: DType, float: f64| if dtype == DType::Bool { (float != 0.0).into() } else { float.into() };
+        match (value, self.type_of(value).map(|ty| ty.dtype), self.known(value)) {
+            (&Value::Weak(Weak::Int { value, .. }), ..) => Outcome::Known(Number::Int(value), None),
+            (Value::Weak(_), Ok(dtype), Some(known)) => Outcome::Known(number(dtype, known), None),
+            (Value::Array(array), Ok(dtype), Some(known)) => match array.nature {
+                Nature::Scalar(Some(exact)) if !exact.ty.is_float() && exact.ty != Ty::Bool => {
+                    Outcome::Known(Number::Int(exact.to_int()), Some(dtype))
+                }
+                _ => Outcome::Known(number(dtype, known), Some(dtype)),
+            },
+            (&Value::Literal(Literal::DType(dtype)), ..) => Outcome::DType(dtype),
+            (Value::String(text), ..) => Outcome::String(text.to_string()),
+            _ if value.is_none() => Outcome::None,
+            _ if value.form() == Some(Form::Tuple) => Outcome::Tuple(items()),
+            _ if value.listing().is_some() => Outcome::List(items()),
+            _ => match value.nature() {
+                Some(Nature::Array) => Outcome::Array,
+                Some(Nature::Scalar(_)) => Outcome::Scalar,
+                _ if self.type_of(value).is_ok_and(|ty| ty.weak) => Outcome::Weak,
+                _ => Outcome::Other,
+            },
+        }
+    }
+
+    /// The objects that the value of `node` refers to, each with the number of times that it has been written.
+    fn versions(&self, node: NodeId) -> Checked<Vec<(usize, usize)>> {
+        let mut found = Vec::new();
+        self.values[node].walk(&mut |value| {
+            for part in value.reals() {
+                if let Value::Array(array) = part {
+                    found.push((array.object, self.objects[array.object].version));
+                }
+            }
+        })?;
+        Ok(found)
+    }
+}
+
+impl Probe {
+    pub fn new(options: Options) -> Probe {
+        Probe {
+            tree: empty_tree(),
+            signature: Signature { options, ..Signature::default() },
+            binder: Some(Binder::new(&NOTHING.0, &NOTHING.1)),
+            inputs: Vec::new(),
+            varying_nodes: Vec::new(),
+            varying_objects: FxHashSet::default(),
+        }
+    }
+
+    /// Declares the next input: an array of this type and layout, or else a float.
+    pub fn declare(&mut self, array: Option<(DType, &Layout)>, value: Changes) {
+        let input = array.zip(self.binder.as_mut()).map(|((dtype, layout), binder)| {
+            let source = binder.graph.source(Source::Input(binder.graph.buffers.len()));
+            let bytes = layout.size() * dtype.size() as u64;
+            binder.graph.buffers.push(InputBuffer { dtype, bytes }.of_reals());
+            binder.objects.push(Object::stored(dtype.part(), source));
+            Input::Array(View { buffer: binder.objects.len() - 1, dtype, layout: layout.clone() })
+        });
+        self.signature.inputs.push(input.unwrap_or(Input::Float));
+        self.tree.inputs.push(None);
+        self.inputs.push(value);
+    }
+
+    /// Evaluates the next node. One that fails is left out, and the probe can go on.
+    pub fn push(&mut self, node: Node) -> Checked<Outcome> {
+        let at = self.tree.nodes.len();
+        // A method's receiver is an operand of its call.
+        let receivers = node.args.iter().map(|&arg| &self.tree.nodes[arg]);
+        let receivers = receivers.filter(|arg| matches!(arg.kind, Kind::Method(_))).map(|method| method.args[0]);
+        let operands: Vec<NodeId> = receivers.chain(node.args.iter().copied()).collect();
+        let varies = matches!(node.kind, Kind::Input(input) if self.inputs[input] == Changes::EachCall)
+            || operands.iter().any(|&operand| self.varies(operand));
+        self.tree.nodes.push(node);
+        if let Origins::Rust(callers) = &mut self.tree.origins {
+            callers.resize(at + 1, std::panic::Location::caller());
+        }
+
+        let binder = self.binder.take().expect("a probe is not used after a panic");
+        let mut binder = binder.moved_to(&self.tree, &self.signature);
+        binder.values.push(Value::NONE);
+        binder.evaluated.push(0);
+        let before: Vec<_> = operands.iter().flat_map(|&operand| binder.versions(operand)).flatten().collect();
+        let outcome = binder.run_from(at).and_then(|()| binder.versions(at));
+        let outcome = outcome.map(|_| binder.outcome(&binder.values[at]));
+        let written = before.into_iter().filter(|&(object, version)| binder.objects[object].version != version);
+        self.varying_objects.extend(written.filter(|_| varies).map(|(object, _)| object));
+        self.varying_nodes.push(varies);
+
+        let count = at + usize::from(outcome.is_ok());
+        binder.values.truncate(count);
+        binder.evaluated.truncate(count);
+        self.binder = Some(binder.moved_to(&NOTHING.0, &NOTHING.1));
+        self.tree.nodes.truncate(count);
+        self.varying_nodes.truncate(count);
+        outcome
+    }
+
+    /// Whether an input that changes reaches the value that `node` has now.
+    pub fn varies(&self, node: NodeId) -> bool {
+        let objects = self.binder.iter().flat_map(|binder| binder.versions(node)).flatten();
+        self.varying_nodes[node] || objects.into_iter().any(|(object, _)| self.varying_objects.contains(&object))
+    }
+
+    /// The nodes that no such input had reached when they were evaluated. They have no other operands.
+    pub fn fixed_nodes(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.varying_nodes.len()).filter(|&node| !self.varying_nodes[node])
+    }
+}
