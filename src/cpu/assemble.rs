@@ -61,6 +61,8 @@ pub struct RowFold {
 pub struct Assembler {
     pub ir: Ir,
     pub registers: Vec<Class>,
+    /// The types of the results of each operation along an axis.
+    pub lines: FxHashMap<u32, Vec<Ty>>,
     leaves: IndexSet<(Leaf, Level), FxBuildHasher>,
     /// Each value's level, and whether all its lanes are equal.
     traits: FxHashMap<Val, (Level, bool)>,
@@ -117,6 +119,14 @@ impl Assembler {
 
     pub fn assemble(&mut self, goals: &Goals) -> Code {
         self.assemble_at(Level::Always, goals)
+    }
+
+    /// Code that can run in the middle of other code, as they share no scratch register.
+    pub fn assemble_apart(&mut self, goals: &Goals) -> Code {
+        let scratch = std::mem::take(&mut self.scratch);
+        let code = self.assemble(goals);
+        self.scratch = scratch;
+        code
     }
 
     fn assemble_at(&mut self, level: Level, goals: &Goals) -> Code {
@@ -307,11 +317,27 @@ impl Assembler {
         }
         last_use.extend(keep.iter().map(|goal| (self.same_bits(goal.0), usize::MAX)));
 
-        let (mut code, mut local) = (Code::new(), FxHashMap::default());
+        let (mut code, mut local, mut lines) =
+            (Code::new(), FxHashMap::default(), FxHashMap::<_, Registers>::default());
         for (at, step) in steps.iter().enumerate() {
             let args: SmallVec<[Reg; 4]> =
                 step.operands().iter().map(|&operand| self.locate(operand, &local)).collect();
             match *step {
+                // One instruction gives all the results, each of which waits in its register for its own step.
+                Step::Compute(value, ..) if let Op::Array(ArrayOp::Along(line, result)) = self.ir.node(value).op => {
+                    let outs = lines.entry((line, self.ir.node(value).args()[1])).or_insert_with(|| {
+                        let classes: Vec<Class> =
+                            self.lines[&line].iter().map(|ty| Class { size: ty.bytes(), uniform: false }).collect();
+                        let outs: Registers = classes.into_iter().map(|class| self.take(class)).collect();
+                        self.on_all_lanes(args, &mut code, |args| Instruction::Along {
+                            line,
+                            args,
+                            outs: outs.clone(),
+                        });
+                        outs
+                    });
+                    local.insert(value, outs[usize::from(result)]);
+                }
                 Step::Compute(value, kernel, _) => {
                     let out = self.take(self.class(value));
                     self.compute(value, out, kernel, args, &mut code);

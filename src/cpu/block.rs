@@ -11,10 +11,12 @@ pub struct Side {
     pub axis: Option<usize>,
     pub lanes: usize,
     pub reduced: bool,
+    /// Whether the stage scans or selects along it. Its lanes past the end of the axis then matter too.
+    pub lined: bool,
 }
 
 impl Side {
-    pub const NONE: Side = Side { axis: None, lanes: 1, reduced: false };
+    pub const NONE: Side = Side { axis: None, lanes: 1, reduced: false, lined: false };
 
     pub fn stride(self, strides: &[i64]) -> i64 {
         self.axis.map_or(0, |axis| strides[axis])
@@ -48,6 +50,10 @@ impl Block {
         self.rows.lanes * self.columns.lanes
     }
 
+    pub fn is_lined(self) -> bool {
+        self.rows.lined || self.columns.lined
+    }
+
     /// How far apart blocks are along an axis.
     pub fn step(self, axis: usize) -> u64 {
         [self.rows, self.columns].iter().find(|side| side.axis == Some(axis)).map_or(1, |side| side.lanes as u64)
@@ -71,6 +77,7 @@ impl Block {
     /// The lanes worth computing at `corner`. Reduced lanes outside the space count, as they carry a state.
     pub fn busy_lanes(self, axes: &[Axis], corner: &[u64]) -> usize {
         match self.rows.axis {
+            _ if self.is_lined() => self.lanes(),
             Some(_) if !self.rows.reduced => self.rows.inside(axes, corner) * self.columns.lanes,
             None if !self.columns.reduced => self.columns.inside(axes, corner),
             _ => self.lanes(),

@@ -1,12 +1,14 @@
 //! Bytecode, and a stage compiled to it.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::block::Block;
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
+use super::keyed::Loop;
 use super::rows::RowKernel;
-use crate::plan::{Access, Axis, Per};
+use crate::plan::{Access, Axis, Per, Reach, Shelving};
 
 pub type Code = Vec<Instruction>;
 
@@ -49,6 +51,12 @@ pub enum Instruction {
         site: Box<Site>,
         slot: usize,
         displacement: Reg,
+    },
+    /// Sets `outs` to the results of this one of [`Pass::lines`].
+    Along {
+        line: u32,
+        args: SmallVec<[Reg; 4]>,
+        outs: SmallVec<[Reg; 4]>,
     },
     /// Takes those lanes of `block` that lie inside the space.
     Effect {
@@ -114,6 +122,47 @@ pub struct Pass {
     pub stores: Vec<(Access, Per)>,
     /// The most blocks in a tile.
     pub slots: usize,
+    /// The most times that the space is halved on the way to a piece.
+    pub most_cuts: u32,
+    pub lines: FxHashMap<u32, Line>,
+    pub tables: Vec<Table>,
+    pub lists: Vec<(Shelving, Access)>,
+}
+
+/// Merges two settled states into a third, each a register for every stored field. It may run inside other code.
+pub struct Merger {
+    pub first: Vec<Reg>,
+    pub second: Vec<Reg>,
+    pub merged: Vec<Reg>,
+    pub identity: Vec<u64>,
+    pub code: Code,
+}
+
+/// An operation along the blocks of an axis.
+pub enum Line {
+    /// With spare registers for a state, once for each time that a block is halved.
+    Scan {
+        merger: Merger,
+        reach: Reach,
+        levels: Vec<Vec<Reg>>,
+    },
+    Rank {
+        block: usize,
+    },
+}
+
+/// A fold by key.
+pub struct Table {
+    pub way: Way,
+    pub entries: usize,
+    /// For each stored field, where the pieces' tables go, one after another; and its bits for no elements.
+    pub fields: Vec<Access>,
+    pub identity: Vec<u64>,
+}
+
+pub enum Way {
+    Loop(Loop),
+    Pairs(Merger),
 }
 
 /// The folds that share one visit to a row. Each lane has a state of its own.

@@ -1,25 +1,37 @@
 //! From a stage to a pass: the formulas for each piece of its code, written by the reducers themselves.
 
+use std::borrow::Cow;
+use std::mem::discriminant;
+
 use rustc_hash::FxHashMap;
 
 use super::assemble::{Assembler, Effecting, Goals, Leaf, Level, RowFold};
 use super::block::Block;
-use super::code::{Class, Code, Field, Pass, Phase, Site, Sweep};
+use super::code::{Class, Code, Field, Line, Merger, Pass, Phase, Site, Sweep, Table, Way};
 use super::effect::Effect;
 use super::kernel::Reg;
+use super::keyed::loop_for;
 use super::price::{Choice, choose};
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
-use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::ir::{ArrayOp, Ir, Op, Scalar, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Action, Fold, Operand, Per, Sink, Stage};
-use crate::reducer::{Element, State, Tile};
+use crate::plan::{Access, Action, Along, Buffer, Fold, LineOp, Operand, Outflow, Per, Role, Sink, Stage};
+use crate::reducer::{Element, Reducer, State, Tile};
 
 /// An array of up to this many bytes is likely to be in the second-level cache.
 const CACHED_BYTES: u64 = 1 << 19;
 
-pub fn compile(stage: &Stage) -> Pass {
-    let Choice { block, by_rows, slots, whole, prefetches, piece } = choose(stage);
+/// The pass, and the stages that finish its folds by key, whose memory it adds to `buffers`.
+pub fn compile(stage: &Stage, buffers: &mut Vec<Buffer>) -> (Pass, Vec<Stage>) {
+    // With no folds, no axis needs to be told from another.
+    let mut stage = Cow::Borrowed(stage);
+    if stage.folds.is_empty() && stage.count(Reduced) > 1 {
+        stage.to_mut().axes.iter_mut().for_each(|axis| axis.role = Kept);
+        stage.to_mut().arrange_axes();
+    }
+    let stage = &*stage;
+    let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts } = choose(stage);
     let mut compiler = Compiler {
         stage,
         block,
@@ -32,6 +44,16 @@ pub fn compile(stage: &Stage) -> Pass {
         spread: FxHashMap::default(),
     };
     compiler.results.resize(stage.folds.len(), Vec::new());
+    let lines = compiler.lines();
+    let table = |(_, outflow): (_, &Outflow)| {
+        let (fields, bytes, follower) = stage.private_tables(outflow, buffers.len(), 1 << most_cuts);
+        buffers.push(Buffer::new(Role::Temporary, bytes));
+        let merger = compiler.merger(&outflow.reducer);
+        let identity = merger.identity.clone();
+        let way = loop_for(&outflow.reducer).map_or(Way::Pairs(merger), Way::Loop);
+        (Table { way, entries: outflow.entries() as usize, fields, identity }, follower)
+    };
+    let (tables, followers) = stage.keyed_folds().map(table).unzip();
 
     // With no folds a row is one point, and every sink is in the epilogue.
     let (everywhere, once): (Vec<&Sink>, Vec<&Sink>) =
@@ -48,7 +70,7 @@ pub fn compile(stage: &Stage) -> Pass {
         phase.spread = spread.iter().filter(|(key, _)| key.0 == number).map(|(key, &to)| (key.1, to)).collect();
     }
     let setup = assembler.hoisted_to(Level::Setup);
-    Pass {
+    let pass = Pass {
         axes: stage.axes.clone(),
         block,
         piece,
@@ -60,10 +82,21 @@ pub fn compile(stage: &Stage) -> Pass {
         stores: stage
             .sinks
             .iter()
-            .flat_map(|sink| sink.targets().into_iter().map(|to| (to.clone(), sink.per)))
+            .filter_map(|sink| if let Action::Store(to) = &sink.action { Some((to.clone(), sink.per)) } else { None })
             .collect(),
         slots,
-    }
+        most_cuts,
+        lines,
+        tables,
+        lists: stage
+            .sinks
+            .iter()
+            .filter_map(|sink| {
+                if let Action::Append(shelving, to) = &sink.action { Some((*shelving, to.clone())) } else { None }
+            })
+            .collect(),
+    };
+    (pass, followers)
 }
 
 struct Compiler<'a> {
@@ -118,6 +151,52 @@ impl<'a> Compiler<'a> {
     fn variable(&mut self, ty: Ty) -> (Val, Reg) {
         let register = self.assembler.register(Class { size: ty.bytes(), uniform: false });
         (self.assembler.leaf(Leaf::Register(register), ty, Level::Always), register)
+    }
+
+    fn merger(&mut self, reducer: &Reducer) -> Merger {
+        let (stored, fields) = (reducer.stored_fields(), reducer.fields());
+        let [first, second, merged] =
+            [(); 3].map(|()| stored.iter().map(|&(_, ty)| self.variable(ty)).collect::<Vec<_>>());
+        let ir = &mut self.assembler.ir;
+        let [a, b] = [&first, &second].map(|variables| {
+            let mut variables = variables.iter();
+            reducer.restored(ir, |_, _, _| variables.next().expect("each stored field has one").0)
+        });
+        let both = reducer.merge(ir, &a, &b);
+        let keep = stored.iter().zip(&merged).map(|(&(at, _), &(_, register))| (both[at], register)).collect();
+        let code = self.assembler.assemble_apart(&Goals { keep, ..Goals::default() });
+        let [first, second, merged] =
+            [first, second, merged].map(|all| all.into_iter().map(|(_, register)| register).collect());
+        Merger {
+            first,
+            second,
+            merged,
+            identity: stored.iter().map(|&(at, _)| fields[at].identity.bits).collect(),
+            code,
+        }
+    }
+
+    /// The stage's operations along an axis, by their numbers.
+    fn lines(&mut self) -> FxHashMap<u32, Line> {
+        let (stage, mut lines) = (self.stage, FxHashMap::default());
+        for node in stage.ir.nodes() {
+            let Op::Array(ArrayOp::Along(number, _)) = node.op else { continue };
+            let Along { op, block } = &stage.along[number as usize];
+            lines.entry(number).or_insert_with(|| match op {
+                LineOp::Scan(reducer, reach) => {
+                    let types: Vec<Ty> = reducer.stored_fields().into_iter().map(|(_, ty)| ty).collect();
+                    let levels =
+                        (0..block.ilog2()).map(|_| types.iter().map(|&ty| self.variable(ty).1).collect()).collect();
+                    self.assembler.lines.insert(number, types);
+                    Line::Scan { merger: self.merger(reducer), reach: *reach, levels }
+                }
+                LineOp::Rank { .. } => {
+                    self.assembler.lines.insert(number, vec![node.ty]);
+                    Line::Rank { block: *block as usize }
+                }
+            });
+        }
+        lines
     }
 
     fn folding(&mut self, fold: &'a Fold) -> Folding<'a> {
@@ -286,13 +365,23 @@ impl<'a> Compiler<'a> {
         let all: Vec<Val> = sinks.iter().flat_map(|sink| &sink.values).copied().collect();
         let mut values = self.values(&all, slot).into_iter();
         for sink in sinks {
-            let operands: Vec<Val> = values.by_ref().take(sink.values.len()).collect();
+            // Its number among the stage's sinks of its kind.
+            let alike =
+                self.stage.sinks.iter().filter(|other| discriminant(&other.action) == discriminant(&sink.action));
+            let number = alike.take_while(|&other| !std::ptr::eq(other, *sink)).count();
+            let mut operands: Vec<Val> = values.by_ref().take(sink.values.len()).collect();
             let effect = match &sink.action {
                 Action::Store(to) => {
                     stores.push((operands[0], Site { access: to.clone(), block, ahead: 0 }));
                     continue;
                 }
                 Action::Check(fault) => Effect::Check(*fault),
+                Action::FoldByKey(Outflow { reducer, .. }) => {
+                    let (entry, state) = (operands.pop(), reducer.lift(&mut self.assembler.ir, &operands));
+                    operands = reducer.stored_fields().into_iter().map(|(at, _)| state[at]).chain(entry).collect();
+                    Effect::FoldByKey(number)
+                }
+                Action::Append(..) => Effect::Append(number),
                 Action::Fold(_) => unreachable!("column folds are a stage of their own here"),
             };
             goals.effects.push(Effecting { effect, operands, block, slot: slot.unwrap_or(0) });

@@ -11,7 +11,7 @@ use super::Memory;
 use super::block::Block;
 use super::code::{Class, Instruction, Pass, Site};
 use super::effect::{Effect, Outcome};
-use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized};
+use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized, vectorized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
 use super::region::place;
 use super::rows::Rows;
@@ -28,11 +28,6 @@ pub struct Window<'a> {
 impl Window<'_> {
     pub fn borrow(&mut self) -> Window<'_> {
         Window { memory: self.memory.borrow(), skipped: self.skipped }
-    }
-
-    fn writable(&mut self) -> &mut [u8] {
-        let Memory::Write(bytes) = &mut self.memory else { unreachable!("a stage stores only where it may write") };
-        bytes
     }
 }
 
@@ -137,7 +132,7 @@ impl<'a> Machine<'a> {
                 Instruction::Emit { spare, kernel, ref args, ref site, slot } => {
                     let (patch, size) = (self.patch(site, slot).flattened(), site.access.dtype.size());
                     if (patch.rows, patch.column_stride, patch.columns % GROUP) == (1, 1, 0) {
-                        let memory = self.windows[site.access.buffer].writable();
+                        let memory = self.windows[site.access.buffer].memory.writable();
                         let out = &mut memory[patch.start as usize * size..][..patch.columns * size];
                         kernel(self.arch, &mut Call { out, registers: &self.registers, args });
                     } else {
@@ -150,6 +145,10 @@ impl<'a> Machine<'a> {
                     self.write(out, rows.count, |machine, _, out| {
                         kernel(machine.arch, &mut Call { out, registers: &machine.registers, args }, rows);
                     });
+                }
+                Instruction::Along { line, ref args, ref outs } => {
+                    let Block { rows, columns } = self.pass.block;
+                    self.along(&self.pass.lines[&line], if rows.lined { columns.lanes } else { 1 }, args, outs);
                 }
                 Instruction::Swap(a, b) => self.swap(a, b),
                 Instruction::Constant { out, bits } => self.fill(out, bits),
@@ -188,7 +187,7 @@ impl<'a> Machine<'a> {
     }
 
     fn store(&mut self, from: Reg, site: &Site, patch: Patch) {
-        let memory = self.windows[site.access.buffer].writable();
+        let memory = self.windows[site.access.buffer].memory.writable();
         scatter(site.access.dtype.size(), self.registers[from].bytes(), patch, memory);
     }
 
@@ -199,8 +198,19 @@ impl<'a> Machine<'a> {
     }
 
     fn effect(&mut self, effect: Effect, args: &[Reg], inside: Rows) {
+        let (outcome, register) = (&mut self.outcome, |at: usize| &self.registers[args[at]]);
         match effect {
-            Effect::Check(fault) => self.outcome.check(fault, [0, 1].map(|at| &self.registers[args[at]]), inside),
+            Effect::Check(fault) => vectorized(
+                self.arch,
+                #[inline(always)]
+                || outcome.check(fault, [0, 1].map(register), inside),
+            ),
+            Effect::Append(lists) => vectorized(
+                self.arch,
+                #[inline(always)]
+                || outcome.append(lists, [0, 1, 2].map(register), inside),
+            ),
+            Effect::FoldByKey(table) => self.fold_by_key(table, args, inside),
         }
     }
 

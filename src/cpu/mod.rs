@@ -12,7 +12,9 @@ mod columns;
 mod compile;
 mod effect;
 mod kernel;
+mod keyed;
 mod lane;
+mod line;
 mod machine;
 mod math;
 mod prefetch;
@@ -30,7 +32,7 @@ use self::code::Pass;
 use self::compile::compile;
 use self::effect::Failure;
 use crate::ir::Scalar;
-use crate::plan::{Buffer, Capacity, Flag, Plan, Stage};
+use crate::plan::{Buffer, Capacity, Flag, Plan, Stage, Tables};
 
 /// What one stage may hold here.
 pub fn capacity() -> Capacity {
@@ -39,6 +41,9 @@ pub fn capacity() -> Capacity {
         column_bytes: 1 << 12,
         crossed_row_bytes: 1 << 18,
         crossed_length: 1 << 15,
+        line_bytes: 1 << 16,
+        scan_block: 1 << 11,
+        tables: Tables::Private,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,
         parameters: usize::MAX,
@@ -68,6 +73,11 @@ impl<'a> Memory<'a> {
         }
     }
 
+    fn writable(&mut self) -> &mut [u8] {
+        let Memory::Write(bytes) = self else { unreachable!("a stage stores only where it may write") };
+        bytes
+    }
+
     fn bytes(&self) -> &[u8] {
         match self {
             Memory::Read(bytes) => bytes,
@@ -93,15 +103,20 @@ struct Step {
 
 impl Program {
     pub fn new(plan: &Plan) -> Program {
-        let mut buffers = plan.buffers.clone();
-        let step = |stage: &Stage| {
-            if stage.column_folds().next().is_none() {
-                return Step { flag: stage.flag, rows: None, pass: compile(stage) };
-            }
-            let [rows, columns] = columns::rows_and_columns(stage, &mut buffers);
-            Step { flag: stage.flag, rows: Some(compile(&rows)), pass: compile(&columns) }
-        };
-        Program { steps: plan.stages.iter().map(step).collect(), buffers }
+        let mut program = Program { buffers: plan.buffers.clone(), steps: Vec::new() };
+        plan.stages.iter().for_each(|stage| program.add(stage));
+        program
+    }
+
+    fn add(&mut self, stage: &Stage) {
+        let (flag, buffers) = (stage.flag, &mut self.buffers);
+        if stage.column_folds().next().is_some() {
+            let [rows, columns] = columns::rows_and_columns(stage, buffers).map(|stage| compile(&stage, buffers).0);
+            return self.steps.push(Step { flag, rows: Some(rows), pass: columns });
+        }
+        let (pass, followers) = compile(stage, buffers);
+        self.steps.push(Step { flag, rows: None, pass });
+        followers.iter().for_each(|follower| self.add(follower));
     }
 
     /// Runs every stage, given memory for each of its buffers and the roots of `Graph::numbers`. It gives the number of
@@ -111,8 +126,7 @@ impl Program {
         for Step { flag, rows, pass } in &self.steps {
             if flag.is_none_or(|flag| buffers[flag.buffer].bytes()[4 * flag.element as usize..][..4] != [0; 4]) {
                 raised += u64::from(flag.is_some() && *flag != last);
-                let outcomes = share::run(pass, rows.as_ref(), buffers, numbers);
-                outcomes.iter().find_map(|outcome| outcome.failure).map_or(Ok(()), Err)?;
+                effect::deliver(pass, &share::run(pass, rows.as_ref(), buffers, numbers), buffers)?;
             }
             last = *flag;
         }

@@ -7,9 +7,9 @@ use super::block::{Block, Side};
 use super::kernel::GROUP;
 use super::rows::Reduction;
 use super::transfer::SHORT_ROW;
-use crate::ir::{Node, Op};
+use crate::ir::{ArrayOp, Node, Op};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Axis, Fold, Operand, Stage};
+use crate::plan::{Access, Axis, Fold, Line, Operand, Stage};
 use crate::reducer::{MergeCost, Shortcut};
 
 /// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
@@ -25,10 +25,15 @@ const LONG_FORMULA: usize = 256;
 const CANDIDATE_AXES: usize = 4;
 /// The most bytes of a block whose rows are copied. They must stay in a near cache until they are used.
 const COPIED_BYTES: usize = 8 << 10;
+/// The bytes of a register that is scanned. Each level of a scan has instructions of its own, on ever fewer lanes.
+const LINED_BYTES: usize = 16 << 10;
 /// The least that a piece costs besides its points, with the time that its reads take to get up to speed.
 const PIECE_CYCLES: f64 = 25e3;
 /// Work of fewer cycles than this is not worth waking a thread for.
 const SMALLEST_SHARED: f64 = 150e3;
+
+/// The most that the tables of all pieces should take, in folds by key. They are there twice.
+const TABLES_BYTES: u64 = 24 << 20;
 
 pub struct Choice {
     pub block: Block,
@@ -41,6 +46,7 @@ pub struct Choice {
     pub prefetches: bool,
     /// The most points that are not shared among threads.
     pub piece: f64,
+    pub most_cuts: u32,
 }
 
 pub fn choose(stage: &Stage) -> Choice {
@@ -54,13 +60,21 @@ pub fn choose(stage: &Stage) -> Choice {
     let whole = along <= if by_rows { 1 } else { 2 * tile as u64 };
     // Each piece costs its start and its merge, and half of the last one is spent waiting. This size balances the two.
     let piece = (2.0 * cycles * work.overhead(block, by_rows).max(PIECE_CYCLES)).sqrt().max(SMALLEST_SHARED);
+    let piece = stage.points() as f64 * piece / cycles;
+    // Each piece has tables of its own, which its points should repay.
+    let table_bytes: u64 = stage.keyed_folds().map(|(_, table)| table.entries() * table.reducer.stored_bytes()).sum();
+    let most_cuts = stage.points().checked_div(table_bytes / 2).map_or(u32::MAX, |worthwhile| {
+        let affordable = (TABLES_BYTES / table_bytes).clamp(2, 64);
+        worthwhile.min(affordable).min((stage.points() as f64 / piece).ceil() as u64).max(1).ilog2()
+    });
     Choice {
+        most_cuts,
         block,
         by_rows,
         slots: if whole { along as usize } else { tile },
         whole,
         prefetches: !work.streams(by_rows),
-        piece: stage.axes.iter().map(|axis| axis.extent as f64).product::<f64>() * piece / cycles,
+        piece,
     }
 }
 
@@ -68,6 +82,7 @@ pub fn choose(stage: &Stage) -> Choice {
 struct Profile<'a> {
     axes: &'a [Axis],
     resident: bool,
+    line: Option<Line>,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
     /// The instructions for each point.
@@ -98,7 +113,13 @@ impl Profile<'_> {
         let loads = nodes
             .iter()
             .filter_map(|node| if let Operand::Load(access) = operand(node)? { Some(access) } else { None });
-        let price = |node: &Node| if matches!(node.op, Op::Math(_) | Op::Pow) { 8 } else { node.op.arity().min(1) };
+        let price = |node: &Node| {
+            if matches!(node.op, Op::Math(_) | Op::Pow | Op::Array(ArrayOp::Along(..))) {
+                8
+            } else {
+                node.op.arity().min(1)
+            }
+        };
         let operations: usize = nodes.iter().map(price).sum();
         let fields: usize = stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum();
         let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
@@ -112,12 +133,17 @@ impl Profile<'_> {
         Profile {
             axes: &stage.axes,
             resident: stage.resident,
-            accesses: loads.chain(stage.targets()).collect(),
+            line: stage.line(),
+            accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
             per_point: operations.div_ceil(2) + fields.div_ceil(3),
             per_merge,
             per_settled_merge,
             row_kernels,
-            tile: if nodes.len() > LONG_FORMULA { 1 } else { TILE << usize::from(per_merge > COSTLY_MERGE) },
+            tile: if nodes.len() > LONG_FORMULA || stage.line().is_some() {
+                1
+            } else {
+                TILE << usize::from(per_merge > COSTLY_MERGE)
+            },
             lane_bytes: nodes.iter().map(|node| node.ty.bytes()).max().unwrap_or(4),
         }
     }
@@ -156,8 +182,33 @@ impl Profile<'_> {
         let mut axes: Vec<usize> = (0..self.axes.len()).rev().collect();
         axes[CANDIDATE_AXES.min(self.axes.len())..].sort_by_key(|&axis| std::cmp::Reverse(self.axes[axis].extent));
         axes.truncate(2 * CANDIDATE_AXES);
-        let side = |axis: usize, lanes| Side { axis: Some(axis), lanes, reduced: self.axes[axis].is_reduced() };
+        let is_lined = |axis: usize| self.line.is_some_and(|line| line.axis == axis);
+        let side = |axis: usize, lanes| Side {
+            axis: Some(axis),
+            lanes,
+            reduced: self.axes[axis].is_reduced(),
+            lined: is_lined(axis),
+        };
         let mut blocks = Vec::new();
+        if let Some(Line { axis, block, .. }) = self.line {
+            // A side holds whole blocks of the line, however long they are. Down an outer axis, a cache line goes across.
+            let (block, most) = (block as usize, most.max(LINED_BYTES / self.lane_bytes));
+            let lengths = |most: usize| {
+                (0..).map(move |doubled| block << doubled).take_while(move |&lanes| lanes == block || lanes <= most)
+            };
+            for lanes in lengths(most.min(self.axes[axis].extent.next_power_of_two() as usize)) {
+                blocks.push(Block { rows: Side::NONE, columns: side(axis, lanes) });
+                for &other in axes.iter().filter(|&&other| other != axis) {
+                    let across = |most: usize| side(other, (self.axes[other].extent.min(most as u64) as usize).max(1));
+                    blocks.push(Block { rows: across(most / lanes), columns: side(axis, lanes) });
+                    blocks.push(Block { rows: side(axis, lanes), columns: across((most / lanes).max(16)) });
+                }
+            }
+            blocks.retain(|block| {
+                !by_rows || block.columns.reduced && !block.rows.reduced && block.columns.lanes <= Shortcut::LONGEST
+            });
+            return blocks;
+        }
         for &inner in &axes {
             let extent = self.axes[inner].extent.min(most as u64) as usize;
             let round = |width: &usize| width.is_multiple_of(width.next_power_of_two() / 32);

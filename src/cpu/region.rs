@@ -25,6 +25,8 @@ pub struct Region<'a> {
     steps: Corner,
     pub start: Corner,
     end: Corner,
+    /// How many times the whole space was halved to give it.
+    pub cuts: u32,
 }
 
 impl<'a> Region<'a> {
@@ -34,6 +36,7 @@ impl<'a> Region<'a> {
             steps: (0..axes.len()).map(|axis| block.step(axis)).collect(),
             start: axes.iter().map(|_| 0).collect(),
             end: axes.iter().map(|axis| axis.extent).collect(),
+            cuts: 0,
         }
     }
 
@@ -81,7 +84,7 @@ impl<'a> Region<'a> {
     pub fn halves(&self, axis: usize, tile: u64) -> Option<[Region<'a>; 2]> {
         let blocks = (self.end[axis] - self.start[axis]).div_ceil(self.steps[axis]);
         let half = if blocks >= 4 * tile { (blocks / 2).next_multiple_of(tile) } else { blocks / 2 };
-        let [mut first, mut second] = [self.clone(), self.clone()];
+        let [mut first, mut second] = [(); 2].map(|()| Region { cuts: self.cuts + 1, ..self.clone() });
         first.end[axis] = self.start[axis] + half * self.steps[axis];
         second.start[axis] = first.end[axis];
         (half > 0).then_some([first, second])

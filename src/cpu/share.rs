@@ -151,7 +151,10 @@ impl Sharing<'_> {
         let Pass { axes, phases, revisit, slots, .. } = self.pass;
         let divisible = revisit.is_none() && matches!(&phases[..], [phase] if !matches!(phase.sweep, Sweep::Whole(_)));
         let shortest = if self.rows.is_some() { SHORTEST_BAND } else { SHORTEST_CUT };
-        if region.points() <= self.piece || role == Reduced && !(divisible && region.row() >= shortest) {
+        if region.points() <= self.piece
+            || region.cuts == self.pass.most_cuts
+            || role == Reduced && !(divisible && region.row() >= shortest)
+        {
             return None;
         }
         let apart = |halves: &[Region; 2]| {

@@ -100,7 +100,9 @@ impl Machine<'_> {
                 let mut more = true;
                 while more {
                     self.set_corner(0, corner);
-                    self.execute(reduce, lanes - block.columns.lanes + block.columns.inside(axes, corner));
+                    let idle =
+                        if block.is_lined() { 0 } else { block.columns.lanes - block.columns.inside(axes, corner) };
+                    self.execute(reduce, lanes - idle);
                     self.execute(fold, results);
                     more = region.advance(corner, Reduced);
                 }

@@ -67,6 +67,12 @@ fn whole<T: Pod>(memory: &[u8]) -> &[T] {
 }
 
 #[inline(always)]
+fn whole_mut<T: Pod>(memory: &mut [u8]) -> &mut [T] {
+    let bytes = memory.len() / size_of::<T>() * size_of::<T>();
+    cast_slice_mut(&mut memory[..bytes])
+}
+
+#[inline(always)]
 fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
     let mut done = 0;
     if patch.column_stride == 1 && patch.rows > 1 {
@@ -171,8 +177,7 @@ fn every<T: Pod, const N: usize>(memory: &[T], lanes: &mut [T]) {
 
 /// Writes `lanes` to `patch` of `memory`, and nothing else.
 pub fn scatter(size: usize, lanes: &[u8], patch: Patch, memory: &mut [u8]) {
-    let whole = memory.len() / size * size;
-    sized!(size, Word => scatter_words::<Word>(cast_slice(lanes), patch.flattened(), cast_slice_mut(&mut memory[..whole])))
+    sized!(size, Word => scatter_words::<Word>(cast_slice(lanes), patch.flattened(), whole_mut(memory)))
 }
 
 fn scatter_words<T: Pod>(lanes: &[T], patch: Patch, memory: &mut [T]) {
@@ -191,16 +196,42 @@ fn scatter_words<T: Pod>(lanes: &[T], patch: Patch, memory: &mut [T]) {
     }
 }
 
-/// Deals the lanes of `both` alternately to `even` and `odd`.
-pub fn deal(arch: Arch, size: usize, both: &[u8], even: &mut [u8], odd: &mut [u8]) {
-    sized!(size, Word => vectorized(
-        arch,
-        #[inline(always)]
-        || {
-            let outs = cast_slice_mut::<u8, Word>(even).iter_mut().zip(cast_slice_mut::<u8, Word>(odd));
-            outs.zip(cast_slice::<u8, [Word; 2]>(both)).for_each(|((even, odd), pair)| [*even, *odd] = *pair);
-        },
-    ))
+/// Evaluates `$body` with `$run` as an array of `$bytes`, for the lengths that deserve a loop of their own.
+macro_rules! in_runs {
+    ($arch:expr, $bytes:expr, $run:ident => $body:expr, $otherwise:expr) => {
+        in_runs!($arch, $bytes, $run => $body, $otherwise, 1 2 3 4 6 8)
+    };
+    ($arch:expr, $bytes:expr, $run:ident => $body:expr, $otherwise:expr, $($words:literal)+) => {
+        match $bytes / 4 {
+            $($words => {
+                type $run = [u32; $words];
+                vectorized($arch, #[inline(always)] || $body)
+            })+
+            _ => $otherwise,
+        }
+    };
+}
+
+/// Deals runs of `bytes` from `both` alternately to `even` and `odd`.
+pub fn deal(arch: Arch, bytes: usize, both: &[u8], even: &mut [u8], odd: &mut [u8]) {
+    in_runs!(arch, bytes, Run => {
+        let outs = whole_mut::<Run>(even).iter_mut().zip(whole_mut::<Run>(odd));
+        outs.zip(whole::<[Run; 2]>(both)).for_each(|((even, odd), pair)| [*even, *odd] = *pair);
+    }, for ((even, odd), pair) in even.chunks_exact_mut(bytes).zip(odd.chunks_exact_mut(bytes)).zip(both.chunks_exact(2 * bytes)) {
+        even.copy_from_slice(&pair[..bytes]);
+        odd.copy_from_slice(&pair[bytes..]);
+    })
+}
+
+/// The inverse of [`deal`].
+pub fn interleave(arch: Arch, bytes: usize, [even, odd]: [&[u8]; 2], both: &mut [u8]) {
+    in_runs!(arch, bytes, Run => {
+        let halves = whole::<Run>(even).iter().zip(whole::<Run>(odd));
+        halves.zip(whole_mut::<[Run; 2]>(both)).for_each(|((even, odd), pair)| *pair = [*even, *odd]);
+    }, for ((even, odd), pair) in even.chunks_exact(bytes).zip(odd.chunks_exact(bytes)).zip(both.chunks_exact_mut(2 * bytes)) {
+        pair[..bytes].copy_from_slice(even);
+        pair[bytes..].copy_from_slice(odd);
+    })
 }
 
 /// Sets every lane to the low end of `bits`.

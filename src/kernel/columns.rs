@@ -22,7 +22,7 @@ pub fn fold_band(w: &mut Writer<'_>, band: Val, split: Val) {
     let (carried, tiles, bands) = (w.carry_running(reducers()), w.tiles(Kept), w.parameter(Parameter::Bands, Ty::U32));
     w.comment("Go down the group's band of rows.");
     w.repeat("kept_tile", (band, tiles, Step::Add(bands)), Unrolling::Never, |w, tile| {
-        Pass::new(w, tile).fold_rows(w, split, &mut |w, grid, place, results| {
+        Pass::new(w, tile, split).fold_rows(w, &mut |w, grid, place, results| {
             let states = w.current(&carried);
             let states = fold_columns(w, grid, place, results, &states);
             w.assign(&carried, &states);

@@ -58,6 +58,20 @@ impl Writer<'_> {
                     let alike = alike.filter(|other| other.op == node.op && other.args()[1] == node.args()[1]);
                     self.gather(node, alike.collect(), place, &points, &values[&node.args()[1]])
                 }
+                Op::Array(ArrayOp::Pair) => continue,
+                Op::Array(ArrayOp::Along(number, result)) => {
+                    let (axis, operands) = (stage.axis_of(node.args()[0]), stage.ir.items(node.args()[1]));
+                    let operands =
+                        (0..points.len()).map(|at| operands.iter().map(|it| values[it][at]).collect()).collect();
+                    self.along(number, axis, &points, operands)
+                        .iter()
+                        .map(|results| results[usize::from(result)])
+                        .collect()
+                }
+                Op::Shr if let Some(firsts) = self.sharing_high_bits(node, &points) => firsts
+                    .into_iter()
+                    .map(|at| self.ir().apply(Op::Shr, &[0, 1].map(|arg| values[&node.args()[arg]][at])))
+                    .collect(),
                 op => {
                     let at = |at: usize| {
                         let args: SmallVec<[Val; 3]> = node.args().iter().map(|arg| values[arg][at]).collect();
@@ -69,6 +83,23 @@ impl Writer<'_> {
             values.insert(value, each);
         }
         (0..points.len()).map(|at| roots.iter().map(|root| values[root][at]).collect()).collect()
+    }
+
+    /// Where a shift of a position drops all that a span adds to it: for each point, the first of its span. They then
+    /// share whatever follows from it, such as what is gathered for their block.
+    fn sharing_high_bits(&self, shift: Node, points: &[Point]) -> Option<Vec<usize>> {
+        let (stage, tiling) = (self.setup.stage, self.setup.tiling);
+        let Operand::Index { offset, strides } = stage.operand_of(shift.args()[0])? else { return None };
+        let (bits, axis) =
+            (stage.ir.as_constant(shift.args()[1])?.bits, strides.iter().position(|&stride| stride == 1)?);
+        let span = i64::from(tiling.axes[axis].span);
+        let is_aligned = offset % span == 0 && strides.iter().filter(|&&stride| stride % span != 0).count() == 1;
+        let first = |point: &Point| {
+            let mut first = point.clone();
+            first[axis] -= first[axis] % span;
+            points.iter().position(|other| *other == first)
+        };
+        (is_aligned && (1i64 << bits.min(31)) % span == 0).then(|| points.iter().map(first).collect())?
     }
 
     /// An operand at a point, whose row has these `results`.

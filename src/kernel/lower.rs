@@ -1,13 +1,17 @@
 //! Turns each stage into kernels, and covers its space with launches, piece by piece.
 
+use bytesize::ByteSize;
+use indexmap::{IndexMap, IndexSet};
+
 use super::setup::{Piece, Setup};
 use super::writer::{Bound, Parameter, Written};
 use super::{Job, Kernel, Launch, passes};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::ir::Ty;
+use crate::ir::{Scalar, Ty};
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::plan::{Access, Action, Buffer, BufferId, Flag, Operand, Plan, Role, Stage};
+use crate::plan::{Access, Action, Buffer, BufferId, Flag, Operand, Plan, Role, Sink, Stage};
 use crate::schedule::{AxisTile, Schedule, Tiling, choose};
 
 /// The most launches of one call. Only limits far below any device's, or a space of over 10^13 points, need more.
@@ -69,8 +73,8 @@ impl Lowering<'_> {
         let kept_tiles = |piece: &Piece| -> u64 {
             stage.axes(Kept).map(|axis| piece.extent[axis].div_ceil(tiling.axes[axis].size())).product()
         };
-        let mut written: Vec<Vec<Access>> =
-            stage.sinks.iter().map(|sink| sink.targets().into_iter().cloned().collect()).collect();
+        let stored = |sink: &Sink| if let Action::Store(to) = &sink.action { vec![to.clone()] } else { Vec::new() };
+        let mut written: Vec<Vec<Access>> = stage.sinks.iter().map(stored).collect();
         let mut followers = Vec::new();
         for (sink, outflow) in stage.column_folds() {
             let (slots, pitch) = (u64::from(tiling.bands) * kept_pieces.len() as u64, stage.count(Reduced));
@@ -79,15 +83,17 @@ impl Lowering<'_> {
                 Access::new(buffer, ty.dtype(), 0, stage.dense(Reduced))
             };
             written[sink] = outflow.reducer.stored_fields().into_iter().map(field).collect();
-            followers.push(stage.follower(outflow, &written[sink], (slots, pitch as i64)));
+            followers.push(stage.column_follower(outflow, &written[sink], slots));
         }
+        let inherited = Schedule { local_size: pins.local_size, ..Schedule::default() };
+        let private_tables = self.clear_tables(stage, (&tiling, &inherited), &mut followers)?;
         if stage.flag.is_some() {
             self.fallbacks = self.grow(self.fallbacks, Role::Fallbacks, 4);
         }
         if stage.sinks.iter().any(|sink| matches!(sink.action, Action::Check(_))) {
             self.faults = self.grow(self.faults, Role::Faults, 16);
         }
-        let setup = Setup::new(stage, &tiling, self.limits, &self.job.buffers, &written);
+        let setup = Setup { private_tables, ..Setup::new(stage, &tiling, self.limits, &self.job.buffers, &written) };
         let slots = tiling.slots(stage);
         if slots > 1 {
             let bytes: u64 = stage.folds.iter().map(|fold| fold.reducer.stored_bytes()).sum();
@@ -124,13 +130,72 @@ impl Lowering<'_> {
             self.job.modules.last_mut().expect("the stage has a module").push(kernel);
         }
         for (at, follower) in followers.iter().enumerate() {
-            self.stage(
-                follower,
-                &Schedule { local_size: pins.local_size, ..Schedule::default() },
-                &format!("_columns{at}"),
-            )?;
+            self.stage(follower, &inherited, &format!("_merge{at}"))?;
         }
         Ok(tiling)
+    }
+
+    /// Adds the launches that empty a stage's tables and lists. For the folds whose groups have tables of their own, it
+    /// adds `followers`, and gives where those tables are.
+    fn clear_tables(
+        &mut self,
+        stage: &Stage,
+        (tiling, pins): (&Tiling, &Schedule),
+        followers: &mut Vec<Stage>,
+    ) -> Result<IndexMap<usize, Vec<Access>>> {
+        let (mut private, mut shared, mut clears) = (IndexMap::new(), IndexSet::new(), Vec::new());
+        let zero = Scalar::int(Ty::U32, 0);
+        for (number, sink) in stage.sinks.iter().enumerate() {
+            match &sink.action {
+                Action::FoldByKey(table) if table.reducer.word_operation().is_some() => {
+                    shared.extend(sink.targets().iter().map(|to| to.buffer))
+                }
+                Action::FoldByKey(table) => {
+                    let (buffer, slots) = (self.allocate(Role::Temporary, 0), u64::from(tiling.splits));
+                    let (fields, bytes, follower) = stage.private_tables(table, buffer, slots);
+                    self.grow(Some(buffer), Role::Temporary, bytes);
+                    // One by one, as a kernel may not bind a buffer twice to write it.
+                    for (field, (at, _)) in fields.iter().zip(table.reducer.stored_fields()) {
+                        clears.push(stage.filling(
+                            &[slots * table.entries()],
+                            [(field.clone(), table.reducer.fields()[at].identity)],
+                        ));
+                    }
+                    followers.push(follower);
+                    private.insert(number, fields);
+                }
+                Action::Append(shelving, to) => {
+                    let tops = Access::new(
+                        to.buffer,
+                        to.dtype,
+                        0,
+                        [((shelving.depth + 1) * shelving.shelves) as i64, 1][..].into(),
+                    );
+                    clears.push(stage.filling(&[shelving.rows, shelving.shelves], [(tops, zero)]));
+                }
+                Action::Store(_) | Action::Fold(_) | Action::Check(_) => {}
+            }
+        }
+        for buffer in shared {
+            clears.push(stage.filling(
+                &[self.job.buffers[buffer].bytes / 4],
+                [(Access::new(buffer, DType::U32, 0, [1][..].into()), zero)],
+            ));
+        }
+        for (at, clear) in clears.iter().enumerate() {
+            let (bytes, most) = (
+                clear.targets().map(|to| self.job.buffers[to.buffer].bytes).sum::<u64>(),
+                self.limits.reach(DType::U32),
+            );
+            if bytes > most {
+                let (stage, bytes, most) = (stage.describe(), ByteSize(bytes), ByteSize(most));
+                return Err(Error::Unsupported(format!(
+                    "{stage} needs a table of {bytes}, and the device can bind {most}"
+                )));
+            }
+            self.stage(clear, pins, &format!("_clear{at}"))?;
+        }
+        Ok(private)
     }
 
     /// Adds a launch of `written`, which will stand `after` places past the kernels that the module has so far.
@@ -145,6 +210,7 @@ impl Lowering<'_> {
             Bound::Flag => whole(stage.flag.map(|flag| flag.buffer)),
             Bound::Fallbacks => whole(self.fallbacks),
             Bound::Faults => whole(self.faults),
+            Bound::Table(buffer) | Bound::Private(buffer) => whole(Some(buffer)),
         });
         let (offsets, size) = written.kernel.parameter_layout();
         let (mut parameters, mut numbers) = (vec![0; size], Vec::new());

@@ -15,8 +15,17 @@ const UNROLLED_FIELDS: usize = 2;
 /// A settled state, and the reducer that it belongs to.
 pub type Held<'a> = (&'a Reducer, State);
 
+/// Where the lanes of a group have laid their states in shared memory.
+pub struct Slots {
+    array: usize,
+    /// The first word of the lane's own column, how far apart the rows are, and how far apart the words of a state.
+    first: Val,
+    columns: u32,
+    pitch: u32,
+}
+
 /// The lowest `count` of the set bits of `mask`.
-fn lowest(mask: u32, count: u32) -> u32 {
+pub fn lowest(mask: u32, count: u32) -> u32 {
     (0..32).map(|bit| mask & 1 << bit).filter(|&bit| bit != 0).take(count as usize).sum()
 }
 
@@ -33,6 +42,17 @@ impl<'a> Writer<'a> {
                 vec![ir.cast(bits, Ty::U32), ir.cast(high, Ty::U32)]
             }
         }
+    }
+
+    /// The `ty` that has these [`words`](Self::words).
+    pub fn value_of(&mut self, words: &[Val], ty: Ty) -> Val {
+        let ir = self.ir();
+        let bits = words.get(1).map_or(words[0], |&high| {
+            let [low, high] = [words[0], high].map(|half| ir.cast(half, Ty::U64));
+            let high = ir.with(Op::Shl, high, 32);
+            ir.or(low, high)
+        });
+        if ty == Ty::Bool { ir.cast(bits, ty) } else { ir.bitcast(bits, ty) }
     }
 
     /// The fields that are not constants, as 32-bit words.
@@ -53,15 +73,9 @@ impl<'a> Writer<'a> {
             if self.kernel.ir.as_constant(field).is_some() {
                 return field;
             }
-            let (ty, low) = (self.kernel.ir.ty(field), next(self));
-            let high = (ty.bytes() == 8).then(|| next(self));
-            let ir = self.ir();
-            let bits = high.map_or(low, |high| {
-                let [low, high] = [low, high].map(|half| ir.cast(half, Ty::U64));
-                let high = ir.with(Op::Shl, high, 32);
-                ir.or(low, high)
-            });
-            if ty == Ty::Bool { ir.cast(bits, ty) } else { ir.bitcast(bits, ty) }
+            let ty = self.kernel.ir.ty(field);
+            let words: Vec<Val> = (0..ty.bytes() / 4).map(|_| next(self)).collect();
+            self.value_of(&words, ty)
         };
         like.iter().map(|(reducer, state)| (*reducer, state.iter().map(&mut field).collect())).collect()
     }
@@ -106,22 +120,25 @@ impl<'a> Writer<'a> {
         current(self)
     }
 
+    /// `state`, as the lane whose number differs by `mask` has it.
+    pub fn shuffled(&mut self, state: &[Val], mask: Val) -> State {
+        let shuffle = |&value: &Val| match self.kernel.ir.as_constant(value) {
+            Some(_) => value,
+            None => self.define("other", self.kernel.ir.ty(value), |name| Stmt::Shuffle { name, value, mask }),
+        };
+        state.iter().map(shuffle).collect()
+    }
+
     /// Merges across the lanes that differ in `bits`, all within a subgroup.
     fn butterfly(&mut self, states: Vec<Held<'a>>, bits: u32) -> Vec<Held<'a>> {
         runs(bits).fold(states, |states, (low, count)| {
             self.merge_each(states, ("mask", 1 << low, 1 << (low + count), Step::Double), |writer, mask, own| {
-                let mut shuffle = |&value: &Val| match writer.kernel.ir.as_constant(value) {
-                    Some(_) => value,
-                    None => {
-                        writer.define("other", writer.kernel.ir.ty(value), |name| Stmt::Shuffle { name, value, mask })
-                    }
-                };
-                own.iter().map(|(reducer, state)| (*reducer, state.iter().map(&mut shuffle).collect())).collect()
+                own.iter().map(|(reducer, state)| (*reducer, writer.shuffled(state, mask))).collect()
             })
         })
     }
 
-    fn shared_array(&mut self, hint: &str, len: u32) -> usize {
+    pub fn shared_array(&mut self, hint: &str, len: u32) -> usize {
         let arrays = &mut self.kernel.shared;
         let at = arrays.iter().position(|array| array.hint == hint).unwrap_or(arrays.len());
         if at == arrays.len() {
@@ -164,52 +181,69 @@ impl<'a> Writer<'a> {
         let (mut states, mut merged) = (self.butterfly(states, low), low);
         while merged != bits {
             let round = lowest(bits & !merged, low.count_ones() + SERIAL_BITS);
-            let slots = self.kernel.local_size >> merged.count_ones();
-            let mut batches: Vec<Vec<Held>> = Vec::new();
-            let mut used = u32::MAX;
-            for held in states {
-                let words = self.words_of(std::slice::from_ref(&held)).len() as u32 * slots;
-                if used.saturating_add(words) > self.shared_room() {
-                    batches.push(Vec::new());
-                    used = 0;
-                }
-                used += words;
-                batches.last_mut().expect("the first state starts one").push(held);
-            }
+            let batches = self.batches(states, merged);
             states = batches.into_iter().flat_map(|batch| self.exchange(batch, low, merged, round)).collect();
             merged |= round;
         }
         states
     }
 
-    /// Merges across the bits `round` through shared memory. Lanes that differ in `merged` hold the same states, so one
-    /// writes for all; and those among them that differ in `low` share the reading.
-    fn exchange(&mut self, states: Vec<Held<'a>>, low: u32, merged: u32, round: u32) -> Vec<Held<'a>> {
-        let (lane, words) = (self.lane(), self.words_of(&states));
-        let apart = (self.kernel.local_size - 1) & !merged & !round;
+    /// `states` in parts that each fit shared memory, where the lanes that differ in `merged` agree on them.
+    pub fn batches(&mut self, states: Vec<Held<'a>>, merged: u32) -> Vec<Vec<Held<'a>>> {
         let slots = self.kernel.local_size >> merged.count_ones();
-        let (array, first) = self.reserve_shared(slots * words.len() as u32);
-        let column = self.gather_bits(lane, apart);
-        let index = |writer: &mut Self, row: Val, word: u32| {
-            let ir = writer.ir();
-            let row = ir.with(Op::Shl, row, apart.count_ones());
-            let slot = ir.add(row, column);
-            ir.with(Op::Add, slot, first + word * slots)
-        };
+        let (mut batches, mut used): (Vec<Vec<Held>>, _) = (Vec::new(), u32::MAX);
+        for held in states {
+            let words = self.words_of(std::slice::from_ref(&held)).len() as u32 * slots;
+            if used.saturating_add(words) > self.shared_room() {
+                batches.push(Vec::new());
+                used = 0;
+            }
+            used += words;
+            batches.last_mut().expect("the first state starts one").push(held);
+        }
+        batches
+    }
+
+    /// Lays `states` in shared memory, in a row for each value of the bits `round`. Lanes that differ in `merged` hold the
+    /// same states, so one writes for all.
+    pub fn publish(&mut self, states: &[Held<'a>], merged: u32, round: u32) -> Slots {
+        let (lane, words) = (self.lane(), self.words_of(states));
+        let apart = (self.kernel.local_size - 1) & !merged & !round;
+        let pitch = self.kernel.local_size >> merged.count_ones();
+        let ((array, first), column) = (self.reserve_shared(pitch * words.len() as u32), self.gather_bits(lane, apart));
+        let slots =
+            Slots { array, first: self.ir().with(Op::Add, column, first), columns: 1 << apart.count_ones(), pitch };
         let (leads, own_row) = (self.leads(merged), self.gather_bits(lane, round));
         self.when(leads, |writer| {
             for (&value, word) in words.iter().zip(0..) {
-                let index = index(writer, own_row, word);
+                let index = writer.slot(&slots, own_row, word);
                 writer.push(Stmt::SharedStore { array, index, value });
             }
         });
         self.push(Stmt::Barrier);
-        let read = |writer: &mut Self, row: Val| {
-            writer.with_words(&states, |writer, word| {
-                let index = index(writer, row, word);
-                writer.define("slot", Ty::U32, |name| Stmt::SharedLoad { name, array, index, peer: None })
-            })
-        };
+        slots
+    }
+
+    fn slot(&mut self, slots: &Slots, row: Val, word: u32) -> Val {
+        let ir = self.ir();
+        let row = ir.with(Op::Shl, row, slots.columns.ilog2());
+        let slot = ir.add(row, slots.first);
+        ir.with(Op::Add, slot, word * slots.pitch)
+    }
+
+    /// The states, like those that were published, in one `row` of the lane's column.
+    pub fn read_slots(&mut self, slots: &Slots, like: &[Held<'a>], row: Val) -> Vec<Held<'a>> {
+        self.with_words(like, |writer, word| {
+            let index = writer.slot(slots, row, word);
+            writer.load_shared("slot", slots.array, index)
+        })
+    }
+
+    /// Merges across the bits `round` through shared memory. Of the lanes that differ in `merged`, those that differ in
+    /// `low` share the reading.
+    fn exchange(&mut self, states: Vec<Held<'a>>, low: u32, merged: u32, round: u32) -> Vec<Held<'a>> {
+        let (lane, slots) = (self.lane(), self.publish(&states, merged, round));
+        let read = |writer: &mut Self, row: Val| writer.read_slots(&slots, &states, row);
         let readers = lowest(low, round.count_ones());
         let (first_row, stride) = (self.gather_bits(lane, readers), 1 << readers.count_ones());
         let (gathered, step) = (read(self, first_row), Step::Add(self.uint(stride)));

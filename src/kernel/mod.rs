@@ -1,11 +1,15 @@
 //! From stages and their schedules to kernels, written once for every dialect. [`passes`] holds the algorithm.
 
+mod append;
 mod code;
 mod columns;
 mod flag;
 mod formula;
 mod job;
+mod keyed;
+mod line;
 mod lower;
+mod meeting;
 mod memory;
 mod merge;
 mod partials;

@@ -10,11 +10,12 @@ use crate::reducer::{State, choose, pairwise};
 
 impl<'a> Pass<'a> {
     /// Writes the group's states; and in one launch, lets the last group finish.
-    pub fn hand_over(&self, w: &mut Writer<'a>, states: &[Held], split: Val) {
+    pub fn hand_over(&self, w: &mut Writer<'a>, states: &[Held]) {
         let (setup, tiling) = (self.setup, self.setup.tiling);
         w.comment("Write the group's partial states.");
         let first = w.parameter(Parameter::FirstSlot, Ty::U32);
-        let (slot, words, leads) = (w.ir().add(first, split), w.words_of(states), w.leads(setup.lane_bits(Reduced)));
+        let (slot, words, leads) =
+            (w.ir().add(first, self.split), w.words_of(states), w.leads(setup.lane_bits(Reduced)));
         w.when(leads, |w| {
             for (&value, word) in words.iter().zip(0..) {
                 let (binding, index) = self.partial(w, slot, word, words.len());
@@ -63,7 +64,7 @@ impl<'a> Pass<'a> {
             });
         });
         w.push(Stmt::Barrier);
-        let ticket = w.define("ticket", Ty::U32, |name| Stmt::SharedLoad { name, array, index, peer: None });
+        let ticket = w.load_shared("ticket", array, index);
         w.ir().eq(ticket, last)
     }
 

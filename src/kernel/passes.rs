@@ -31,6 +31,8 @@ pub struct Pass<'a> {
     /// The group's kept tile, and the thread's place in it, at the start of the reduced axes.
     pub tile: Val,
     place: Place,
+    /// The group's number among those that share the tile.
+    pub split: Val,
 }
 
 pub fn prod<'a>(setup: &'a Setup<'a>, entry: &str) -> Written {
@@ -42,7 +44,7 @@ pub fn prod<'a>(setup: &'a Setup<'a>, entry: &str) -> Written {
         if setup.tiling.bands > 0 {
             return super::columns::fold_band(w, tile, split);
         }
-        Pass::new(w, tile).fold_rows(w, split, &mut |_, _, _, _| {});
+        w.with_totals(|w| Pass::new(w, tile, split).fold_rows(w, &mut |_, _, _, _| {}));
     });
     writer.finish()
 }
@@ -52,7 +54,8 @@ pub fn reduce<'a>(setup: &'a Setup<'a>, entry: &str) -> Written {
     writer.kernel.summary = vec!["Merges the partial states, and computes the outputs from the results.".into()];
     under_flag(&mut writer, |w| {
         let tile = w.ir().input(Kernel::GROUP, Ty::U32);
-        Pass::new(w, tile).merge_partials(w);
+        let split = w.uint(0);
+        Pass::new(w, tile, split).merge_partials(w);
     });
     writer.finish()
 }
@@ -69,22 +72,25 @@ fn summary(setup: &Setup) -> Vec<String> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(w: &mut Writer<'a>, tile: Val) -> Pass<'a> {
+    pub fn new(w: &mut Writer<'a>, tile: Val, split: Val) -> Pass<'a> {
         let (setup, mut place) = (w.setup, w.origin());
         w.enter(&mut place, Kept, tile);
-        Pass { setup, grid: Grid { kept: setup.points(Kept), reduced: setup.points(Reduced) }, tile, place }
+        Pass { setup, grid: Grid { kept: setup.points(Kept), reduced: setup.points(Reduced) }, tile, place, split }
     }
 
     /// Does the work of the group's kept tile. `at_points` is called wherever the sinks of each point are.
-    pub fn fold_rows(&self, w: &mut Writer<'a>, split: Val, at_points: AtPoints<'_, 'a>) {
+    pub fn fold_rows(&self, w: &mut Writer<'a>, at_points: AtPoints<'_, 'a>) {
         let Setup { stage, tiling, .. } = self.setup;
-        if stage.resident || stage.folds.is_empty() {
+        if stage.resident || stage.count(Reduced) == 1 && stage.folds.is_empty() {
             return self.whole_rows(w, at_points);
         }
-        let states = self.fold_tiles(w, split, at_points);
+        let states = self.fold_tiles(w, at_points);
+        if states.is_empty() {
+            return;
+        }
         w.comment("Merge the states of the group's lanes.");
         let states = w.merge_lanes(states, self.setup.lane_bits(Reduced));
-        if tiling.slots(stage) == 1 { self.finish(w, &states) } else { self.hand_over(w, &states, split) }
+        if tiling.slots(stage) == 1 { self.finish(w, &states) } else { self.hand_over(w, &states) }
     }
 
     /// Feeds the sinks of every point, or those of each row.
@@ -97,6 +103,7 @@ impl<'a> Pass<'a> {
         let sinks = self.setup.stage.sinks(per).filter(|(_, sink)| !matches!(sink.action, Action::Fold(_)));
         let roots: Vec<Val> = sinks.clone().flat_map(|(_, sink)| &sink.values).copied().collect();
         let (values, points, mut own) = (w.evaluate(&roots, place, &grid, results), grid.points(), 0..0);
+        let (row, mut keyed) = (grid.reduced.len(), vec![Vec::new(); self.setup.stage.sinks.len()]);
         for (number, sink) in sinks {
             own = own.end..own.end + sink.values.len();
             let element = |(point, values): (&Point, &Vec<Val>)| Element {
@@ -118,8 +125,20 @@ impl<'a> Pass<'a> {
                     let checks = elements.into_iter().map(check).collect();
                     report(w, fault, checks);
                 }
+                Action::FoldByKey(table) => match self.setup.private_tables.get(&number) {
+                    Some(fields) => {
+                        elements.iter().for_each(|it| w.meet(&table.reducer, (fields, table.entries()), self.split, it))
+                    }
+                    None => keyed[number] = elements,
+                },
+                Action::Append(shelving, to) => {
+                    elements.chunks(row).for_each(|row| w.append((shelving, to), place, row))
+                }
                 Action::Fold(_) => {}
             }
+        }
+        if per == Per::Point {
+            w.fold_by_key(&keyed, row);
         }
     }
 
@@ -183,8 +202,8 @@ impl<'a> Pass<'a> {
     }
 
     /// The loop over the group's reduced tiles.
-    fn fold_tiles(&self, w: &mut Writer<'a>, split: Val, at_points: AtPoints<'_, 'a>) -> Vec<Held<'a>> {
-        let (stage, tiling) = (self.setup.stage, self.setup.tiling);
+    fn fold_tiles(&self, w: &mut Writer<'a>, at_points: AtPoints<'_, 'a>) -> Vec<Held<'a>> {
+        let (stage, tiling, split) = (self.setup.stage, self.setup.tiling, self.split);
         let operands = stage.ir.inputs(&stage.visits().concat());
         w.fetch_unmoving(&self.place, Reduced, &self.grid.kept);
         let (folds, tiles): (Vec<usize>, _) = ((0..stage.folds.len()).collect(), w.tiles(Reduced));
@@ -210,6 +229,9 @@ impl<'a> Pass<'a> {
                 let states = w.current(&carried);
                 let states = visit(w, place, Some(&states));
                 w.assign(&carried, &states);
+                if w.shared_in_use > 0 {
+                    w.release_shared();
+                }
             };
             let mostly_inside = stage.axes(Reduced).all(|axis| !place.masked[axis] || tiling.axes[axis].tiles() > 2);
             if mostly_inside

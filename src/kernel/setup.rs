@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
+use super::keyed::{Tally, tallies};
 use super::memory::Point;
 use crate::dtype::DType;
 use crate::graph::{Spread, Strides};
+use crate::ir::{Op, Ty};
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self};
 use crate::plan::{Access, Buffer, BufferId, Role, Stage, Window};
+use crate::reducer::Reducer;
 use crate::schedule::stream::{Member, NEAR, streams};
 use crate::schedule::{AxisTile, Schedule, Tiling, capacity};
 
@@ -46,6 +49,11 @@ pub struct Setup<'a> {
     pub routes: Vec<Route>,
     /// The routes of each sink.
     pub sinks: Vec<Range<usize>>,
+    pub tallies: Vec<Tally<'a>>,
+    /// For each fold by key that atomics cannot do, the first of its groups' tables: an array for each stored field.
+    pub private_tables: IndexMap<usize, Vec<Access>>,
+    /// The sum of `U32`s.
+    pub counting: Reducer,
 }
 
 /// The part of the space that one launch covers.
@@ -118,7 +126,19 @@ impl<'a> Setup<'a> {
             next - written.len()..next
         };
         let sinks = written.iter().map(own).collect();
-        Setup { stage, tiling, limits, regions: regions.into_values().collect(), routes, sinks }
+        let (regions, counting) = (regions.into_values().collect(), Reducer::repeating(Op::Add, Ty::U32, 0));
+        let setup = Setup {
+            stage,
+            tiling,
+            limits,
+            regions,
+            routes,
+            sinks,
+            tallies: Vec::new(),
+            private_tables: IndexMap::new(),
+            counting,
+        };
+        Setup { tallies: tallies(&setup), ..setup }
     }
 
     /// The bytes of a region's buffer that are bound for `piece`.

@@ -3,12 +3,14 @@
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
+use super::line::Runs;
 use super::memory::Wanted;
 use super::merge::Held;
 use super::setup::Setup;
 use super::{Atomic, Binding, Declared, Kernel, Memory, Name, Step, Stmt};
 use crate::dtype::DType;
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::plan::BufferId;
 use crate::reducer::{Field, Reducer, State};
 
 /// What a scalar parameter holds. Each launch works out the value for its piece of the space.
@@ -46,6 +48,10 @@ pub enum Bound {
     Flag,
     Fallbacks,
     Faults,
+    /// The tables or lists in this buffer, as words.
+    Table(BufferId),
+    /// The groups' own tables in this buffer.
+    Private(BufferId),
 }
 
 /// A finished kernel, with what each of its parameters and bindings stands for.
@@ -70,6 +76,8 @@ pub struct Writer<'a> {
 #[derive(Clone, Default)]
 pub struct Known {
     pub loads: FxHashMap<Wanted, Val>,
+    /// By the number of an operation along an axis and a block's operands, the results at each of its points.
+    pub lines: FxHashMap<(u32, Runs), Vec<Vec<Val>>>,
 }
 
 /// What carries some states through a loop.
@@ -156,6 +164,10 @@ impl<'a> Writer<'a> {
         self.define(hint, Ty::U32, |name| Stmt::Load { words: vec![name], binding, index })
     }
 
+    pub fn load_shared(&mut self, hint: &str, array: usize, index: Val) -> Val {
+        self.define(hint, Ty::U32, |name| Stmt::SharedLoad { name, array, index, peer: None })
+    }
+
     /// Applies `op` to a word atomically, and gives what the word was.
     pub fn update(&mut self, op: Atomic, memory: Memory, index: Val, value: Val) -> Val {
         self.define("old", Ty::U32, |name| Stmt::Atomic { old: Some(name), op, memory, index, value })
@@ -215,6 +227,8 @@ impl<'a> Writer<'a> {
                 Bound::Counters => scratch("counters"),
                 Bound::Flag => Binding { writable: false, coherent: false, ..scratch("flag") },
                 Bound::Fallbacks => Binding { coherent: false, ..scratch("fallbacks") },
+                Bound::Table(_) => Binding { coherent: false, ..scratch("tables") },
+                Bound::Private(_) => Binding { coherent: true, ..scratch("tables") },
                 Bound::Faults => Binding { coherent: false, ..scratch("faults") },
             });
         }

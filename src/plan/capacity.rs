@@ -13,6 +13,11 @@ pub struct Capacity {
     pub crossed_row_bytes: u64,
     /// The most elements of a row in such a stage, resident or not.
     pub crossed_length: u64,
+    /// The most bytes of the states of one block of a scan, or of the words that a rank is selected among.
+    pub line_bytes: u64,
+    /// The length of the blocks of a scan that has several.
+    pub scan_block: u64,
+    pub tables: Tables,
     /// The most bindings for a stage's loads and stores together.
     pub bindings: usize,
     /// The most bytes of one binding.
@@ -21,6 +26,15 @@ pub struct Capacity {
     pub parameters: usize,
     /// Whether small results may share a buffer. That saves bindings, but threads cannot then each take a slice of it.
     pub packs_results: bool,
+}
+
+/// How a device folds by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tables {
+    /// Many threads update one table, by atomics on integers.
+    Shared,
+    /// Each of a few threads has a table of its own.
+    Private,
 }
 
 /// Which binding of a buffer holds an access. A buffer that fits one binding has only the default.

@@ -93,6 +93,7 @@ impl Stage {
     /// Sorts the axes by the strides of the access that moves the most bytes, and merges neighbours that all agree on.
     pub fn arrange_axes(&mut self) {
         let mut accesses: Vec<&Access> = self.loads().chain(self.targets()).collect();
+        accesses.retain(|access| access.strides.iter().any(|&stride| stride != 0));
         // Between equals a store leads, as scattered stores cost more than scattered loads.
         accesses.reverse();
         accesses.sort_by_key(|access| std::cmp::Reverse(self.footprint(access)));

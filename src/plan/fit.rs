@@ -20,6 +20,8 @@ pub enum FitKind {
     Rows,
     /// A reduction over the kept axes.
     Columns,
+    /// A fold by key, or an append.
+    Table,
     /// An array with an element for each point, or for each row.
     Array(Per),
 }
@@ -32,7 +34,7 @@ impl Fit {
             let role = match kind {
                 FitKind::Array(Per::Row) if axis.is_reduced() => return Some(None),
                 FitKind::Array(_) => AxisRole::Kept,
-                FitKind::Rows => axis.role,
+                FitKind::Rows | FitKind::Table => axis.role,
                 FitKind::Columns => axis.role.other(),
             };
             let own = left.remove(left.iter().position(|&own| task.role(own) == role)?);
@@ -46,6 +48,11 @@ impl Fit {
     pub fn strides(&self, placement: &Placement) -> Strides {
         let own = placement.strides(self.rank);
         self.axes.iter().map(|axis| axis.map_or(0, |axis| own[axis])).collect()
+    }
+
+    /// The stage's axis that the task's `own` lies along.
+    pub fn axis(&self, own: usize) -> Option<usize> {
+        self.axes.iter().position(|&axis| axis == Some(own))
     }
 
     /// How often the task's formulas are computed.

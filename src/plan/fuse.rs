@@ -11,7 +11,7 @@ use super::fit::{Fit, FitKind};
 use super::order::Planner;
 use super::residence::Rows;
 use super::task::{Job, Task, TaskId};
-use super::{Access, Axis, AxisRole, Operand, Per};
+use super::{Access, Axis, AxisRole, Operand, Per, Tables};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Strides};
 use crate::ir::{Op, Val};
@@ -30,6 +30,35 @@ pub struct Member {
     pub values: Vec<Val>,
 }
 
+/// What a stage does besides plain folds and stores. Each of these has its own claim on the schedule.
+#[derive(Clone, Copy, Default)]
+struct Mix {
+    resident: bool,
+    columns: bool,
+    /// The axis that it scans or selects along.
+    line: Option<usize>,
+    /// Whether it fills tables or lists: by atomics, or with any reducer.
+    atomics: bool,
+    any_reducer: bool,
+    /// Whether it has folds, and whether it stores once for each row, which needs one.
+    folds: bool,
+    row_stores: bool,
+}
+
+impl Mix {
+    fn is_possible(self, axes: &[Axis]) -> bool {
+        let (tables, is_across) =
+            (self.atomics || self.any_reducer, self.line.is_some_and(|axis| !axes[axis].is_reduced()));
+        let clashes = [
+            tables && (self.resident || self.columns || self.row_stores && !self.folds),
+            self.any_reducer && (self.atomics || self.folds),
+            self.line.is_some() && self.columns,
+            is_across && self.resident,
+        ];
+        !clashes.contains(&true)
+    }
+}
+
 pub struct Fusion<'a> {
     planner: &'a Planner,
     flag: Option<TaskId>,
@@ -37,6 +66,7 @@ pub struct Fusion<'a> {
     pub members: IndexMap<TaskId, Member>,
     budget: Budget,
     rows: Rows,
+    mix: Mix,
     /// A reduction along the contiguous axis, which could take this stage's as column folds.
     pub better_seed: Option<TaskId>,
     /// The tasks that would have joined if each row could be visited again.
@@ -53,6 +83,7 @@ impl<'a> Fusion<'a> {
             members: IndexMap::new(),
             budget: Budget::default(),
             rows: Rows::default(),
+            mix: Mix::default(),
             better_seed: None,
             too_long: Vec::new(),
         };
@@ -83,7 +114,10 @@ impl<'a> Fusion<'a> {
     fn fit(&mut self, id: TaskId) -> Option<Fit> {
         let (task, stage, tasks) = (self.task(id), &self.draft.stage, &self.planner.tasks);
         let as_a = |kind| Fit::new(&stage.axes, task, kind);
-        if task.reducer().is_none() {
+        if matches!(task.job, Job::Tally { .. } | Job::Append(_)) {
+            return as_a(FitKind::Table);
+        }
+        if task.is_elementwise() {
             let once = || as_a(FitKind::Array(Per::Row)).filter(|_| task.overwritten().is_none());
             return as_a(FitKind::Array(Per::Point)).or_else(once);
         }
@@ -131,13 +165,14 @@ impl<'a> Fusion<'a> {
         budget.reports |= tasks.has_checks(&task.values);
         let bindings = match (fit.kind, task.reducer()) {
             (FitKind::Columns, Some(reducer)) => reducer.stored_fields().len(),
+            (FitKind::Table, _) if !self.planner.may_pack(id, fit) => 1,
             // Small results of one type share a buffer, should a later stage want them.
             _ if self.planner.may_pack(id, fit) => {
                 let packs = |(&other, member): (&TaskId, &Member)| {
-                    self.task(other).dtype == task.dtype && self.planner.may_pack(other, &member.fit)
+                    self.planner.packing(other) == self.planner.packing(id) && self.planner.may_pack(other, &member.fit)
                 };
                 let (alike, (bytes, room)) =
-                    (self.members.iter().filter(|&it| packs(it)).count() as u64, tasks.share(id));
+                    (self.members.iter().filter(|&it| packs(it)).count() as u64, tasks.packed_bytes(id));
                 usize::from(alike == 0 || bytes.saturating_mul(alike + 1) > room)
             }
             _ => 1,
@@ -178,30 +213,55 @@ impl<'a> Fusion<'a> {
         self.draft.stage.ir.inline(&formula, |_, leaf, ty| leaves[&(leaf, ty)])
     }
 
+    /// The stage's mix with the task in it, if there can be such a stage.
+    fn mix_with(&self, id: TaskId, fit: &Fit) -> Option<Mix> {
+        let (task, tasks, mut mix) = (self.task(id), &self.planner.tasks, self.mix);
+        if let Some(own) = tasks.line_axis(&task.values, task.shape.len()) {
+            let axis =
+                fit.axis(own).filter(|&axis| fit.per() == Per::Point && mix.line.is_none_or(|line| line == axis));
+            mix.line = Some(axis?);
+        }
+        match fit.kind {
+            FitKind::Rows => mix.folds = true,
+            FitKind::Columns => mix.columns = true,
+            FitKind::Table if self.planner.has_private_tables(id) && tasks.capacity.tables == Tables::Shared => {
+                mix.any_reducer = true
+            }
+            FitKind::Table => mix.atomics = true,
+            FitKind::Array(per) => mix.row_stores |= per == Per::Row,
+        }
+        mix.is_possible(&self.draft.stage.axes).then_some(mix)
+    }
+
     fn take(&mut self, id: TaskId) -> Option<()> {
         let (task, tasks) = (self.task(id), &self.planner.tasks);
         let fit = (!self.planner.done[id] && task.flag == self.flag).then(|| self.fit(id))??;
         let budget = self.is_available(id, &fit).then(|| self.afford(id, &fit))??;
         let mut values = self.import(id, &fit);
+        let mut mix = self.mix_with(id, &fit)?;
         if fit.per() == Per::Point {
             let (phase, mut rows) = (self.draft.phase(&values), self.rows.clone());
             rows.0.extend(self.loads(id, &fit));
-            let resident = self.draft.stage.resident || phase > 0;
-            let crossed = self.members.values().map(|it| &it.fit).chain([&fit]).any(|it| it.kind == FitKind::Columns);
-            let room = if crossed { tasks.capacity.crossed_row_bytes } else { tasks.capacity.row_bytes };
-            if resident && !rows.fit(tasks, &self.draft.stage.axes, room) {
+            mix.resident |= phase > 0;
+            let room = match (mix.columns, mix.line) {
+                (true, _) => tasks.capacity.crossed_row_bytes,
+                (_, Some(_)) => tasks.capacity.row_bytes.min(2 * tasks.capacity.line_bytes),
+                _ => tasks.capacity.row_bytes,
+            };
+            if mix.resident && !rows.fit(tasks, &self.draft.stage.axes, room) {
                 self.too_long.push(id);
                 return None;
             }
+            mix.is_possible(&self.draft.stage.axes).then_some(())?;
             if let Some(reducer) = task.reducer().filter(|_| fit.kind == FitKind::Rows) {
                 let fields = || self.draft.stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum::<usize>();
                 (phase < MOST_PHASES && (self.draft.find(reducer, &values).is_some() || fields() < MOST_FIELDS))
                     .then_some(())?;
                 values = vec![self.draft.fold(reducer, values)];
             }
-            (self.rows, self.draft.stage.resident) = (rows, resident);
+            (self.rows, self.draft.stage.resident) = (rows, mix.resident);
         }
-        self.budget = budget;
+        (self.budget, self.mix) = (budget, mix);
         self.members.insert(id, Member { fit, values });
         Some(())
     }

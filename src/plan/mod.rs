@@ -5,7 +5,9 @@
 mod budget;
 mod capacity;
 mod cheapen;
+mod collective;
 mod cost;
+mod derived;
 mod draft;
 mod fit;
 mod fuse;
@@ -17,6 +19,7 @@ mod report;
 mod residence;
 mod reuse;
 mod rewrite;
+mod sink;
 mod split;
 mod stage;
 mod steps;
@@ -26,8 +29,9 @@ mod trim;
 mod unroll;
 mod verify;
 
-pub use capacity::{Capacity, Window};
+pub use capacity::{Capacity, Tables, Window};
 pub use cost::instructions;
+pub use sink::*;
 pub use split::{Local, Part, Split};
 pub use stage::*;
 
@@ -40,16 +44,13 @@ use task::Tasks;
 pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     let mut tasks = Tasks::new(graph, *capacity);
     store::store_iterated(&mut tasks);
+    collective::keyed::in_steps(&mut tasks)?;
     if graph.reproducible {
         steps::free_of_order(&mut tasks)?;
-        pin::pin(&mut tasks)?;
-    }
-    if tasks.list.iter().any(|task| matches!(task.job, task::Job::Collective(_))) {
-        return Err(crate::error::Error::Unsupported(
-            "reductions by key, scans and ranks cannot be planned yet".into(),
-        ));
+        pin::pin(&mut tasks);
     }
     unroll::unroll(&mut tasks);
+    collective::spell_out(&mut tasks);
     prepare::prepare(&mut tasks);
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);

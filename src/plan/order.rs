@@ -10,7 +10,7 @@ use super::fuse::{Fusion, Member};
 use super::task::{Job, TaskId, Tasks, count};
 use super::{Access, Action, Axis, AxisRole, Buffer, BufferId, Flag, Operand, Outflow, Per, Plan, Role, Sink};
 use crate::dtype::DType;
-use crate::graph::{Placement, Strides};
+use crate::graph::{Placement, Spread, Strides};
 use crate::ir::Ty;
 
 /// A task this many times smaller than another goes first, as it may let more share the larger one's pass.
@@ -89,7 +89,8 @@ impl Planner {
             Job::Write { before, .. } => {
                 (self.is_overwritten[before], self.homes[id]) = (true, self.homes[before].filter(|_| self.done[before]))
             }
-            Job::Reduce(_) | Job::Collective(_) | Job::Fill | Job::Index => {}
+            Job::Reduce(_) | Job::Tally { .. } | Job::Append(_) | Job::Fill | Job::Index => {}
+            Job::Collective(_) | Job::Formula => unreachable!("it has been spelled out"),
         }
         // Latest first: those are the likeliest to show that the task has to wait.
         self.leaves[id] = self.tasks.leaves(id).into_iter().rev().collect();
@@ -121,8 +122,23 @@ impl Planner {
 
     /// Whether a task's result may share a buffer with others of its stage.
     pub fn may_pack(&self, id: TaskId, fit: &Fit) -> bool {
-        let is_new = matches!(self.tasks.list[id].job, Job::Fill | Job::Reduce(_)) && !self.is_overwritten[id];
-        is_new && (matches!(fit.kind, FitKind::Rows | FitKind::Array(Per::Row)) || self.tasks.list[id].results() == 1)
+        let is_small =
+            matches!(fit.kind, FitKind::Rows | FitKind::Array(Per::Row)) || self.tasks.list[id].results() == 1;
+        match self.tasks.list[id].job {
+            Job::Fill | Job::Reduce(_) => is_small && !self.is_overwritten[id],
+            Job::Tally { .. } => !self.has_private_tables(id),
+            _ => false,
+        }
+    }
+
+    /// The type of the results that a task's may share a buffer with. Tables are all words, and are cleared together.
+    pub fn packing(&self, id: TaskId) -> Option<DType> {
+        (!matches!(self.tasks.list[id].job, Job::Tally { .. })).then_some(self.tasks.list[id].dtype)
+    }
+
+    /// Whether a task folds by key with a reducer that atomics cannot do.
+    pub fn has_private_tables(&self, id: TaskId) -> bool {
+        matches!(&self.tasks.list[id].job, Job::Tally { reducer, .. } if reducer.word_operation().is_none())
     }
 
     fn next_stage(&mut self) {
@@ -130,7 +146,7 @@ impl Planner {
         let largest = seeds.iter().map(|&id| count(&list[id].shape)).max().unwrap_or(0);
         let is_small = |id: TaskId| count(&list[id].shape) <= largest / SMALL_SHARE && !self.waiters[id].is_empty();
         // Reductions with few results go first, so that those with many can be used where they are made.
-        seeds.sort_by_key(|&id| (!is_small(id), list[id].reducer().is_none(), list[id].results()));
+        seeds.sort_by_key(|&id| (!is_small(id), list[id].is_elementwise(), list[id].results()));
         for &seed in &seeds {
             let empty = self.tasks.list[seed].results() == 0;
             if empty && self.blockers(seed).next().is_none() {
@@ -212,6 +228,7 @@ impl Planner {
         if !self.tasks.graph.reproducible {
             draft.stage.cheapen();
         }
+        draft.stage.along = self.tasks.along.iter().cloned().collect();
         self.plan.stages.push(draft.finish());
         true
     }
@@ -219,22 +236,45 @@ impl Planner {
     /// Sends a member's result to its home, if it has one.
     fn sink(&self, draft: &mut Draft, id: TaskId, Member { fit, values }: &Member) {
         let (task, Some(home)) = (&self.tasks.list[id], self.homes[id]) else { return };
-        let region = if let Job::Write { region, .. } = &task.job { region.clone() } else { task.own() };
-        let to = Access::new(home.buffer, task.dtype, home.offset + region.offset, fit.strides(&region));
+        let (region, spread) = match &task.job {
+            Job::Write { region, .. } => (region.clone(), None),
+            Job::Tally { .. } | Job::Append(_) => (Placement::default(), Some(Spread::over(task.results()))),
+            _ => (task.own(), None),
+        };
+        let to = Access {
+            spread,
+            ..Access::new(home.buffer, task.dtype, home.offset + region.offset, fit.strides(&region))
+        };
         let sinks = &mut draft.stage.sinks;
-        match (fit.kind, task.reducer()) {
-            (FitKind::Columns, Some(reducer)) => {
+        match (fit.kind, &task.job) {
+            (FitKind::Columns, Job::Reduce(reducer)) | (_, Job::Tally { reducer, .. }) => {
                 let (reducer, result) = reducer.source();
+                // Atomics update a result where it lies, so only other folds can give several.
+                let may_share = fit.kind == FitKind::Columns || self.has_private_tables(id);
+                let is_alike = |outflow: &Outflow| {
+                    may_share && outflow.reducer == *reducer && outflow.results[0].1.spread == spread
+                };
                 let same = sinks.iter_mut().find_map(|sink| match &mut sink.action {
-                    Action::Fold(outflow) if outflow.reducer == *reducer && sink.values == *values => Some(outflow),
+                    Action::Fold(outflow) | Action::FoldByKey(outflow)
+                        if is_alike(outflow) && sink.values == *values =>
+                    {
+                        Some(outflow)
+                    }
                     _ => None,
                 });
                 if let Some(outflow) = same {
                     return outflow.results.push((result, to));
                 }
-                let action = Action::Fold(Outflow { reducer: reducer.clone(), results: vec![(result, to)] });
+                let outflow = Outflow { reducer: reducer.clone(), results: vec![(result, to)] };
+                let action =
+                    if fit.kind == FitKind::Columns { Action::Fold(outflow) } else { Action::FoldByKey(outflow) };
                 sinks.push(Sink { action, values: values.clone(), per: Per::Point });
-                draft.note("rows and columns are reduced from one read");
+                if fit.kind == FitKind::Columns {
+                    draft.note("rows and columns are reduced from one read");
+                }
+            }
+            (_, &Job::Append(shelving)) => {
+                sinks.push(Sink { action: Action::Append(shelving, to), values: values.clone(), per: Per::Point })
             }
             (FitKind::Rows, _) => sinks.push(Sink::store(values[0], to, Per::Row)),
             _ => sinks.extend(values.iter().zip(0..).map(|(&value, part)| {
@@ -262,19 +302,19 @@ impl Planner {
     }
 
     /// Memory for a result that a later stage reads. Small results of one stage and type share a buffer.
-    fn find_home(&mut self, id: TaskId, fit: &Fit, packed: &mut FxHashMap<DType, BufferId>) -> Home {
+    fn find_home(&mut self, id: TaskId, fit: &Fit, packed: &mut FxHashMap<Option<DType>, BufferId>) -> Home {
         if !self.tasks.capacity.packs_results || !self.may_pack(id, fit) {
             return self.allocate(Role::Temporary, self.tasks.bytes(id));
         }
-        let (dtype, (bytes, room)) = (self.tasks.list[id].dtype, self.tasks.share(id));
-        let home = match packed.get(&dtype) {
+        let (dtype, (bytes, room)) = (self.tasks.list[id].dtype, self.tasks.packed_bytes(id));
+        let home = match packed.get(&self.packing(id)) {
             Some(&buffer) if self.plan.buffers[buffer].bytes + bytes <= room => {
                 self.plan.buffers[buffer].bytes += bytes;
                 Home { buffer, offset: ((self.plan.buffers[buffer].bytes - bytes) / dtype.size() as u64) as i64 }
             }
             _ => self.allocate(Role::Temporary, bytes),
         };
-        packed.insert(dtype, home.buffer);
+        packed.insert(self.packing(id), home.buffer);
         home
     }
 

@@ -1,32 +1,9 @@
-//! Reproducible mode: rewrites every formula into operations that all devices do alike, and refuses a reducer whose bits
-//! depend on its order.
+//! Reproducible mode: rewrites every formula into operations that all devices do alike.
 
 use super::task::Tasks;
-use crate::error::{Error, Result};
 use crate::ir::{Format, Ir, Op, Val};
-use crate::reducer::ExactSum;
 
-/// Refuses what cannot be pinned.
-pub fn check(tasks: &Tasks) -> Result<()> {
-    for id in tasks.live() {
-        let task = &tasks.list[id];
-        let ordered = task.reducer().and_then(|reducer| match reducer.name() {
-            "product" if task.dtype.is_float() => Some("`prod` of floats"),
-            "exact_sum" if task.row() > ExactSum::LONGEST => Some("a sum of over 2^42 terms"),
-            "custom" => Some("a reducer of your own"),
-            _ => None,
-        });
-        if let Some(name) = ordered {
-            return Err(Error::Unsupported(format!(
-                "reproducible mode refuses {name}, whose bits would depend on the device or the schedule"
-            )));
-        }
-    }
-    Ok(())
-}
-
-pub fn pin(tasks: &mut Tasks) -> Result<()> {
-    check(tasks)?;
+pub fn pin(tasks: &mut Tasks) {
     for id in tasks.live() {
         let (task, ir) = (&tasks.list[id], &mut tasks.graph.ir);
         // A sum applies the rule for zero itself, where that shares work with its own.
@@ -35,12 +12,11 @@ pub fn pin(tasks: &mut Tasks) -> Result<()> {
             let result = pinned(ir, value, args);
             if sums && value == task.values[0] { result } else { flushed(ir, result) }
         });
-        if task.reducer().is_none() && task.dtype.is_float() {
+        if task.is_elementwise() && task.dtype.is_float() {
             values.iter_mut().for_each(|value| *value = with_one_nan(ir, *value));
         }
         tasks.list[id].values = values;
     }
-    Ok(())
 }
 
 /// The operation of `value` on pinned `args`.

@@ -55,7 +55,11 @@ fn unflatten(tasks: &mut Tasks, live: &[TaskId]) {
     for &id in live.iter().filter(|&&id| tasks.list[id].axes().count() == 1) {
         flat.entry(count(&tasks.list[id].shape)).or_default().push(id);
     }
-    flat.retain(|_, ids| ids.iter().all(|&id| !matches!(tasks.list[id].job, Job::Write { .. })));
+    let has_any_shape = |task: &Task| {
+        matches!(task.job, Job::Reduce(_) | Job::Fill | Job::Output(_))
+            && tasks.line_axis(&task.values, task.shape.len()).is_none()
+    };
+    flat.retain(|_, ids| ids.iter().all(|&id| has_any_shape(&tasks.list[id])));
     for &id in live {
         let whole = &tasks.list[id];
         if whole.results() != 1 || whole.axes().count() < 2 || !flat.contains_key(&whole.row()) {

@@ -52,7 +52,13 @@ impl Stage {
     /// What the stage computes, with no sizes in it.
     pub fn work(&self) -> String {
         let sinks = self.sinks(Per::Point).map(|(_, sink)| sink.action.to_string());
-        self.folds.iter().map(|fold| fold.reducer.name().into()).chain(sinks).collect::<Vec<_>>().join(", ")
+        let line = self.line().map(|line| if line.scans { "scan" } else { "select" });
+        line.into_iter()
+            .chain(self.folds.iter().map(|fold| fold.reducer.name()))
+            .map(String::from)
+            .chain(sinks)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// The work and the space, such as `sum, max over 4096 kept x 512 reduced`.
@@ -76,6 +82,8 @@ impl fmt::Display for Action {
         match self {
             Action::Store(_) => f.write_str("map"),
             Action::Fold(outflow) => f.write_str(outflow.reducer.name()),
+            Action::FoldByKey(outflow) => write!(f, "{} by key", outflow.reducer.name()),
+            Action::Append(..) => f.write_str("append"),
             Action::Check(_) => f.write_str("check"),
         }
     }

@@ -4,10 +4,11 @@
 
 use rustc_hash::FxHashSet;
 
+use super::{Action, Outflow, Per, Sink};
 use crate::dtype::DType;
 use crate::graph::{Spread, Strides};
-use crate::ir::{ArrayOp, Ir, Op, Scalar, Val};
-use crate::reducer::{Merging, Reducer};
+use crate::ir::{ArrayOp, Ir, Node, Op, Scalar, Val};
+use crate::reducer::Reducer;
 
 /// A place in [`Plan::buffers`].
 pub type BufferId = usize;
@@ -132,38 +133,40 @@ pub struct Fold {
     pub phase: usize,
 }
 
-/// Where values leave a stage.
-#[derive(Clone, Debug)]
-pub struct Sink {
-    pub action: Action,
-    pub values: Vec<Val>,
-    pub per: Per,
+/// An operation along one axis, in blocks that start at each multiple of `block`, a power of two.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Along {
+    pub op: LineOp,
+    pub block: u64,
 }
 
-/// How often a sink takes its values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Per {
-    Point,
-    /// Once the folds are done. Nothing of the sink changes along a reduced axis.
-    Row,
+/// Past the end of the axis, a block goes on with whatever the formulas give there, or is cut short. So if that could
+/// show, the operands must count for nothing there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LineOp {
+    /// Merges, in their order, the settled states at some points of the block. The operands and the results are the
+    /// stored fields.
+    Scan(Reducer, Reach),
+    /// Gives the word that a sort of the block would put at a rank. The operands are as for `Collective::Rank`.
+    Rank { bits: u32 },
 }
 
-#[derive(Clone, Debug)]
-pub enum Action {
-    /// Stores the one value, which has the type `Ty::of` the elements, and is rounded or wrapped to them.
-    Store(Access),
-    /// Reduces the values over the *kept* axes, along which its results do not move.
-    Fold(Outflow),
-    /// Reports the fault of this number, with the second value, anywhere that the first is false.
-    Check(u32),
+/// Some points of a block, as one of them sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reach {
+    Before,
+    After,
+    Whole,
 }
 
-/// A reducer whose results go straight to memory.
-#[derive(Clone, Debug)]
-pub struct Outflow {
-    pub reducer: Reducer,
-    /// The number of each result that is wanted, and where it goes.
-    pub results: Vec<(usize, Access)>,
+/// What a stage's operations along an axis ask of a schedule.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub axis: usize,
+    /// The longest of their blocks, and the most bytes that one takes from a point.
+    pub block: u64,
+    pub bytes: u64,
+    pub scans: bool,
 }
 
 /// One pass. A stage reads a buffer that it writes only at the very element that the same point writes, and every
@@ -175,7 +178,9 @@ pub struct Stage {
     pub axes: Vec<Axis>,
     pub ir: Ir,
     pub operands: Vec<Operand>,
-    /// Empty exactly when no axis is reduced.
+    /// What the numbers of `ArrayOp::Along` stand for. All that the formulas use go along one axis.
+    pub along: Vec<Along>,
+    /// An axis is reduced only for these, or to say which points a fold by key or an append should take together.
     pub folds: Vec<Fold>,
     pub sinks: Vec<Sink>,
     /// Whether some value at each point uses a fold's result, so that a row is visited again. The planner does this
@@ -192,29 +197,6 @@ pub struct Stage {
 pub struct Flag {
     pub buffer: BufferId,
     pub element: u64,
-}
-
-impl Sink {
-    pub fn store(value: Val, to: Access, per: Per) -> Sink {
-        Sink { action: Action::Store(to), values: vec![value], per }
-    }
-
-    /// Where it writes.
-    pub fn targets(&self) -> Vec<&Access> {
-        match &self.action {
-            Action::Store(to) => vec![to],
-            Action::Fold(outflow) => outflow.results.iter().map(|(_, to)| to).collect(),
-            Action::Check(_) => Vec::new(),
-        }
-    }
-
-    fn targets_mut(&mut self) -> Vec<&mut Access> {
-        match &mut self.action {
-            Action::Store(to) => vec![to],
-            Action::Fold(outflow) => outflow.results.iter_mut().map(|(_, to)| to).collect(),
-            Action::Check(_) => Vec::new(),
-        }
-    }
 }
 
 impl Stage {
@@ -257,6 +239,39 @@ impl Stage {
     pub fn column_folds(&self) -> impl Iterator<Item = (usize, &Outflow)> + Clone {
         let sinks = self.sinks.iter().enumerate();
         sinks.filter_map(|(at, sink)| if let Action::Fold(outflow) = &sink.action { Some((at, outflow)) } else { None })
+    }
+
+    /// The sinks that fold by key, each with its number.
+    pub fn keyed_folds(&self) -> impl Iterator<Item = (usize, &Outflow)> + Clone {
+        let sinks = self.sinks.iter().enumerate();
+        sinks.filter_map(
+            |(at, sink)| if let Action::FoldByKey(outflow) = &sink.action { Some((at, outflow)) } else { None },
+        )
+    }
+
+    /// The axis that `position`, the first operand of an `ArrayOp::Along`, counts along.
+    pub fn axis_of(&self, position: Val) -> usize {
+        let strides = self.operand_of(position).and_then(Operand::strides);
+        strides.and_then(|strides| strides.iter().position(|&stride| stride == 1)).expect("it moves along one axis")
+    }
+
+    pub fn line(&self) -> Option<Line> {
+        let line = |node: &Node| {
+            let Op::Array(ArrayOp::Along(number, _)) = node.op else { return None };
+            let Along { op, block } = &self.along[number as usize];
+            let (bytes, scans) = match op {
+                LineOp::Scan(reducer, _) => (reducer.stored_bytes(), true),
+                LineOp::Rank { .. } => (node.ty.bytes() as u64, false),
+            };
+            Some(Line { axis: self.axis_of(node.args()[0]), block: *block, bytes, scans })
+        };
+        let both = |a: Line, b: Line| Line {
+            block: a.block.max(b.block),
+            bytes: a.bytes.max(b.bytes),
+            scans: a.scans || b.scans,
+            ..a
+        };
+        self.ir.nodes().filter(|_| !self.along.is_empty()).filter_map(line).reduce(both)
     }
 
     pub fn operand_of(&self, value: Val) -> Option<&Operand> {
@@ -337,30 +352,5 @@ impl Stage {
         });
         self.roots_mut().zip(roots).for_each(|(root, value)| *root = value);
         self.sinks.splice(0..0, checks);
-    }
-
-    /// The stage that finishes a column fold from `slots` partial states of each result. For each stored field of the
-    /// state, `fields` has the first slot, over this stage's axes, and slots lie `pitch` elements apart.
-    pub fn follower(&self, outflow: &Outflow, fields: &[Access], (slots, pitch): (u64, i64)) -> Stage {
-        let columns = || self.axes(AxisRole::Reduced);
-        let moved = |access: &Access, pitch: i64| Access {
-            strides: std::iter::once(pitch).chain(columns().map(|axis| access.strides[axis])).collect(),
-            ..access.clone()
-        };
-        let kept = columns().map(|axis| Axis { extent: self.axes[axis].extent, role: AxisRole::Kept });
-        let mut stage = Stage { flag: self.flag, ..Stage::default() };
-        stage.axes = std::iter::once(Axis { extent: slots, role: AxisRole::Reduced }).chain(kept).collect();
-        let (Stage { ir, operands, .. }, mut fields) = (&mut stage, fields.iter());
-        let args = outflow.reducer.restored(ir, |ir, _, ty| {
-            operands.extend(fields.next().map(|field| Operand::Load(moved(field, pitch))));
-            ir.input(operands.len() - 1, ty)
-        });
-        stage.folds.push(Fold { reducer: Reducer::new(Merging(outflow.reducer.clone())), args, phase: 0 });
-        for &(field, ref to) in &outflow.results {
-            let value = stage.ir.input(stage.operands.len(), outflow.reducer.results()[field]);
-            stage.operands.push(Operand::Result { fold: 0, field });
-            stage.sinks.push(Sink::store(value, moved(to, 0), Per::Row));
-        }
-        stage
     }
 }

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::task::{Task, TaskId, Tasks};
+use super::task::{Job, Task, TaskId, Tasks};
 use crate::error::{Error, Result};
+use crate::graph::Collective;
 use crate::ir::{Ir, Op, Ty, Val};
 use crate::reducer::{Order, Reducer, SmallSum, Steps};
 
@@ -59,18 +60,26 @@ impl Steps for Siblings<'_> {
     }
 }
 
+/// The refusal of `reducer`, which is used in the way that `how` says.
+pub fn depends_on_order(reducer: &Reducer, how: &str) -> Error {
+    let name = reducer.name();
+    Error::Unsupported(format!(
+        "reproducible mode refuses {how}`{name}`, whose bits would depend on the device or the schedule"
+    ))
+}
+
 /// Leaves only reducers whose bits do not depend on the order of their merges, or refuses one by name.
 pub fn free_of_order(tasks: &mut Tasks) -> Result<()> {
-    let depends = |task: &Task| task.reducer().is_some_and(|reducer| reducer.order() != Order::Free);
     for id in tasks.live() {
-        if depends(&tasks.list[id]) {
+        if tasks.list[id].reducer().is_some_and(|reducer| reducer.order() != Order::Free) {
             Siblings::new(tasks, id).expand(id);
         }
-        if let Some(reducer) = tasks.list[id].reducer().filter(|_| depends(&tasks.list[id])) {
-            let name = reducer.name();
-            let why =
-                format!("reproducible mode refuses `{name}`, whose bits would depend on the device or the schedule");
-            return Err(Error::Unsupported(why));
+        match &tasks.list[id].job {
+            Job::Reduce(reducer) if reducer.order() != Order::Free => return Err(depends_on_order(reducer, "")),
+            Job::Collective(Collective::Scan(reducer)) if reducer.order() != Order::Free => {
+                return Err(depends_on_order(reducer, "a running "));
+            }
+            _ => {}
         }
     }
     Ok(())

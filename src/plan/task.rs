@@ -1,9 +1,10 @@
 //! The work of a graph as tasks: one for each source and each output, with what it reads and where it goes.
 
-use rustc_hash::FxHashSet;
+use indexmap::IndexSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Axis, AxisRole, Capacity};
+use super::{Along, Axis, AxisRole, Capacity, Shelving};
 use crate::dtype::DType;
 use crate::graph::{Collective, Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId, Strides, row_major};
 use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
@@ -36,8 +37,17 @@ pub enum Job {
     Reduce(Reducer),
     /// None is left by the time that stages are made.
     Collective(Collective),
+    /// A fold into a table of this many entries, as `Action::FoldByKey` does it.
+    Tally {
+        reducer: Reducer,
+        entries: u64,
+    },
+    /// As `Action::Append`.
+    Append(Shelving),
     /// A new row-major array.
     Fill,
+    /// The same, but for now a reader may compute it in place of reading it.
+    Formula,
     /// This output, with each of the values as one of the neighbouring parts of an element.
     Output(usize),
     Write {
@@ -75,6 +85,20 @@ impl Task {
         Task { flag: self.flag, ..Task::new(Job::Fill, vec![value], self.result(), self.dtype) }
     }
 
+    /// The same, as a formula that its readers may compute themselves.
+    pub fn computed_by(&self, value: Val) -> Task {
+        Task { job: Job::Formula, ..self.replaced_by(value) }
+    }
+
+    /// Whether each of its results is made at one point.
+    pub fn is_elementwise(&self) -> bool {
+        !matches!(self.job, Job::Reduce(_) | Job::Collective(_) | Job::Tally { .. } | Job::Append(_))
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.job != Job::Index
+    }
+
     pub fn noting(self, note: impl Into<String>) -> Task {
         Task { note: Some(note.into()), ..self }
     }
@@ -106,6 +130,8 @@ impl Task {
     pub fn result(&self) -> Shape {
         match &self.job {
             Job::Collective(kind) => kind.result(&self.shape, &self.reduced),
+            &Job::Tally { entries, .. } => Shape::from_slice(&[entries]),
+            &Job::Append(Shelving { rows, depth, shelves }) => Shape::from_slice(&[rows, depth + 1, shelves]),
             _ => self.part(AxisRole::Kept),
         }
     }
@@ -176,6 +202,10 @@ pub struct Tasks {
     /// The tasks that the caller asked for.
     pub goals: Vec<TaskId>,
     pub capacity: Capacity,
+    /// What the numbers of `ArrayOp::Along` stand for.
+    pub along: IndexSet<Along>,
+    /// The tasks of [`Tasks::share`], by what they compute.
+    pub shared: FxHashMap<(Job, Vec<Val>, Shape, Mask, Option<TaskId>), TaskId>,
 }
 
 impl Tasks {
@@ -207,7 +237,7 @@ impl Tasks {
             goals.push(list.len());
             list.push(Task::new(Job::Output(at), values, output.shape.clone(), dtype));
         }
-        Tasks { graph, list, goals, capacity }
+        Tasks { graph, list, goals, capacity, along: IndexSet::new(), shared: FxHashMap::default() }
     }
 
     /// Adds a task, and gives the formula that reads its result in place.
@@ -303,7 +333,7 @@ impl Tasks {
     }
 
     /// The bytes that a task's result takes in a buffer that it shares, and the most that such a buffer may hold.
-    pub fn share(&self, task: TaskId) -> (u64, u64) {
+    pub fn packed_bytes(&self, task: TaskId) -> (u64, u64) {
         (self.bytes(task).next_multiple_of(16), self.capacity.reach(self.list[task].dtype) / 4)
     }
 

@@ -21,7 +21,8 @@ pub fn trim(tasks: &mut Tasks) {
     let large: Vec<TaskId> = live.iter().copied().filter(large).take(MOST_TASKS).collect();
     let can_trim = |id: TaskId| {
         let direct = tasks.needs(id).iter().all(|&need| tasks.list[need].reducer().is_none());
-        direct && tasks.list[id].reducer().is_some_and(|reducer| reducer.operator().is_some())
+        let has_blocks = tasks.line_axis(&tasks.list[id].values, tasks.list[id].shape.len()).is_some();
+        direct && !has_blocks && tasks.list[id].reducer().is_some_and(|reducer| reducer.operator().is_some())
     };
     // Trimming only some of a space's reductions would cost a pass, not save one.
     let alike = |id: TaskId, other: TaskId| tasks.list[other].space().eq(tasks.list[id].space());

@@ -1,8 +1,8 @@
 //! Writes a short reduction out inside the formula that uses it.
 
 use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
-use super::{AxisRole, budget};
-use crate::graph::{Placement, row_major};
+use super::{AxisRole, budget, collective};
+use crate::graph::{Collective, Placement, row_major};
 use crate::ir::Val;
 use crate::reducer::{Element, Tile};
 
@@ -44,12 +44,17 @@ fn unrolled(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placemen
     if row == 0 || row > MAX_INLINE_IN_PAIRS || (row > 1 && user.space().eq(tasks.list[source].space())) {
         return None;
     }
+    if row > MAX_INLINE_IN_MAP && collective::is_window(tasks, &tasks.list[source]) {
+        return None;
+    }
     let (inner, leaves) = (tasks.list[source].clone(), tasks.leaves(source));
     let largest = tasks.reads(&leaves).map(|(_, read)| distinct(read, &inner.shape)).max().unwrap_or(0);
     let (longest, repeats) = match user.job {
-        Job::Reduce(_) if inner.results() / 4 > largest => (MAX_INLINE_IN_PAIRS, 4),
-        Job::Reduce(_) => (MAX_INLINE_IN_REDUCTION, 4),
-        _ => (MAX_INLINE_IN_MAP, 1),
+        _ if user.is_elementwise() => (MAX_INLINE_IN_MAP, 1),
+        _ if inner.results() / 4 > largest => (MAX_INLINE_IN_PAIRS, 4),
+        // A thread holds a short row whole, and finds its key once.
+        Job::Collective(Collective::ByKey { .. }) => (MAX_INLINE_IN_REDUCTION, 8),
+        _ => (MAX_INLINE_IN_REDUCTION, 4),
     };
     let repeated = count(&user.shape) / distinct(placement, &user.shape) > repeats;
     let nodes = tasks.graph.ir.reachable(&inner.values).len() as u64;

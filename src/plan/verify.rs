@@ -8,7 +8,7 @@ pub fn verify(plan: &Plan) {
     for stage in &plan.stages {
         let check = |holds: bool, rule: &str| assert!(holds, "{rule}, in:\n{stage}");
         check(stage.axes.iter().all(|axis| axis.extent >= 2), "an axis is under 2 long");
-        check(stage.folds.is_empty() == (stage.count(AxisRole::Reduced) == 1), "folds and reduced axes disagree");
+        check(stage.folds.is_empty() || stage.count(AxisRole::Reduced) > 1, "a fold has no reduced axis");
         for access in stage.loads().chain(stage.targets()) {
             check(access.strides.len() == stage.axes.len(), "an access has the wrong rank");
             check(
@@ -35,6 +35,13 @@ pub fn verify(plan: &Plan) {
             match &sink.action {
                 Action::Store(to) => check(stage.ir.ty(sink.values[0]) == Ty::of(to.dtype), "a store has another type"),
                 Action::Check(_) => check(stage.ir.ty(sink.values[0]) == Ty::Bool, "a check has no condition"),
+                Action::FoldByKey(_) | Action::Append(..) => {
+                    check(
+                        stage.ir.ty(sink.values[sink.values.len() - 1]) == Ty::U32,
+                        "an entry's number has another type",
+                    );
+                    check(!stage.resident && sink.per == Per::Point, "a table is filled from a row's result");
+                }
                 Action::Fold(outflow) => {
                     check(
                         outflow.results.iter().all(|(_, to)| stays(AxisRole::Kept, &to.strides)),

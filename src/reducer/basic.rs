@@ -3,7 +3,7 @@
 use super::{Field, Meaning, Monoid, Order, Shortcut, State};
 use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val};
 
-/// Repeats `Min`, `Max`, `And`, `Or`, `Xor`, or on integers `Add` or `Mul`.
+/// Repeats `Min`, `Max`, `And`, `Or`, `Xor`, `Add`, or on integers `Mul`. A sum of floats is not compensated.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Operator(pub Op, pub Ty);
 
@@ -28,7 +28,7 @@ impl Monoid for Operator {
     }
 
     fn order(&self) -> Order {
-        Order::Free
+        if self.0 == Op::Add && self.1.is_float() { Order::Rounds } else { Order::Free }
     }
 
     fn fields(&self) -> Vec<Field> {

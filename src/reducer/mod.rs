@@ -287,6 +287,12 @@ impl Reducer {
         if let Meaning::Repeats(op) = self.meaning() { Some(op) } else { None }
     }
 
+    /// The operation that it repeats, if its state is an unsigned word that starts at zero and that atomics can update.
+    pub fn word_operation(&self) -> Option<Op> {
+        let [Field { identity: Scalar { ty, bits: 0 }, .. }] = self.fields()[..] else { return None };
+        self.operator().filter(|&op| ty == Ty::U32 || (op, ty) == (Op::Add, Ty::U64))
+    }
+
     /// The state of no elements.
     pub fn identity(&self, ir: &mut Ir) -> State {
         self.fields().into_iter().map(|field| ir.constant(field.identity)).collect()

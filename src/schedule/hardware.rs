@@ -15,6 +15,16 @@ pub const WARP: u64 = 32;
 pub const ROW_BYTES_PER_THREAD: u64 = 128;
 /// The same where it also holds a compensated state for each of its columns.
 pub const CROSSED_ROW_BYTES_PER_THREAD: u64 = 64;
+/// How much of a block's states a thread holds for a scan or a selection, which need as many registers again.
+pub const LINE_BYTES_PER_THREAD: u64 = 64;
+/// A block of a long scan: a subgroup's lanes, with two vectors each. So it needs no barrier.
+pub const SCAN_BLOCK: u64 = 256;
+
+/// The most that the groups' own tables should take, in a fold by key that atomics cannot do; and how many there may be
+/// in any case.
+pub const PRIVATE_TABLE_BYTES: u64 = 48 << 20;
+pub const FEWEST_PRIVATE_TABLES: u64 = 6;
+
 /// The bytes of loads that a thread has in flight to hide the memory's latency: when it folds several arrays, when it
 /// folds one, and when it also stores, as stores need no waiting for.
 pub const IN_FLIGHT_SEVERAL: u64 = 128;

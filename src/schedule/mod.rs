@@ -13,10 +13,10 @@ pub use choose::choose;
 pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Tiling};
 
-use self::hardware::{CROSSED_ROW_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD};
+use self::hardware::{CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-use crate::plan::Capacity;
+use crate::plan::{Capacity, Tables};
 
 /// Settings to pin. What is left open is chosen from the layout and the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -89,6 +89,9 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         crossed_row_bytes: threads * CROSSED_ROW_BYTES_PER_THREAD,
         // A few hundred partial states of each column take one binding.
         crossed_length: limits.binding_bytes.min(1 << 32) / 2048,
+        line_bytes: threads * LINE_BYTES_PER_THREAD,
+        scan_block: SCAN_BLOCK,
+        tables: Tables::Shared,
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,
         binding_bytes: limits.binding_bytes,

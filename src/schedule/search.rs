@@ -26,6 +26,10 @@ pub fn kind(stage: &Stage) -> (String, u64) {
         (traffic.pairs, "pairs"),
         (stage.resident, "resident"),
         (traffic.column_bytes > 0, "crossed"),
+        (traffic.line.is_some_and(|line| line.scans), "scan"),
+        (traffic.line.is_some_and(|line| !line.scans), "select"),
+        (traffic.shared_table_bytes > 0, "keyed"),
+        (traffic.private_table_bytes > 0, "keyed without atomics"),
     ];
     let mut words = vec![stage.axes.iter().enumerate().map(axis).collect::<Vec<_>>().join(" x ")];
     words.push(format!("{}-byte", traffic.sizes().0));

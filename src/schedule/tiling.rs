@@ -1,7 +1,9 @@
 //! A schedule worked out in full for one stage: the tile that a group takes, and the pieces that fit one launch.
 
 use super::Schedule;
-use super::hardware::{FLOAT64_SLOWDOWN, WATCHED_OPERATIONS, WORKSPACE_BYTES};
+use super::hardware::{
+    FEWEST_PRIVATE_TABLES, FLOAT64_SLOWDOWN, PRIVATE_TABLE_BYTES, WATCHED_OPERATIONS, WORKSPACE_BYTES,
+};
 use super::traffic::Traffic;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -64,7 +66,7 @@ impl Tiling {
 
     /// How many partial states each row's result is merged from.
     pub fn slots(&self, stage: &Stage) -> u64 {
-        self.pieces(stage, Reduced).saturating_mul(self.splits.into())
+        if stage.folds.is_empty() { 1 } else { self.pieces(stage, Reduced).saturating_mul(self.splits.into()) }
     }
 
     /// The groups of a launch over this many kept tiles.
@@ -89,9 +91,16 @@ impl Tiling {
     }
 
     /// Chooses the splits for about `groups` groups, and halves pieces until a launch is within the limits.
-    pub(super) fn spread(&mut self, stage: &Stage, limits: &Limits, groups: u64, state_bytes: u64) -> Result<()> {
+    pub(super) fn spread(&mut self, stage: &Stage, limits: &Limits, groups: u64, traffic: &Traffic) -> Result<()> {
         // Merges and library functions have loops of their own.
-        let iterations = u64::from(limits.iterations / 32).max(1);
+        let points: u64 = self.axes.iter().map(|tile| u64::from(tile.span * tile.items)).product();
+        let meetings = stage.keyed_folds().count() as u64 * points * u64::from(self.local_size());
+        let iterations =
+            (u64::from(limits.iterations) / if traffic.private_table_bytes > 0 { 32 + meetings } else { 32 }).max(1);
+        let most_splits = PRIVATE_TABLE_BYTES.min(limits.binding_bytes / 2).checked_div(traffic.private_table_bytes);
+        let fitting = (limits.reach(DType::U8) / 2).checked_div(traffic.private_table_bytes).unwrap_or(1);
+        let most_splits = most_splits.map_or(u64::MAX, |most| most.max(FEWEST_PRIVATE_TABLES.min(fitting)).max(1));
+        let state_bytes = traffic.state_bytes;
         let most_groups = u64::from(limits.groups / self.cluster).min(1 << 30);
         loop {
             let [kept, reduced] = [Kept, Reduced].map(|role| self.product(stage, role, AxisTile::tiles));
@@ -99,13 +108,13 @@ impl Tiling {
             let room = WORKSPACE_BYTES.min(limits.binding_bytes);
             self.splits = 1;
             let affordable = room / self.slots(stage).saturating_mul(slot_bytes).max(1);
-            let wanted = (groups.min(most_groups) / kept).min(affordable).clamp(1, reduced);
+            let wanted = (groups.min(most_groups) / kept).min(affordable).min(most_splits).clamp(1, reduced);
             let splits = reduced.div_ceil(reduced.div_ceil(wanted).min(iterations));
             self.splits = splits.min(u32::MAX.into()) as u32;
             let (slots, launched) = (self.slots(stage), kept.saturating_mul(splits));
             let workspace = if slots > 1 { slots.saturating_mul(slot_bytes) } else { 0 };
             let cut_kept = kept > 1 && (launched > most_groups || workspace > room);
-            if !cut_kept && launched <= most_groups && reduced < 1 << 31 {
+            if !cut_kept && launched <= most_groups && reduced < 1 << 31 && splits <= most_splits {
                 let chain = slots / self.product(stage, Reduced, |tile| tile.lanes.into());
                 if workspace > limits.binding_bytes.min(1 << 32) || chain > u64::from(limits.iterations / 2) {
                     return Err(too_large(stage));
@@ -171,7 +180,10 @@ impl Limits {
 /// might kill it.
 pub(super) fn pieces(stage: &Stage, traffic: &Traffic, buffers: &[Buffer], limits: &Limits) -> Vec<u64> {
     let mut pieces: Vec<u64> = stage.axes.iter().map(|axis| axis.extent.min(1 << 30)).collect();
-    let may_cut = |axis: usize| !(stage.resident && stage.axes[axis].is_reduced());
+    let may_cut = |pieces: &[u64], axis: usize| {
+        let is_one_block = traffic.line.is_some_and(|line| line.axis == axis && pieces[axis] <= line.block);
+        !(is_one_block || stage.resident && stage.axes[axis].is_reduced())
+    };
     let too_large =
         |access: &&Access| buffers.get(access.buffer).is_some_and(|it| it.bytes > limits.reach(access.dtype));
     for access in stage.loads().chain(stage.targets()).filter(too_large) {
@@ -180,7 +192,9 @@ pub(super) fn pieces(stage: &Stage, traffic: &Traffic, buffers: &[Buffer], limit
         loop {
             let lengths: Vec<u64> =
                 pieces.iter().zip(&access.strides).map(|(piece, by)| (piece - 1) * by.unsigned_abs()).collect();
-            match (0..pieces.len()).filter(|&axis| lengths[axis] > 0 && may_cut(axis)).max_by_key(|&axis| lengths[axis])
+            match (0..pieces.len())
+                .filter(|&axis| lengths[axis] > 0 && may_cut(&pieces, axis))
+                .max_by_key(|&axis| lengths[axis])
             {
                 Some(axis) if lengths.iter().sum::<u64>() >= room => {
                     pieces[axis] = pieces[axis].next_power_of_two() / 2
@@ -191,7 +205,7 @@ pub(super) fn pieces(stage: &Stage, traffic: &Traffic, buffers: &[Buffer], limit
     }
     let cost = traffic.cost.max(1) * if traffic.has_float64 { FLOAT64_SLOWDOWN } else { 1 };
     while limits.watchdog && pieces.iter().fold(cost, |all, &piece| all.saturating_mul(piece)) > WATCHED_OPERATIONS {
-        let longest = (0..pieces.len()).filter(|&axis| may_cut(axis)).max_by_key(|&axis| pieces[axis]);
+        let longest = (0..pieces.len()).filter(|&axis| may_cut(&pieces, axis)).max_by_key(|&axis| pieces[axis]);
         let Some(axis) = longest.filter(|&axis| pieces[axis] > 1) else { break };
         pieces[axis] = pieces[axis].next_power_of_two() / 2;
     }

@@ -3,8 +3,11 @@
 use super::hardware::HEAVY_MERGE;
 use super::stream::{NEAR, Stream, streams};
 use crate::ir::{Ty, Val};
-use crate::plan::{Access, Action, Sink, Stage, instructions};
+use crate::plan::{Access, Action, Line, Outflow, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
+
+/// What a point costs in a fold by key that atomics cannot do, where it is compared with all those of its group.
+const MEETING_OPERATIONS: u64 = 600;
 
 /// Which way an access moves data.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +37,10 @@ pub(super) struct Traffic {
     pub largest_state_bytes: u64,
     pub column_bytes: u64,
     pub bytes: u64,
+    pub line: Option<Line>,
+    /// The bytes of the tables that atomics fill, and of one group's own tables for the other folds by key.
+    pub shared_table_bytes: u64,
+    pub private_table_bytes: u64,
 }
 
 impl Traffic {
@@ -61,11 +68,24 @@ impl Traffic {
         let clash = major
             .iter()
             .any(|(a, _)| major.iter().any(|(b, _)| contiguous(a) != contiguous(b) && crosses(a, b) && crosses(b, a)));
+        let line = stage.line();
+        let tables = |by_atomics: bool| {
+            stage.keyed_folds().map(|it| it.1).filter(move |it| it.reducer.word_operation().is_some() == by_atomics)
+        };
+        let table_bytes = |table: &Outflow| table.entries() * table.reducer.stored_bytes();
+        let sinks = 16 * tables(true).count() as u64 + MEETING_OPERATIONS * tables(false).count() as u64;
         Traffic {
+            line,
+            shared_table_bytes: tables(true).map(table_bytes).sum(),
+            private_table_bytes: tables(false).map(table_bytes).sum(),
             stencil: (0..stage.axes.len()).rev().filter(shifted).collect(),
             repeating: repeating(stage, &roots, formulas),
-            pairs: !stage.folds.is_empty() && !stage.resident && stage.axes.len() > 1 && stage.points() / 16 > largest,
-            cost: formulas + reducers().chain(columns()).map(Reducer::stored_bytes).sum::<u64>() / 4,
+            pairs: !stage.folds.is_empty()
+                && line.is_none()
+                && !stage.resident
+                && stage.axes.len() > 1
+                && stage.points() / 16 > largest,
+            cost: formulas + sinks + reducers().chain(columns()).map(Reducer::stored_bytes).sum::<u64>() / 4,
             has_float64: nodes.into_iter().any(|node| node.ty == Ty::F64),
             merge_cost: reducers().map(merge_cost).sum(),
             state_bytes: sizes().sum(),

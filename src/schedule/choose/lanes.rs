@@ -38,8 +38,18 @@ impl Chooser<'_> {
     }
 
     fn default_local_size(&self) -> u64 {
-        match self.stage.folds.is_empty() {
+        match self.is_map() {
             _ if self.limits.software => 64,
+            // Each point meets all the others of its group; but where tables are large, there are few groups.
+            _ if self.traffic.private_table_bytes > 0 => {
+                if self.traffic.private_table_bytes > 1 << 18 {
+                    256
+                } else {
+                    64
+                }
+            }
+            // The more threads share their totals, the fewer are cleared and added to the tables.
+            _ if self.traffic.shared_table_bytes > 0 => 512,
             // Narrow stores take 32 lanes, and the other axis needs its share.
             true if self.traffic.clash && self.axes.last().is_some_and(|tile| tile.span == 1) => 512,
             true if self.block() >= 16 && !self.traffic.clash => 128,
@@ -75,7 +85,8 @@ impl Chooser<'_> {
         let held = self.points(Reduced) * self.points(Kept) * self.traffic.sizes().1.max(4);
         let items = self.pins.items.map_or((ROW_BYTES_PER_THREAD / held).clamp(1, 16), u64::from);
         let on_row = row.div_ceil(items).next_power_of_two();
-        let groups = if along_row && local >= WARP { on_row / pinned.unwrap_or(512) } else { 1 };
+        let groups =
+            if along_row && local >= WARP && self.traffic.line.is_none() { on_row / pinned.unwrap_or(512) } else { 1 };
         let cluster = groups.clamp(1, self.limits.cluster.into());
         // In a full cluster, half the threads with twice the items let a multiprocessor overlap more groups.
         let crowded =
@@ -98,7 +109,8 @@ impl Chooser<'_> {
         let (contiguous, clash, line) = (self.stage.axes[inner].role, self.traffic.clash, self.line(inner));
         let along_row = contiguous == Reduced;
         let (local, cluster, on_row) = self.team(contiguous, line);
-        let shared = u64::from(self.limits.shared_bytes) / self.traffic.largest_state_bytes.max(1);
+        let met = self.stage.keyed_folds().map(|(_, table)| 8 + 2 * table.reducer.stored_bytes());
+        let shared = u64::from(self.limits.shared_bytes) / met.fold(self.traffic.largest_state_bytes.max(1), u64::max);
         let threads = power_below(local.min(self.limits.local_size.into()).min(shared)) * cluster;
 
         let pinned = self.pins.lanes.is_some() && cluster == 1;

@@ -6,6 +6,7 @@
 
 mod crossed;
 mod lanes;
+mod lined;
 mod spans;
 
 use super::Schedule;
@@ -45,7 +46,16 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
     });
     let mut chooser = Chooser { stage, limits, pins, traffic, axes: axes.collect() };
     chooser.spans(buffers);
-    let cluster = chooser.lanes();
+    let line = chooser.traffic.line;
+    line.into_iter().for_each(|line| chooser.line_span(line));
+    let cluster = match line.filter(|_| !stage.resident) {
+        Some(line) => {
+            chooser.line_lanes(line);
+            chooser.line_items(line);
+            1
+        }
+        None => chooser.lanes(),
+    };
     chooser.items();
     let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(Kept) > 1;
     let one_launch = limits.ordered_groups && pins.one_launch.unwrap_or(!long);
@@ -55,7 +65,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         tiling.band(stage, limits, groups, &chooser.traffic)?;
     } else {
         let groups = pins.groups.map_or_else(|| chooser.groups(&tiling), u64::from);
-        tiling.spread(stage, limits, groups, chooser.traffic.state_bytes)?;
+        tiling.spread(stage, limits, groups, &chooser.traffic)?;
     }
     Ok(tiling)
 }
@@ -98,6 +108,10 @@ impl Chooser<'_> {
         if role == Reduced { most } else { most.min(states) }.max(1)
     }
 
+    fn is_map(&self) -> bool {
+        self.stage.count(Reduced) == 1
+    }
+
     /// Whether stores are a good share of the traffic.
     fn stores(&self) -> bool {
         self.traffic.major(Flow::Out).next().is_some()
@@ -111,7 +125,7 @@ impl Chooser<'_> {
         };
         let loaded: u64 = self.traffic.major(Flow::In).map(block).sum();
         let in_flight = match loaded {
-            _ if self.stage.folds.is_empty() && !self.traffic.clash => IN_FLIGHT_MAP,
+            _ if self.is_map() && !self.traffic.clash => IN_FLIGHT_MAP,
             0..=VECTOR_BYTES => IN_FLIGHT_ONE,
             _ => IN_FLIGHT_SEVERAL,
         };
@@ -128,7 +142,8 @@ impl Chooser<'_> {
     }
 
     fn items(&mut self) {
-        let mut left = self.wanted_items();
+        let mut left =
+            (self.wanted_items() / self.traffic.line.map_or(1, |line| self.axes[line.axis].items.into())).max(1);
         if self.is_crossed() {
             return self.crossed_items();
         }
@@ -168,6 +183,16 @@ impl Chooser<'_> {
         let [kept, reduced] = [Kept, Reduced].map(|role| tiling.product(self.stage, role, AxisTile::tiles));
         if self.limits.software {
             return kept.saturating_mul(reduced.div_ceil(16).min(4096));
+        }
+        if self.traffic.private_table_bytes > 0 {
+            return (self.limits.threads_to_fill() / u64::from(tiling.local_size()))
+                .min(kept.saturating_mul(reduced) / 4);
+        }
+        if self.traffic.shared_table_bytes > 0 {
+            // Each group clears its totals and adds them to the tables, which its points should repay.
+            let worthwhile =
+                self.stage.points() / (self.traffic.shared_table_bytes.min(self.limits.shared_bytes.into()) + 4096);
+            return (self.limits.threads_to_fill() / u64::from(tiling.local_size())).min(worthwhile).max(kept);
         }
         // A second step costs more than a second tile; and partial states should be a small part of the traffic.
         let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };

@@ -1,0 +1,165 @@
+//! Reductions over moving windows, at a cost that does not grow with the window.
+//!
+//! The outputs are cut into blocks shorter than a window (van Herk; Gil and Werman). A window is then a suffix of its
+//! block, a middle that all windows of the block share, and a prefix of what follows that. Nothing is subtracted, so a
+//! result depends on its own window alone. A short window is written out, and a box is done one axis after another.
+
+use super::Space;
+use super::ordered::{Spans, spans, states};
+use super::scan::{block_number, in_blocks, of_block};
+use crate::graph::{Leaf, Placement, Strides};
+use crate::ir::Val;
+use crate::plan::Reach;
+use crate::plan::task::{Task, Tasks};
+use crate::reducer::{Element, Merging, Order, Reducer, Shortcut, State, Tile};
+
+/// The longest window that is written out, and the most nodes that this may take.
+const SHORT: u64 = 16;
+const MOST_NODES: u64 = 4096;
+/// Windows that overlap no more than this are left as a plain reduction, which finds most of its elements in the cache.
+const MOST_OVERLAP: u64 = 8;
+
+/// A reduced axis that moves through memory as a kept one does, `step` times more slowly.
+#[derive(Clone, Copy)]
+pub struct Window {
+    within: usize,
+    along: usize,
+    step: u64,
+}
+
+/// The arguments that are elements, and the placement of the index that `argmin` and `argmax` take beside them.
+fn elements<'a>(tasks: &'a Tasks, task: &'a Task) -> (&'a [Val], Option<&'a Placement>) {
+    let picks = task.reducer().is_some_and(|reducer| matches!(reducer.shortcut(), Some(Shortcut::Pick(_))));
+    match picks.then(|| tasks.leaf_of(task.values[1]).and_then(Leaf::read)).flatten() {
+        Some((_, index)) => (&task.values[..1], Some(index)),
+        None => (&task.values, None),
+    }
+}
+
+/// The windows of a reduction, innermost first.
+pub fn windows(tasks: &Tasks, task: &Task) -> Vec<Window> {
+    let leaves = tasks.graph.ir.inputs(elements(tasks, task).0);
+    let reads: Vec<Strides> = tasks.reads(&leaves).map(|(_, read)| read.strides(task.shape.len())).collect();
+    let mut windows: Vec<Window> = Vec::new();
+    for within in task.axes().filter(|&axis| task.reduced[axis] && task.row() > 0) {
+        let (length, Some(moving)) = (task.shape[within], reads.iter().find(|by| by[within] != 0)) else { continue };
+        let window = |along: usize| {
+            let step = u64::try_from(moving[along] / moving[within]).ok().filter(|step| (1..length).contains(step))?;
+            let is_worth_it = length <= SHORT || length / step > MOST_OVERLAP;
+            (is_worth_it && reads.iter().all(|by| by[along] == by[within] * step as i64)).then_some(Window {
+                within,
+                along,
+                step,
+            })
+        };
+        let is_free = |&axis: &usize| !task.reduced[axis] && windows.iter().all(|window| window.along != axis);
+        windows.extend(task.axes().filter(is_free).find_map(window));
+    }
+    // Another axis would be reduced first, whatever its place.
+    let keeps_order = windows.len() == task.axes().filter(|&axis| task.reduced[axis]).count();
+    windows.retain(|_| keeps_order || task.reducer().is_some_and(|reducer| reducer.order() != Order::Matters));
+    windows.reverse();
+    windows
+}
+
+/// A reduction as a formula, if it goes over windows.
+pub fn formula(tasks: &mut Tasks, task: &Task, reducer: &Reducer) -> Option<Task> {
+    let windows = Some(windows(tasks, task)).filter(|windows| !windows.is_empty())?;
+    let (mut space, (reducer, result)) =
+        (Space::of(task, "the part that a block of windows has in common"), reducer.source());
+    let (rank, index) = (space.shape.len(), elements(tasks, task).1.cloned());
+    for &Window { within, along, step } in &windows {
+        (space.shape[along], space.shape[within]) = ((task.shape[along] - 1) * step + task.shape[within], 1);
+    }
+    // An index inside the window becomes one along the whole axis, and loses the window's start at the end.
+    let args = tasks.graph.remap(&task.values, |read| {
+        let mut strides = read.strides(rank);
+        windows.iter().for_each(|window| strides[window.along] = strides[window.within]);
+        Placement::new(read.offset, &space.shape, &strides)
+    });
+
+    let merging = Reducer::new(Merging(reducer.clone()));
+    let (mut state, mut next) =
+        if space.row() > 1 { (states(tasks, &space, reducer, &args), &merging) } else { (args, reducer) };
+    space = space.kept();
+    for &Window { within, along, step } in &windows {
+        let line = space.reshaped(&space.shape, &[along]);
+        state = slide(
+            tasks,
+            &line,
+            next,
+            &state,
+            Spans { start: 0, count: task.shape[along], step, length: task.shape[within] },
+        );
+        (space.shape[along], next) = (task.shape[along], &merging);
+    }
+    let mut value = reducer.finish(&mut tasks.graph.ir, &state)[result];
+    if let Some(index) = index {
+        let (own, mut strides) = (index.strides(rank), Strides::from_elem(0, rank));
+        windows.iter().for_each(|it| strides[it.along] = own[it.within] * it.step as i64 - own[it.along]);
+        let start = tasks.index(Placement::new(0, &space.shape, &strides), tasks.graph.ir.ty(value));
+        value = tasks.graph.ir.sub(value, start);
+    }
+    Some(task.computed_by(value).noting("neighbouring windows share their work"))
+}
+
+/// The state of each of `windows`, which start at 0, along the one reduced axis.
+fn slide(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], windows: Spans) -> State {
+    let (Spans { count, step, length, .. }, axis) = (windows, line.axis());
+    let shifted =
+        |tasks: &mut Tasks, values: &[Val], by: u64| tasks.cut(values, (line, axis), by, &[(count, step as i64)]).0;
+    if length <= SHORT {
+        let is_costly = tasks.line_axis(args, line.shape.len()).is_some()
+            || tasks.graph.ir.reachable(args).len() as u64 * length > MOST_NODES;
+        let (args, valid) =
+            (if is_costly { tasks.stored(line, args) } else { args.to_vec() }, tasks.graph.ir.bool(true));
+        let elements = (0..length).map(|by| Element { args: shifted(tasks, &args, by), valid }).collect();
+        return reducer.fold(&mut tasks.graph.ir, None, &Tile { elements, ascending: true });
+    }
+    if step > 1 {
+        let every = line.with_row((count - 1) * step + 1);
+        let states = slide(tasks, line, reducer, args, Spans { count: every.row(), step: 1, ..windows });
+        let states = tasks.stored(&every, &states);
+        return shifted(tasks, &states, 0);
+    }
+
+    let has_blocks = tasks.line_axis(args, line.shape.len()).is_some();
+    let (args, outputs) = (if has_blocks { tasks.stored(line, args) } else { args.to_vec() }, line.with_row(count));
+    let usual = tasks.blocks(line, &args, 2 * reducer.stored_bytes()).usual;
+    let block = usual.min(1 << (length - 1).ilog2()).min(count.next_power_of_two());
+    let [suffix, prefix] = [(0, Reach::After), (length - 1, Reach::Before)].map(|(by, reach)| {
+        let args = shifted(tasks, &args, by);
+        in_blocks(tasks, &outputs, reducer, &args, (block, reach))
+    });
+    // The last block may be short, and its middle longer by as much.
+    let last = (count - 1) / block;
+    let shared = middles(
+        tasks,
+        line,
+        reducer,
+        &args,
+        Spans { start: block, count: last, step: block, length: length - 1 - block },
+    );
+    let (tail, number) = (
+        spans(tasks, line, reducer, &args, Spans::one(count..last * block + length - 1)),
+        block_number(tasks, &outputs, block),
+    );
+    let middle = of_block(tasks, &outputs, (shared, line.with_row(last)), number, &tail);
+    let most = reducer.merge(&mut tasks.graph.ir, &suffix, &middle);
+    reducer.merge(&mut tasks.graph.ir, &most, &prefix)
+}
+
+/// As [`spans`]. Where they overlap much, they are windows over the totals of whole steps, with what is left over.
+fn middles(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], middles: Spans) -> State {
+    let (Spans { start, count, step, length }, steps) = (middles, middles.length / middles.step);
+    if steps < 2 || count < 2 {
+        return spans(tasks, line, reducer, args, middles);
+    }
+    let of_totals = line.with_row(count + steps - 1);
+    let totals = spans(tasks, line, reducer, args, Spans { count: of_totals.row(), length: step, ..middles });
+    let merging = Reducer::new(Merging(reducer.clone()));
+    let most = slide(tasks, &of_totals, &merging, &totals, Spans { start: 0, count, step: 1, length: steps });
+    let rest =
+        spans(tasks, line, reducer, args, Spans { start: start + steps * step, length: length % step, ..middles });
+    reducer.merge(&mut tasks.graph.ir, &most, &rest)
+}

@@ -1,0 +1,60 @@
+//! The tiling of a stage that scans or selects along an axis. A tile holds whole blocks of that axis.
+
+use super::{Chooser, power_below};
+use crate::plan::Line;
+use crate::schedule::hardware::{LINE_BYTES_PER_THREAD, WARP};
+
+/// A thread's neighbours along a scan. The lanes' share of the work is paid once for them all.
+const SCANNED_SPAN: u64 = 8;
+
+impl Chooser<'_> {
+    /// How many times the tile so far must still grow along the line.
+    fn short_of(&self, Line { axis, block, .. }: Line) -> u64 {
+        block.min(self.axes[axis].piece).div_ceil(self.axes[axis].size())
+    }
+
+    pub(super) fn line_span(&mut self, line @ Line { axis, .. }: Line) {
+        let (span, extent) = (u64::from(self.axes[axis].span), self.stage.axes[axis].extent);
+        // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
+        let wanted = self.pins.vector_width.map_or(if line.scans { SCANNED_SPAN } else { span }, u64::from);
+        if span < extent {
+            let most = (span * self.room(self.stage.axes[axis].role)).min(extent);
+            self.axes[axis].span = power_below(wanted.min(most).max(span)) as u32;
+        }
+    }
+
+    /// Spreads the threads of a group over the axes.
+    pub(super) fn line_lanes(&mut self, line @ Line { axis, .. }: Line) {
+        let shared = u64::from(self.limits.shared_bytes) / 2 / line.bytes.max(self.traffic.largest_state_bytes).max(8);
+        let most = power_below(self.pins.local_size.unwrap_or(self.limits.local_size).into()).min(power_below(shared));
+        let held = u64::from(self.axes[axis].span) * line.bytes;
+        let items = self.pins.items.map_or(power_below(LINE_BYTES_PER_THREAD / held), u64::from);
+        let need = self.short_of(line).next_power_of_two();
+        let inner =
+            (axis + 1..self.axes.len()).fold(1, |all, axis| (all * self.need(axis).next_power_of_two()).min(WARP));
+        // Up to a subgroup, more lanes need no barrier.
+        let along = (need / items).max(need.min(WARP / inner)).max(need.min(8)).min(most);
+        self.axes[axis].lanes = along as u32;
+
+        let usual = if self.limits.software { 64 } else { 128 };
+        let mut left =
+            self.pins.local_size.map_or((along * inner).clamp(usual, 512), u64::from).clamp(along, most) / along;
+        for axis in (0..self.axes.len()).rev() {
+            let lanes = left.min(self.need(axis).next_power_of_two());
+            self.axes[axis].lanes *= lanes as u32;
+            left /= lanes;
+        }
+        // Lanes that fit nowhere still fill a subgroup, or a size that was asked for.
+        let threads: u32 = self.axes.iter().map(|tile| tile.lanes).product();
+        let spare = if self.pins.local_size.is_some() {
+            left
+        } else {
+            left.min((self.limits.subgroup / threads).max(1).into())
+        };
+        self.axes[axis].lanes *= spare as u32;
+    }
+
+    pub(super) fn line_items(&mut self, line: Line) {
+        self.axes[line.axis].items = self.short_of(line) as u32;
+    }
+}
