@@ -53,6 +53,17 @@ pub fn unknown_member(path: &str) -> Diagnostic {
     }
 }
 
+/// For a method of an array of `dtype` that code from PyTorch would mean another thing by.
+pub fn foreign_method(name: &str, dtype: DType) -> Option<&'static str> {
+    match name {
+        "float" => Some("`x.float()` is `x.astype(float32)`"),
+        "int" => Some("`x.int()` is `x.astype(int32)`"),
+        "split" => Some("`x.split(size)` is `split(x, len(x) // size)`, where that divides"),
+        "where" if dtype.is_float() => Some("`x.where(condition, y)` is `where(condition, x, y)`"),
+        _ => None,
+    }
+}
+
 pub fn unknown_attribute(name: &str) -> Diagnostic {
     if Function::within(&["ndarray.", ""], name).is_some() {
         return mistake!(Name, "`{name}` is a method, not a value").with_hint(format!("call it: `x.{name}()`"));

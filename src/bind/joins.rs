@@ -1,7 +1,6 @@
 //! Arrays made of others: of the items of a list, and of parts laid end to end.
 
 use super::Binder;
-use super::elementwise::not_data;
 use super::promotion::promote;
 use super::value::{Term, Value};
 use crate::diagnostic::{Checked, mistake};
@@ -37,14 +36,14 @@ impl Binder<'_> {
         }
         let (mut inner, mut types) = (None, Vec::new());
         for leaf in &leaves {
-            if !leaf.is_numeric() && leaf.listing().is_none() {
-                return Err(not_data(leaf));
-            }
-            let shape = self.shape_of(leaf)?;
+            let (shape, dtype) = match leaf.listing() {
+                Some(_) => self.nest(leaf).map(|nest| (nest.shape, nest.dtype))?,
+                None => (self.shape_of(leaf)?, self.own_type(leaf)?),
+            };
             if *inner.get_or_insert_with(|| shape.clone()) != shape {
                 return Err(ragged());
             }
-            types.push(self.own_type(leaf)?);
+            types.push(dtype);
         }
         let shape: Shape = outer.iter().chain(inner.iter().flatten()).copied().collect();
         check_shape(&shape)?;

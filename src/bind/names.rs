@@ -62,15 +62,19 @@ impl Binder<'_> {
         }
     }
 
-    /// What the last `from module import *` to have `name` gives it.
-    fn starred(&mut self, name: &str) -> Option<Value> {
-        let modules = self.frames.starred.clone();
-        // Every plain name is found in an open module, but `*` must not take `max` or `where` from `math`.
-        let exports = |module: &str| match module {
+    /// What `from module import *` gives `name`. Though every plain name is found in an open module, it must not take
+    /// `max` or `where` from `math`.
+    fn exported(&mut self, module: &str, name: &str) -> Option<Value> {
+        let is_exported = match module {
             "math" => MATH_EXPORTS.split(' ').any(|export| export == name),
             _ => module == "numpy" || Function::named(&format!("{module}.{name}")).is_some(),
         };
-        modules.iter().rev().filter(|module| exports(module)).find_map(|module| self.member(module, name))
+        self.member(module, name).filter(|_| is_exported)
+    }
+
+    /// What the last such import to have `name` gives it.
+    fn starred(&mut self, name: &str) -> Option<Value> {
+        self.frames.starred.clone().iter().rev().find_map(|module| self.exported(module, name))
     }
 
     pub(super) fn import_all(&mut self, module: &Arc<str>) -> Checked<Value> {
@@ -80,6 +84,15 @@ impl Binder<'_> {
         }
         self.frames.starred.retain(|earlier| earlier != module);
         self.frames.starred.push(module.clone());
+        // It replaces the functions that were imported or defined under its names.
+        for (variable, about) in self.script().variables.iter().enumerate() {
+            if let Some(Value::Callable(_)) = self.frames.assigned(variable).filter(|_| about.owner.is_none())
+                && let Some(function) = self.exported(module, &about.name)
+            {
+                self.frames.assign(variable, function);
+            }
+        }
+        self.spend(self.script().variables.len())?;
         Ok(Value::NONE)
     }
 
@@ -140,10 +153,9 @@ impl Binder<'_> {
                 Function::within(&["list."], name).map(table).ok_or_else(|| unknown("a list"))
             }
             _ if !object.is_numeric() => Err(unknown(&object.describe())),
-            // In PyTorch these mean 32 bits, and as functions 64.
-            _ if matches!(name, "float" | "int") => {
-                let error = mistake!(Name, "NumPy has no method `{name}`, and its width would be a guess");
-                Err(error.with_hint(format!("PyTorch's `x.{name}()` is `x.astype({name}32)`")))
+            _ if let Some(hint) = hints::foreign_method(name, self.type_of(object)?.dtype) => {
+                Err(mistake!(Name, "NumPy has no method `{name}`, and PyTorch's is not NumPy's function")
+                    .with_hint(hint))
             }
             _ => (Function::within(&["ndarray.", ""], name).map(table))
                 .or_else(|| types::named(name).map(Value::dtype))

@@ -20,10 +20,12 @@ pub enum Form {
     List {
         born: usize,
     },
-    /// A range, a generator or their like, with all its items made at once.
+    /// A range or a generator, with all its items made at once.
     Iterator,
     /// Start, stop and step.
     Slice,
+    /// The arguments of `zip`. An item is read from them when it is needed, as a loop may change their later ones.
+    Zip,
 }
 
 #[derive(Debug)]
@@ -73,9 +75,16 @@ impl Value {
         if let Value::Sequence(sequence) = self { Some(sequence.form) } else { None }
     }
 
-    /// The sequence that this is, unless it is a slice.
+    /// The sequence that this is, if it holds its own items.
     pub fn listing(&self) -> Option<&Sequence> {
-        if let Value::Sequence(sequence) = self { (sequence.form != Form::Slice).then_some(sequence) } else { None }
+        let Value::Sequence(sequence) = self else { return None };
+        (!matches!(sequence.form, Form::Slice | Form::Zip)).then_some(sequence)
+    }
+
+    /// The arguments of a `zip`.
+    pub fn columns(&self) -> Option<Vec<Value>> {
+        let Value::Sequence(sequence) = self else { return None };
+        (sequence.form == Form::Zip).then(|| sequence.items.borrow().clone())
     }
 
     /// The items of a tuple or list, or else this value alone.
@@ -132,7 +141,12 @@ impl Binder<'_> {
         Ok(if let Form::List { .. } = model.form { self.list(items) } else { Value::sequence(model.form, items) })
     }
 
+    /// The nesting of a `zip` has been checked, so this may recurse.
     pub(super) fn length(&self, value: &Value) -> Checked<u64> {
+        if let Some(columns) = value.columns() {
+            let lengths = columns.iter().map(|column| self.length(column)).collect::<Checked<Vec<_>>>()?;
+            return Ok(lengths.into_iter().min().unwrap_or(0));
+        }
         match value.listing() {
             Some(sequence) => Ok(sequence.items.borrow().len() as u64),
             None => self.shape_of(value)?.first().copied().ok_or_else(|| mistake!(Shape, "a scalar has no length")),
@@ -231,18 +245,21 @@ impl Binder<'_> {
     }
 
     pub(super) fn enumerate(&mut self, args: &Args) -> Checked<Value> {
-        let counts = (i128::from(args.integer_or("start", 0)?)..).map(Value::size);
-        let pairs = counts.zip(self.iterate(&args[0])?).map(|(count, item)| Value::tuple([count, item]));
-        Ok(Value::sequence(Form::Iterator, pairs))
+        let (start, length) = (i128::from(args.integer_or("start", 0)?), self.length(&args[0])?);
+        let counts = self.call(Function::Range, &[&Value::size(start), &Value::size(start + i128::from(length))])?;
+        Ok(Value::sequence(Form::Zip, [counts, args[0].clone()]))
     }
 
     pub(super) fn zip(&mut self, args: &Args) -> Checked<Value> {
-        let columns = args.rest().iter().map(|column| self.iterate(column)).collect::<Checked<Vec<_>>>()?;
-        let length = columns.iter().map(Vec::len).min().unwrap_or(0);
-        if self.flag(args, "strict")? == Some(true) && columns.iter().any(|column| column.len() != length) {
+        let lengths = args.rest().iter().map(|column| self.length(column)).collect::<Checked<Vec<_>>>()?;
+        if self.flag(args, "strict")? == Some(true) && lengths.iter().any(|&length| length != lengths[0]) {
             return Err(mistake!(Shape, "the arguments of `zip` differ in length"));
         }
-        let row = |at: usize| Value::tuple(columns.iter().map(|column| column[at].clone()));
-        Ok(Value::sequence(Form::Iterator, (0..length).map(row)))
+        Ok(Value::sequence(Form::Zip, args.rest()))
+    }
+
+    pub(super) fn reversed(&mut self, args: &Args) -> Checked<Value> {
+        let backward = Value::sequence(Form::Slice, [Value::NONE, Value::NONE, Value::int(-1)]);
+        self.call(Function::Subscript, &[&args[0], &backward])
     }
 }

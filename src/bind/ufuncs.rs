@@ -3,7 +3,6 @@
 use super::Binder;
 use super::args::Args;
 use super::promotion::{Typing, is_integer};
-use super::sequence::Form;
 use super::value::{Callable, Value};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
@@ -75,7 +74,7 @@ impl Binder<'_> {
     /// A reduction of a list of known integers or bools, such as `prod(x.shape[1:])`. It is done in turn, so that the
     /// result is known too, and can be an extent.
     pub(super) fn known_reduction(&mut self, function: Function, args: &Args) -> Checked<Option<Value>> {
-        let Some(items) = args.all().next().filter(|list| list.form().is_some_and(|form| form != Form::Slice)) else {
+        let Some(items) = args.all().next().filter(|list| list.listing().is_some()) else {
             return Ok(None);
         };
         let (op, start) = match function {

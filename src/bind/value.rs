@@ -166,6 +166,7 @@ impl Value {
                 Form::List { .. } => "a list",
                 Form::Iterator => "a range or a generator",
                 Form::Slice => "a slice",
+                Form::Zip => "a `zip` or an `enumerate`",
             },
             Value::Callable(_) => "a function",
             Value::Path(path) => return format!("`{path}`, which is a module or is not supported"),

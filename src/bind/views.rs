@@ -11,7 +11,7 @@ use crate::diagnostic::{Checked, mistake};
 use crate::graph::{Leaf, Placement, Source};
 use crate::ir::{Op, Val};
 use crate::layout::{Index, Layout, Shape, check_shape, resolve_axes, tuple};
-use crate::tree::Literal;
+use crate::tree::{Function, Literal};
 
 /// A view of a formula with more operations or more reads than these goes through memory. Otherwise each step of an
 /// iterated stencil would multiply the size of the kernel.
@@ -154,6 +154,11 @@ impl Binder<'_> {
     }
 
     pub(super) fn subscript(&mut self, args: &Args) -> Checked<Value> {
+        if let Some(columns) = args[0].columns() {
+            let at = Value::size(args[1].count("an index into a `zip`")?);
+            let row = columns.iter().map(|column| self.call(Function::Subscript, &[column, &at]));
+            return row.collect::<Checked<Vec<_>>>().map(Value::tuple);
+        }
         match (&args[0], args[0].listing()) {
             (list, Some(sequence)) => return self.item(list, sequence, &args[1]),
             (&Value::Callable(Callable::Table(function)), _) if function.is_subscripted() => {

@@ -69,6 +69,7 @@ impl<'a> Builder<'a> {
         let (node, span) = (self.nodes[target].clone(), self.spans[target].start..end);
         match node.kind {
             Kind::Variable(name) => {
+                self.check_not_generator(value)?;
                 let assignment = self.push(Kind::Assign(name), [value], span)?;
                 self.unlisted.extend((listing == Listing::Unlisted).then_some(assignment));
                 Ok(assignment)
@@ -94,6 +95,16 @@ impl<'a> Builder<'a> {
             }
             _ => Err(self.not_a_target(target)),
         }
+    }
+
+    /// A generator's items are all made at once, which is right only where they are all taken at once.
+    fn check_not_generator(&self, node: NodeId) -> Built<()> {
+        if self.nodes[node].kind != Kind::Call(Function::Iter) {
+            return Ok(());
+        }
+        let error =
+            mistake!(Syntax, "a generator cannot be kept or looped over").with_hint("make it a list, with `[ ]`");
+        Err(Refusal(error, self.spans[node].clone()))
     }
 
     fn not_a_target(&self, node: NodeId) -> Refusal {
@@ -130,6 +141,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn for_loop(&mut self, target: NodeId, items: NodeId, body: NodeId, span: Span) -> Built<NodeId> {
+        self.check_not_generator(items)?;
         let item = self.push(Kind::Item, [], span.clone())?;
         let assignment = self.store(target, item, Listing::Unlisted, span.end)?;
         let body = self.block([assignment, body], span.clone())?;

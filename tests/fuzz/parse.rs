@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use fusefold::{Dialect, Program, Schedule, Spec};
+use fusefold::{DType, Dialect, Program, Schedule, Spec};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Err(error) = read(text) {
@@ -15,7 +15,9 @@ fn read(text: &str) -> fusefold::Result<()> {
     let again: Program = program.to_string().parse().expect("a printed program parses");
     assert_eq!((program.inputs(), program.outputs()), (again.inputs(), again.outputs()));
 
-    let specs = [Spec::f32([6, 6]), Spec::f64([6]), Spec::i32([6, 1]), Spec::number(2.5), Spec::u8([2, 6, 6])];
+    let arrays =
+        [Spec::f32([6, 6]), Spec::f64([6]), Spec::i32([6, 1]), Spec::u8([2, 6, 6]), Spec::new(DType::C64, [6])];
+    let specs = [&arrays[..], &[Spec::number(2.5), Spec::number(2)]].concat();
     let spec = |name: &str| specs[usize::from(name.as_bytes()[0]) % specs.len()].clone();
     program.emit(Dialect::Cuda, program.inputs().into_iter().map(|name| (name, spec(name))), Schedule::default())?;
     Ok(())

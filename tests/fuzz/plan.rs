@@ -10,14 +10,24 @@ const EXTENTS: [usize; 14] = [2, 3, 4, 7, 16, 1, 50, 257, 4096, 131_075, 1 << 24
 /// The most elements of an input that is run as well as planned.
 const MOST_RUN: usize = 20_000;
 
-/// In these forms, `$` is an operand, `#` is an axis, and `@` is some axes.
+/// In these forms, `$` is an operand, `#` is an axis, and `?` is some axes.
 const FORMS: &str = "($ + $); ($ - $); ($ * $); ($ / $); ($ // $); ($ % $); $ ** 2; $ ** 3; $ ** $; (-$); ($ < $); \
-    ($ & $); ($ >> $); abs($); exp($); log($); sqrt($); tanh($); floor($); isnan($); maximum($, $); where($ > 0, $, $); \
-    clip($, 0, 1); float32($); float16($); float64($); int32($); uint8($); int64($); \
-    sum($@); mean($@); max($@); min($@); var($@); std($@); prod($@); any($@); norm($@); logsumexp($@); nanmean($@); \
-    count_nonzero($@); argmax($, axis=#); argmin($); softmax($, axis=#); log_softmax($, axis=#); dot($, $); \
-    $.T; $[::-1]; $[..., ::-1]; $[1:]; $[:-1]; $[..., 1:]; $[..., :-1]; $[::2]; $[0]; $[..., -1]; $[None]; $[..., None]; \
-    $[:, None]; $.ravel(); $.reshape(-1, 2); swapaxes($, 0, #); diff($, axis=#); arange(x.shape[#]); zeros_like($)";
+    ($ & $); ($ >> $); abs($); exp($); log($); sqrt($); tanh($); floor($); isnan($); maximum($, $); \
+    where($ > 0, $, $); clip($, 0, 1); float32($); float16($); float64($); int32($); uint8($); int64($); \
+    sum($?); mean($?); max($?); min($?); var($?); std($?); prod($?); any($?); norm($?); logsumexp($?); nanmean($?); \
+    count_nonzero($?); argmax($, axis=#); argmin($); softmax($, axis=#); log_softmax($, axis=#); \
+    $.T; $[::-1]; $[..., ::-1]; $[1:]; $[:-1]; $[..., 1:]; $[..., :-1]; $[::2]; $[0]; $[..., -1]; $[None]; \
+    $[..., None]; $[:, None]; $.ravel(); $.reshape(-1, 2); swapaxes($, 0, #); diff($, axis=#); arange(x.shape[#]); \
+    zeros_like($); ($ @ $); ($.T @ $); dot($, $); inner($, $); vdot($, $); vecdot($, $); outer($, $); trace($); \
+    einsum('...i,...i,...', $, $, $); einsum('ij,kj->ki', $, $); tensordot($, $, 1); cross($, $); cov($); \
+    corrcoef($, $); average($, weights=$); norm($, 3, #); gradient($, axis=#); trapezoid($, axis=#); isclose($, $); \
+    array_equal($, $); array([$, $]); ($ * [1, 2]); full_like($, 2); triu($, #); diagonal($); diag($); \
+    moveaxis($, 0, #); eye(x.shape[#]); linspace(0, $, 3); meshgrid($, $)[1]; add.reduce($); subtract.outer($, $); \
+    ($ * 1j); complex64($); $.real; $.imag; conj($); angle($); ($ if any($) else $); max(sum($), 1); float(sum($)); \
+    sum($ * k for k in range(3)); twice(lambda v: v - v.mean(), $); hollow($)";
+/// The functions that the forms call.
+const DEFINITIONS: &str = "def twice(f, v):\n for _ in range(2): v = f(v)\n return v\n\
+    def hollow(v):\n v = v + 0\n if v.ndim == 2: fill_diagonal(v, 1)\n return v\n";
 const AXES: [&str; 6] =
     ["", ", axis=#", ", axis=#, keepdims=True", ", keepdims=True", ", axis=(0, -1)", ", axis=(0, 1), keepdims=True"];
 
@@ -90,9 +100,9 @@ fn schedule(choices: &mut Unstructured) -> Result<Schedule> {
 fn program(choices: &mut Unstructured) -> Result<String> {
     let forms: Vec<&str> = FORMS.split("; ").collect();
     let mut operands = ["x", "y", "z", "(2)", "(0.5)"].map(String::from).to_vec();
-    let mut text = String::new();
+    let mut text = DEFINITIONS.to_owned();
     while !choices.is_empty() && operands.len() < 24 {
-        let form = choices.choose(&forms)?.replace('@', choices.choose(&AXES)?);
+        let form = choices.choose(&forms)?.replace('?', choices.choose(&AXES)?);
         let name = format!("{}v{}", if choices.ratio(1, 3)? || choices.len() < 3 { "" } else { "_" }, operands.len());
         let updates = choices.ratio(1, 16)?;
         text += &if updates { format!("{}[...] += ", choices.choose(&operands[..3])?) } else { format!("{name} = ") };

@@ -92,6 +92,8 @@ fn what_cannot_be_honoured_is_refused() {
         ("max(one, 0)", Type, "max(one, 0)", "`maximum(a, b)`"),
         ("sum([y, y])", Type, "sum([y, y])", "axis=0"),
         ("y.float()", Name, "float", "astype(float32)"),
+        ("y.where(y > 1, 0)", Name, "where", "where(condition, x, y)"),
+        ("g = (v for v in y); y += 1; sum(g)", Syntax, "v for v in y", "a list"),
         ("from scipy.stats import norm; norm(y)", Name, "norm(y)", "`scipy.stats.norm` is not supported"),
         ("from torch import mean; mean(y)", Name, "mean(y)", "`torch.mean`"),
         ("from mine import *; sum(y)", Name, "from mine import *", "by name"),

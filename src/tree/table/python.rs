@@ -27,11 +27,9 @@ macro_rules! python {
                 Append _append(list, item) "list.append"
                     => Generic(|it, args| it.extend(&args[0], &Value::tuple([args[1].clone()])));
                 Extend _extend(list, items) "list.extend" => Generic(|it, args| it.extend(&args[0], &args[1]));
-                Iter _iter(items) "builtins.iter"
+                Iter _generator(items)
                     => Generic(|it, args| it.items_given(args).map(|items| Value::sequence(Form::Iterator, items)));
-                Reversed _reversed(items) "builtins.reversed" => Generic(|it, args| {
-                    it.items_given(args).map(|items| Value::sequence(Form::Iterator, items.into_iter().rev()))
-                });
+                Reversed _reversed(items) "builtins.reversed" => Generic(Binder::reversed);
                 Range _range(start; stop, step) "builtins.range" "numba.prange" => Generic(Binder::new_range);
                 Enumerate _enumerate(items; start) "builtins.enumerate" => Generic(Binder::enumerate);
                 Zip _zip(; rest; strict) "builtins.zip" => Generic(Binder::zip);
