@@ -149,7 +149,7 @@ fn a_hint_never_offers_another_function() {
     for (slip, meant) in [("maen", "mean"), ("Sum", "sum"), ("arg_max", "argmax"), ("logsmexp", "logsumexp")] {
         assert_eq!(hint(slip), Some(format!("did you mean `{meant}`?")));
     }
-    for other in ["erfi", "expi", "exp1", "isnat", "sqr", "unique", "nanmode", "log1pmx"] {
+    for other in ["erfi", "expi", "exp1", "isnat", "sqr", "unique", "nanmode", "erfcx", "log1pmx"] {
         assert_eq!(hint(other), None, "{other}");
     }
     assert_eq!(hint("rsqrt").unwrap(), "write `1 / sqrt(x)`");

@@ -47,7 +47,9 @@ impl Binder<'_> {
             Sin => self.complex_map(args, |z| z[0].times_i().sinh().over_i()),
             Cos => self.complex_map(args, |z| z[0].times_i().cosh()),
             Tan => self.complex_map(args, |z| z[0].times_i().tanh().over_i()),
-            Negative | Positive | Round | Rint => self.each_part(first, |it, part| it.apply(function, &args.on(part))),
+            Negative | Positive | Round | Rint | NanToNum if self.type_of(first)?.dtype.is_complex() => {
+                self.each_part(first, |it, part| it.apply(function, &args.on(part)))
+            }
 
             Abs => Ok(formula!(self, Hypot(Real(first), Imag(first)))),
             IsNan | IsInf | IsFinite | Equal | NotEqual => {

@@ -40,6 +40,8 @@ macro_rules! python {
                 MathCeil _ceil(x) "math.ceil" => Other(|it, args| it.math_whole(args, F::Ceil));
                 MathTrunc _trunc(x) "math.trunc" => Other(|it, args| it.math_whole(args, F::Trunc));
                 MathLog _log(x; base) "math.log" => Other(Binder::math_log);
+                MathLgamma _lgamma(x) "math.lgamma"
+                    => Other(|it, args| Ok(formula!(it, Gammaln((it.math_operand(&args[0])?)))));
                 MathRemainder _remainder(x, y) "math.remainder" => Other(Binder::math_remainder);
                 MathHypot _hypot(; rest) "math.hypot" => Other(Binder::math_hypot);
                 MathProd _prod(items) "math.prod" => Other(Binder::math_prod);

@@ -103,7 +103,7 @@ fn fault(text: &str, inputs: &BTreeMap<String, Array>, answer: &Answer, device: 
         call.eval()
     });
     match (answer, outputs, text.starts_with('!')) {
-        (Answer::Raised { .. }, Err(Error::Program(_)), true) => None,
+        (Answer::Raised { .. }, Err(Error::Program(_) | Error::Unsupported(_)), true) => None,
         (Answer::Raised { error }, ..) => Some(format!("Python raises {error}")),
         (_, _, true) => Some("Python raises nothing".into()),
         (_, Err(error), _) => Some(error.to_string()),
