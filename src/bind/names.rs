@@ -14,8 +14,8 @@ use crate::tree::{Function, Literal, MODULES, VariableId};
 pub const OPEN_MODULES: [&str; 5] = ["numpy", "numpy.linalg", "scipy", "scipy.special", "math"];
 
 const MATH_EXPORTS: &str = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees e erf erfc \
-    exp exp2 expm1 fabs floor fmod gamma hypot isclose isfinite isinf isnan lgamma log log10 log1p log2 pow prod radians \
-    remainder sin sinh sqrt tan tanh tau trunc";
+    exp exp2 expm1 fabs floor fmod gamma hypot isclose isfinite isinf isnan lgamma log log10 log1p log2 pow prod \
+    radians remainder sin sinh sqrt tan tanh tau trunc";
 
 /// Longer than any name in a library, and short enough to be copied at each dot.
 const MAX_PATH_BYTES: usize = 256;

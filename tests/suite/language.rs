@@ -251,7 +251,8 @@ fn an_iterated_stencil_stays_small() {
 fn scrambled_text_never_panics() {
     let words: Vec<&str> =
         "x i u k a 0 1 -1 2.5 2**62 None ... ( ( ) ) [ ] [::-1] [1:] , : ; = += + - * / // ** < & ~ @ \
-        .T .shape .sum( .reshape( axis= dtype= int8 where( arange( norm( clip( round( var( squeeze( é \n"
+        .T .shape .sum( .reshape( axis= dtype= int8 where( arange( norm( clip( round( var( squeeze( é \n \
+        \tif\t \telse\t \tfor\ti\tin\t \tor\t lambda\tu: 1j einsum('i', array( gradient( diag( .real .append("
             .split(' ')
             .collect();
     let mut rng = fastrand::Rng::with_seed(3);

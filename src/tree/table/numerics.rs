@@ -33,7 +33,8 @@ macro_rules! numerics {
                 Divmod divmod(x, y) => Generic(Binder::divmod);
                 VectorNorm vector_norm(x;; axis, keepdims, ord) => Generic(Binder::vector_norm);
                 MatrixNorm matrix_norm(x;; keepdims, ord) => Generic(Binder::matrix_norm);
-                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims) "ufunc.reduce" => Generic(Binder::ufunc_reduce);
+                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims) "ufunc.reduce"
+                    => Generic(Binder::ufunc_reduce);
                 UfuncOuter _outer(ufunc, a, b) "ufunc.outer" => Generic(Binder::ufunc_outer);
             }
         }

@@ -53,7 +53,8 @@ macro_rules! python {
                 TypeOf result_type(a; rest) ".dtype" "numpy.dtype" "promote_types" => Generic(Binder::result_type);
                 Issubdtype issubdtype(dtype, group) => Generic(Binder::issubdtype);
                 Isscalar isscalar(value) => Generic(Binder::isscalar);
-                Iscomplexobj iscomplexobj(x) => Generic(|it, args| Ok(it.constant(it.own_type(&args[0])?.is_complex())));
+                Iscomplexobj iscomplexobj(x)
+                    => Generic(|it, args| Ok(it.constant(it.own_type(&args[0])?.is_complex())));
                 Isrealobj isrealobj(x) => Generic(|it, args| Ok(it.constant(!it.own_type(&args[0])?.is_complex())));
                 Finfo finfo(dtype) => Generic(|it, args| it.limits(args, |dtype| dtype.part().is_float()));
                 Iinfo iinfo(dtype) => Generic(|it, args| it.limits(args, is_integer));
