@@ -15,7 +15,7 @@ use crate::dtype::DType;
 use crate::ir::Ty;
 use crate::layout::broadcast;
 use crate::reducer::Reducer;
-use crate::tree::Function;
+use crate::tree::{Function, Parameters};
 
 /// NumPy multiplies out whole powers below this.
 const MAX_WHOLE_POWER: f64 = 100.0;
@@ -23,6 +23,15 @@ const MAX_WHOLE_POWER: f64 = 100.0;
 impl Binder<'_> {
     pub(in crate::bind) fn of_complex(&mut self, function: Function, args: &Args) -> Checked<Value> {
         use Function::*;
+        // The rules below pass the options on with each part, and would come back here with a complex one.
+        let Parameters { names, required, .. } = function.parameters();
+        for name in names[required..].iter().filter(|_| function != Clip) {
+            let mut is_complex = false;
+            args.or_none(name).walk(&mut |inner| is_complex |= matches!(inner, Value::Complex(_)))?;
+            if is_complex {
+                return Err(mistake!(Type, "the `{name}` of `{}` cannot be complex", args.name));
+            }
+        }
         let first = &self.data(&args[0])?;
         match function {
             Add => self.complex_map(args, |z| z[0] + z[1]),
@@ -47,7 +56,7 @@ impl Binder<'_> {
             Sin => self.complex_map(args, |z| z[0].times_i().sinh().over_i()),
             Cos => self.complex_map(args, |z| z[0].times_i().cosh()),
             Tan => self.complex_map(args, |z| z[0].times_i().tanh().over_i()),
-            Negative | Positive | Round | Rint | NanToNum if self.type_of(first)?.dtype.is_complex() => {
+            Negative | Positive | Round | Rint | NanToNum => {
                 self.each_part(first, |it, part| it.apply(function, &args.on(part)))
             }
 
