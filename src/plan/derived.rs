@@ -14,11 +14,7 @@ impl Stage {
             let value = stage.ir.constant(value.cast(Ty::of(to.dtype)));
             stage.sinks.push(Sink::store(value, to, Per::Point));
         }
-        for axis in (0..extents.len()).rev().filter(|&axis| extents[axis] == 1) {
-            stage.axes.remove(axis);
-            stage.accesses_mut().for_each(|to| _ = to.strides.remove(axis));
-        }
-        stage
+        stage.compacted()
     }
 
     /// The stage that finishes a fold from `slots` partial states of each result. Its results lie over `extents`, as does

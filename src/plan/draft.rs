@@ -3,9 +3,9 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Access, Axis, Fold, Operand, Stage};
+use super::{Access, Axis, AxisRole, Fold, Operand, Stage};
 use crate::graph::Strides;
-use crate::ir::{Ir, Op, Ty, Val};
+use crate::ir::{Op, Ty, Val};
 use crate::reducer::Reducer;
 
 #[derive(Default)]
@@ -24,13 +24,6 @@ impl Draft {
 
     pub fn operand(&mut self, operand: Operand, ty: Ty) -> Val {
         self.stage.ir.input(self.operands.insert_full(operand).0, ty)
-    }
-
-    pub fn note(&mut self, note: impl Into<String>) {
-        let note = note.into();
-        if !self.stage.notes.contains(&note) {
-            self.stage.notes.push(note);
-        }
     }
 
     /// The first phase that can use all of `values`.
@@ -60,34 +53,57 @@ impl Draft {
         self.operand(Operand::Result { fold, field }, reducer.results()[0])
     }
 
-    /// The stage, with only the operands that it uses, and with its axes in memory order and merged where they can be.
     pub fn finish(mut self) -> Stage {
+        self.stage.operands = self.operands.into_iter().collect();
         self.stage.separate_checks();
-        let roots: Vec<Val> = self.stage.roots().copied().collect();
-        let (formula, mut stage) = (self.stage.ir.extract(&roots), self.stage);
-        stage.ir = Ir::default();
-        let mut renumbered = FxHashMap::default();
-        let roots = stage.ir.inline(&formula, |ir, old, ty| {
-            let new = *renumbered.entry(old).or_insert_with(|| {
-                stage.operands.push(self.operands[old].clone());
-                stage.operands.len() - 1
-            });
-            ir.input(new, ty)
-        });
-        stage.roots_mut().zip(roots).for_each(|(root, value)| *root = value);
-        stage.arrange_axes();
-        stage
+        self.stage.compacted()
     }
 }
 
 impl Stage {
-    fn change_strides(&mut self, change: impl Fn(&mut Strides)) {
-        self.accesses_mut().for_each(|access| change(&mut access.strides));
-        for operand in &mut self.operands {
-            if let Operand::Index { strides, .. } = operand {
-                change(strides);
+    pub(super) fn note(&mut self, note: impl Into<String>) {
+        let note = note.into();
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// The stage with only the operands that it uses, and with its axes in memory order and merged where they can be.
+    pub(super) fn compacted(mut self) -> Stage {
+        let roots: Vec<Val> = self.roots().copied().collect();
+        let (formula, all) = (std::mem::take(&mut self.ir).extract(&roots), std::mem::take(&mut self.operands));
+        let mut renumbered = FxHashMap::default();
+        let roots = self.ir.inline(&formula, |ir, old, ty| {
+            let new = *renumbered.entry(old).or_insert_with(|| {
+                self.operands.push(all[old].clone());
+                self.operands.len() - 1
+            });
+            ir.input(new, ty)
+        });
+        self.roots_mut().zip(roots).for_each(|(root, value)| *root = value);
+        for axis in (0..self.axes.len()).rev() {
+            let is_needed = !self.folds.is_empty() && self.axes(AxisRole::Reduced).eq([axis]);
+            if self.axes[axis].extent == 1 && !is_needed {
+                self.remove_axis(axis);
             }
         }
+        self.arrange_axes();
+        self
+    }
+
+    /// Changes the offset and the strides of every access and index.
+    pub(super) fn move_operands(&mut self, change: impl Fn(&mut i64, &mut Strides)) {
+        self.accesses_mut().for_each(|access| change(&mut access.offset, &mut access.strides));
+        for operand in &mut self.operands {
+            if let Operand::Index { offset, strides } = operand {
+                change(offset, strides);
+            }
+        }
+    }
+
+    fn remove_axis(&mut self, axis: usize) {
+        self.axes.remove(axis);
+        self.move_operands(|_, strides| _ = strides.remove(axis));
     }
 
     /// Sorts the axes by the strides of the access that moves the most bytes, and merges neighbours that all agree on.
@@ -106,7 +122,7 @@ impl Stage {
             places.into_iter().zip(moving).for_each(|(at, axis)| order[at] = axis);
         }
         self.axes = order.iter().map(|&axis| self.axes[axis]).collect();
-        self.change_strides(|strides| *strides = order.iter().map(|&axis| strides[axis]).collect());
+        self.move_operands(|_, strides| *strides = order.iter().map(|&axis| strides[axis]).collect());
         for inner in (1..self.axes.len()).rev() {
             let Axis { extent, role } = self.axes[inner];
             let mut all = self.operands.iter().filter_map(Operand::strides).chain(self.targets().map(|to| &to.strides));
@@ -114,8 +130,7 @@ impl Stage {
             drop(all);
             if follows && self.axes[inner - 1].role == role {
                 self.axes[inner].extent *= self.axes[inner - 1].extent;
-                self.axes.remove(inner - 1);
-                self.change_strides(|strides| _ = strides.remove(inner - 1));
+                self.remove_axis(inner - 1);
             }
         }
     }

@@ -11,6 +11,7 @@ mod derived;
 mod draft;
 mod fit;
 mod fuse;
+mod interior;
 mod order;
 mod oversize;
 mod pin;
@@ -32,7 +33,7 @@ mod verify;
 pub use capacity::{Capacity, Tables, Window};
 pub use cost::instructions;
 pub use sink::*;
-pub use split::{Local, Part, Split};
+pub use split::{Local, Merged, Part, Split};
 pub use stage::*;
 
 use crate::error::Result;
@@ -61,6 +62,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
         budget::split(&mut tasks, id);
     }
     let mut plan = order::order(tasks);
+    interior::separate(&mut plan, capacity);
     reuse::share_temporaries(&mut plan);
     if cfg!(debug_assertions) {
         verify::verify(&plan);

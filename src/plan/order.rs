@@ -199,9 +199,9 @@ impl Planner {
         if members.is_empty() {
             return false;
         }
-        self.why_again(seed).into_iter().for_each(|why| draft.note(why));
+        self.why_again(seed).into_iter().for_each(|why| draft.stage.note(why));
         for &id in members.keys() {
-            self.tasks.list[id].note.iter().for_each(|note| draft.note(note));
+            self.tasks.list[id].note.iter().for_each(|note| draft.stage.note(note));
             self.tasks
                 .reads(&self.leaves[id])
                 .for_each(|(source, _)| self.last_read[source] = Some(draft.stage.axes.clone()));
@@ -221,7 +221,7 @@ impl Planner {
         }
         members.keys().for_each(|&id| self.retire(id));
         if draft.stage.resident {
-            draft.note("each row stays on chip, and is visited again there once its results are known");
+            draft.stage.note("each row stays on chip, and is visited again there once its results are known");
         }
         let flag = self.tasks.list[seed].flag.and_then(|flag| self.homes[flag]);
         draft.stage.flag = flag.map(|home| Flag { buffer: home.buffer, element: home.offset as u64 });
@@ -270,7 +270,7 @@ impl Planner {
                     if fit.kind == FitKind::Columns { Action::Fold(outflow) } else { Action::FoldByKey(outflow) };
                 sinks.push(Sink { action, values: values.clone(), per: Per::Point });
                 if fit.kind == FitKind::Columns {
-                    draft.note("rows and columns are reduced from one read");
+                    draft.stage.note("rows and columns are reduced from one read");
                 }
             }
             (_, &Job::Append(shelving)) => {
@@ -328,7 +328,7 @@ impl Planner {
         let access = |home: Home| Access::new(home.buffer, dtype, 0, strides.clone());
         let value = draft.operand(Operand::Load(access(from)), Ty::of(dtype));
         draft.stage.sinks.push(Sink::store(value, access(to), Per::Point));
-        draft.note("an array is copied before it is updated, as its old values are needed afterwards");
+        draft.stage.note("an array is copied before it is updated, as its old values are needed afterwards");
         self.plan.stages.push(draft.finish());
         self.homes[version] = Some(to);
     }

@@ -174,7 +174,7 @@ pub struct Line {
 #[derive(Clone, Debug, Default)]
 pub struct Stage {
     /// Sorted by the strides of the largest operand, outermost first, and merged where possible. No extent is under 2,
-    /// so a space of one point has no axes. Kept and reduced axes come in any order.
+    /// but for the one reduced axis that a fold needs. Kept and reduced axes come in any order.
     pub axes: Vec<Axis>,
     pub ir: Ir,
     pub operands: Vec<Operand>,

@@ -107,6 +107,21 @@ impl Task {
         if let Job::Reduce(reducer) = &self.job { Some(reducer) } else { None }
     }
 
+    /// Its reducer, by key or not.
+    pub fn any_reducer(&self) -> Option<&Reducer> {
+        if let Job::Collective(Collective::ByKey { reducer, .. }) = &self.job { Some(reducer) } else { self.reducer() }
+    }
+
+    /// The same reduction, by key or not, with another reducer.
+    pub fn with_reducer(&self, reducer: Reducer) -> Task {
+        let dtype = reducer.results()[0].dtype();
+        let job = match self.job {
+            Job::Collective(Collective::ByKey { size, .. }) => Job::Collective(Collective::ByKey { reducer, size }),
+            _ => Job::Reduce(reducer),
+        };
+        Task { job, dtype, ..self.clone() }
+    }
+
     /// The version of an array that it overwrites.
     pub fn overwritten(&self) -> Option<TaskId> {
         if let Job::Write { before, .. } = self.job { Some(before) } else { None }

@@ -7,8 +7,8 @@ pub fn verify(plan: &Plan) {
     let mut is_written: Vec<bool> = plan.buffers.iter().map(|buffer| matches!(buffer.role, Role::Input(_))).collect();
     for stage in &plan.stages {
         let check = |holds: bool, rule: &str| assert!(holds, "{rule}, in:\n{stage}");
-        check(stage.axes.iter().all(|axis| axis.extent >= 2), "an axis is under 2 long");
-        check(stage.folds.is_empty() || stage.count(AxisRole::Reduced) > 1, "a fold has no reduced axis");
+        check(stage.axes.iter().all(|axis| axis.extent >= 2 || axis.is_reduced()), "a kept axis is under 2 long");
+        check(stage.folds.is_empty() || stage.axes(AxisRole::Reduced).next().is_some(), "a fold has no reduced axis");
         for access in stage.loads().chain(stage.targets()) {
             check(access.strides.len() == stage.axes.len(), "an access has the wrong rank");
             check(

@@ -42,6 +42,8 @@ pub const HEAVY_MERGE: u64 = 24;
 
 /// Beside a pass over so many bytes a second launch is next to nothing, and two kernels compile side by side.
 pub const LONG_PASS_BYTES: u64 = 256 << 20;
+/// The points that take about as long as a few launches.
+pub const LAUNCH_POINTS: u64 = 1 << 22;
 /// The most that the partial states of a stage should take, so that they stay in the second-level cache.
 pub const WORKSPACE_BYTES: u64 = 8 << 20;
 /// The most operations in a launch where a watchdog may kill it: a third of a second on a small integrated GPU, where

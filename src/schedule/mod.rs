@@ -13,7 +13,9 @@ pub use choose::choose;
 pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Tiling};
 
-use self::hardware::{CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK};
+use self::hardware::{
+    CROSSED_ROW_BYTES_PER_THREAD, LAUNCH_POINTS, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK,
+};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::plan::{Capacity, Tables};
@@ -92,6 +94,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         line_bytes: threads * LINE_BYTES_PER_THREAD,
         scan_block: SCAN_BLOCK,
         tables: Tables::Shared,
+        launch_points: if limits.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS },
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,
         binding_bytes: limits.binding_bytes,

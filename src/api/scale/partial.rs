@@ -16,9 +16,9 @@ pub struct Partial {
     /// A hash of the program, its modes and numbers, and the types and shapes of the whole arrays.
     pub(super) program: u64,
     pub(super) pass: u64,
-    /// In order, none empty or touching another.
+    /// In order, and none empty. Where the pass keeps its states apart, each range has one.
     pub(super) rows: Vec<Range<u64>>,
-    /// The state's arrays, one after another.
+    /// The arrays of each state, one after another.
     pub(super) state: Vec<u8>,
 }
 
@@ -48,7 +48,7 @@ impl Partial {
     }
 }
 
-/// The rows of all `partials`, none of which may be counted twice.
+/// The rows of all `partials` in the fewest ranges. None may be counted twice.
 pub(super) fn rows_of(partials: &[Partial]) -> Result<Vec<Range<u64>>> {
     let mut all: Vec<Range<u64>> = partials.iter().flat_map(|partial| partial.rows.iter().cloned()).collect();
     all.sort_by_key(|rows| rows.start);

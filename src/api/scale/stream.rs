@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use bytesize::ByteSize;
 
 use super::in_parallel;
-use super::whole::{Piece, Whole, arrays, download};
+use super::whole::{Piece, Results, Whole, arrays, download};
 use crate::api::host::byte_span;
 use crate::api::{Call, Device, HostArray, Outputs};
 use crate::bind::{Input, View};
@@ -59,7 +59,7 @@ impl Call<'_> {
         let shares = || {
             (0..).zip(devices).map(|(at, device)| (device, stream.total * at / count..stream.total * (at + 1) / count))
         };
-        let mut results = Vec::new();
+        let mut results = Results::default();
         let mut merged = Vec::new();
         for pass in 0..whole.split.passes() {
             let mut is_needed = !whole.split.waits_on_flags(pass);

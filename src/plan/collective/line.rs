@@ -47,6 +47,12 @@ impl Tasks {
         }
     }
 
+    /// The length of the blocks of the operations in `values`, if they agree on it.
+    pub(super) fn common_block(&self, values: &[Val]) -> Option<u64> {
+        let lines = self.lines(values);
+        lines.first().map(|line| line.0.block).filter(|&block| lines.iter().all(|line| line.0.block == block))
+    }
+
     /// The axis that operations in `values` go along, in a space with this many axes.
     pub fn line_axis(&self, values: &[Val], rank: usize) -> Option<usize> {
         self.lines(values).first()?.1.strides(rank).iter().position(|&stride| stride == 1)

@@ -3,6 +3,7 @@
 //! A stage has four means for them: a gather, an operation along a block of one axis, a fold into a table, and an append
 //! to a list. All else is formulas and plain reductions, so every device has every algorithm here.
 
+mod carries;
 pub mod keyed;
 mod line;
 mod ordered;
@@ -36,6 +37,7 @@ pub fn spell_out(tasks: &mut Tasks) {
             Job::Collective(Collective::Scan(_)) if task.results() == 0 => Some(task.replaced_by(tasks.zero(&task))),
             Job::Collective(Collective::Scan(reducer)) => Some(scan::formula(tasks, &task, reducer)),
             Job::Reduce(reducer) if task.results() > 0 => window::formula(tasks, &task, reducer)
+                .or_else(|| carries::formula(tasks, &task, reducer))
                 .or_else(|| (reducer.order() == Order::Matters).then(|| ordered::formula(tasks, &task, reducer))),
             _ => None,
         };

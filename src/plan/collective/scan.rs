@@ -3,8 +3,8 @@
 //! No group waits for another, and the order of the merges follows from the schedule alone. An axis that fits on chip is
 //! read once, and a longer one twice.
 
-use super::Space;
 use super::ordered::{Spans, spans};
+use super::{Space, carries};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::task::{Task, Tasks};
 use crate::plan::{Along, LineOp, Reach};
@@ -42,7 +42,9 @@ fn scanned(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], rea
     let near = in_blocks(tasks, line, reducer, &args, (block, reach));
     let whole_blocks = |start, count| Spans { start, count, step: block, length: block };
     let scanned_totals = |tasks: &mut Tasks, blocks: Spans| {
-        let (totals, space) = (spans(tasks, line, reducer, &args, blocks), line.with_row(blocks.count));
+        let totals = carries::totals(tasks, line, reducer, &args, blocks)
+            .unwrap_or_else(|| spans(tasks, line, reducer, &args, blocks));
+        let space = line.with_row(blocks.count);
         (scanned(tasks, &space, &Reducer::new(Merging(reducer.clone())), &totals, reach), space)
     };
     let (number, empty) = (block_number(tasks, line, block), reducer.identity(&mut tasks.graph.ir));

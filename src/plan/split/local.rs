@@ -1,18 +1,21 @@
-//! The graphs of a split program: one shard's part of a pass, and the merge of several shards' states.
+//! The graph of one shard's part of a pass.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cut, Split, reducer, stored_fields};
+use super::Split;
+use super::across::Across;
+use super::cut::Cut;
 use crate::dtype::DType;
 use crate::graph::{
-    Graph, InputBuffer, Leaf, Output, OutputValue, Placement, Reduction, Shape, Source, SourceId, Strides,
+    Collective, Coordinate, Graph, InputBuffer, Leaf, Output, OutputValue, Placement, Reduction, Shape, Source,
+    SourceId, Strides,
 };
-use crate::ir::{Ir, Ty, Val};
+use crate::ir::{Ir, Op, Ty, Val};
 use crate::layout::Layout;
 use crate::plan::task::{Job, Task, TaskId, coordinates, count};
-use crate::reducer::{Merging, Partial, Reducer};
+use crate::reducer::{Partial, Reducer};
 
 /// What one shard has.
 pub struct Part {
@@ -39,15 +42,14 @@ impl Split {
     /// the program's outputs. Its buffers are the part's, and then the results of earlier passes.
     pub fn local(&self, part: &Part, pass: usize) -> Local {
         let mut slicer = self.slicer(part, pass);
-        for (task, cut) in self.passes.get(pass).into_iter().flatten() {
-            let (args, shape) = slicer.slice(task, Some(*cut));
-            let reduction = Reduction {
-                reducer: Reducer::new(Partial(reducer(task).clone())),
-                args,
-                shape,
-                reduced: task.reduced.clone(),
+        for (task, across) in self.passes.get(pass).into_iter().flatten() {
+            let state = match *across {
+                Across::Total(cut) | Across::Before(cut) => slicer.state(task, cut),
+                Across::Least(cut) => slicer.least(task, cut),
+                Across::Owned => slicer.owned(task),
+                Across::Apart => unreachable!("it has no state"),
             };
-            stored_fields(reducer(task)).for_each(|field| slicer.graph.select(&reduction, field));
+            state.into_iter().for_each(|field| slicer.graph.output(field, &task.result()));
         }
         slicer.finish()
     }
@@ -57,8 +59,7 @@ impl Split {
         let mut slicer = self.slicer(part, pass);
         for flag in self.passes[pass].iter().filter_map(|(task, _)| task.flag) {
             let value = slicer.graph.leaf(Leaf::Read(slicer.sources[&flag].0, Placement::default()), Ty::U32);
-            let value = OutputValue::New(value);
-            slicer.graph.outputs.push(Output { name: String::new(), dtype: DType::U32, shape: Shape::new(), value });
+            slicer.graph.output(value, &[]);
         }
         slicer.finish()
     }
@@ -85,55 +86,33 @@ impl Split {
         tasks.into_iter().for_each(|id| slicer.add(id));
         slicer
     }
-
-    /// The graph that merges the states of `shards` shards. Each buffer is one array of the state, shard after shard.
-    /// Its outputs are the merged state, or with `finish`, the results.
-    pub fn merging(&self, pass: usize, shards: u64, finish: bool) -> Local {
-        let mut graph = Graph::default();
-        let mut buffers = self
-            .state(pass)
-            .into_iter()
-            .map(|(dtype, length)| graph.input(InputBuffer::holding(dtype, shards * length)))
-            .collect::<Vec<_>>()
-            .into_iter();
-        for (task, _) in &self.passes[pass] {
-            let (whole, shape) = (reducer(task), Shape::from_slice(&[shards, task.results()]));
-            let mut args = whole.identity(&mut graph.ir);
-            for ((field, dtype), source) in stored_fields(whole).zip(&mut buffers) {
-                args[field] = graph.leaf(Leaf::Read(source, Placement::contiguous(&shape)), Ty::of(dtype));
-            }
-            let merging = Reducer::new(Merging(whole.clone()));
-            let (reducer, fields): (_, Vec<_>) = match finish {
-                true => (merging, whole.results().into_iter().map(Ty::dtype).enumerate().collect()),
-                false => (Reducer::new(Partial(merging)), stored_fields(whole).collect()),
-            };
-            let reduction = Reduction { reducer, args, shape, reduced: [true, false][..].into() };
-            fields.into_iter().for_each(|field| graph.select(&reduction, field));
-        }
-        Local { graph, numbers: Vec::new() }
-    }
 }
 
 impl InputBuffer {
-    fn holding(dtype: DType, length: u64) -> InputBuffer {
+    pub(super) fn holding(dtype: DType, length: u64) -> InputBuffer {
         InputBuffer { dtype, bytes: (length * dtype.size() as u64).max(1).next_multiple_of(16) }
     }
 }
 
 impl Graph {
-    fn input(&mut self, buffer: InputBuffer) -> SourceId {
+    pub(super) fn input(&mut self, buffer: InputBuffer) -> SourceId {
         self.buffers.push(buffer);
         self.source(Source::Input(self.buffers.len() - 1))
     }
 
-    /// Makes an output of one result of a reduction.
-    fn select(&mut self, reduction: &Reduction, (result, dtype): (usize, DType)) {
-        let reducer = reduction.reducer.selecting(result);
-        let source = self.source(Source::Reduction(Reduction { reducer, ..reduction.clone() }));
-        let kept = reduction.shape.iter().zip(&reduction.reduced).filter(|(_, reduced)| !**reduced);
-        let shape: Shape = kept.map(|(extent, _)| *extent).collect();
-        let value = OutputValue::New(self.leaf(Leaf::Read(source, Placement::contiguous(&shape)), Ty::of(dtype)));
-        self.outputs.push(Output { name: String::new(), dtype, shape, value });
+    pub(super) fn output(&mut self, value: Val, shape: &[u64]) {
+        let dtype = self.ir.ty(value).dtype();
+        self.outputs.push(Output { name: String::new(), dtype, shape: shape.into(), value: OutputValue::New(value) });
+    }
+}
+
+/// A reduction or a collective like `task`, of other arguments.
+fn source_of(task: &Task, args: Vec<Val>, shape: Shape) -> Source {
+    let reduced = task.reduced.clone();
+    match task.job.clone() {
+        Job::Reduce(reducer) => Source::Reduction(Reduction { reducer, args, shape, reduced }),
+        Job::Collective(kind) => Source::Collective { kind, args, shape, reduced },
+        _ => unreachable!("it is elementwise"),
     }
 }
 
@@ -173,15 +152,7 @@ impl Slicer<'_> {
         let (values, shape) = self.slice(task, cut);
         let layout = Layout::contiguous(&Task { shape: shape.clone(), ..task.clone() }.result());
         let source = match &task.job {
-            Job::Reduce(reducer) => Source::Reduction(Reduction {
-                reducer: reducer.clone(),
-                args: values,
-                shape,
-                reduced: task.reduced.clone(),
-            }),
-            Job::Collective(kind) => {
-                Source::Collective { kind: kind.clone(), args: values, shape, reduced: task.reduced.clone() }
-            }
+            Job::Reduce(_) | Job::Collective(_) => source_of(task, values, shape),
             Job::Fill => Source::Copy { value: values[0], shape, dtype: task.dtype },
             &Job::Output(at) => {
                 let value = match values[..] {
@@ -196,6 +167,80 @@ impl Slicer<'_> {
         self.sources.insert(id, (self.graph.source(source), layout, first));
     }
 
+    /// The result of a reduction or a collective over the shard's points.
+    fn result(&mut self, task: &Task, (args, shape): (Vec<Val>, Shape)) -> Val {
+        let (own, source) =
+            (Task { shape: shape.clone(), ..task.clone() }.own(), self.graph.source(source_of(task, args, shape)));
+        self.graph.leaf(Leaf::Read(source, own), Ty::of(task.dtype))
+    }
+
+    /// The stored fields of a reduction's state.
+    fn state(&mut self, task: &Task, cut: Cut) -> Vec<Val> {
+        let (reducer, sliced) = (task.any_reducer().expect("it has a state"), self.slice(task, Some(cut)));
+        let (partial, empty) = (Reducer::new(Partial(reducer.clone())), reducer.identity(&mut self.graph.ir));
+        // By key, a repeated operation is far quicker as it is, and its result is its state's first field.
+        let is_plain = task.reducer().is_none() && reducer.operator().is_some_and(|op| op != Op::Mul);
+        let field = |(field, _): (usize, Ty)| match field {
+            0 if is_plain => self.result(task, sliced.clone()),
+            _ if is_plain => empty[field],
+            _ => self.result(&task.with_reducer(partial.selecting(field)), sliced.clone()),
+        };
+        reducer.stored_fields().into_iter().map(field).collect()
+    }
+
+    /// The shard's least words and their positions. Where it has too few, all bits of both are set.
+    fn least(&mut self, task: &Task, cut: Cut) -> Vec<Val> {
+        let Job::Collective(Collective::Least { bits, count: wanted }) = task.job else {
+            unreachable!("it chooses the least")
+        };
+        let ((words, shape), result, none) =
+            (self.slice(task, Some(cut)), task.result(), self.graph.ir.int(Ty::U64, -1));
+        let (count, rank) = (wanted.min(shape[cut.axis]), shape.len());
+        if count == 0 || result.contains(&0) {
+            return vec![none, self.graph.ir.cast(none, Ty::I64)];
+        }
+        let own = Task { job: Job::Collective(Collective::Least { bits, count }), ..task.clone() };
+        let (positions, index) = (self.result(&own, (words.clone(), shape.clone())), self.graph.source(Source::Index));
+        let (start, graph) = (self.points(task, cut).start, &mut self.graph);
+        let (place, last) = (
+            graph.leaf(Leaf::Read(index, Placement::along(cut.axis, &result)), Ty::I64),
+            graph.size(Ty::I64, count - 1),
+        );
+        let take = |graph: &mut Graph, value: Val, at: Val, extent: u64| {
+            let mut coordinates: Vec<Coordinate> = (0..rank).map(|axis| Coordinate::along(axis, rank)).collect();
+            coordinates[cut.axis] = Coordinate::computed(at, extent, rank);
+            graph.reindex(&[value], &coordinates, &result)[0]
+        };
+        let (is_there, place) = (graph.ir.le(place, last), graph.ir.min(place, last));
+        let position = take(graph, positions, place, count);
+        let (word, start) = (take(graph, words[0], position, shape[cut.axis]), graph.size(Ty::I64, start));
+        let position = graph.ir.add(position, start);
+        let or_none = |(value, ty): (Val, Ty)| {
+            let [value, none] = [value, none].map(|it| graph.ir.cast(it, ty));
+            graph.ir.select(is_there, value, none)
+        };
+        [(word, Ty::U64), (position, Ty::I64)].map(or_none).into()
+    }
+
+    /// The bits of the gathered elements that the shard owns, and zero for the others.
+    fn owned(&mut self, task: &Task) -> Vec<Val> {
+        let (tasks, zero) = (&self.split.tasks, self.graph.ir.int(Ty::of(task.dtype), 0));
+        let leaves = tasks.graph.ir.inputs(&task.values);
+        let split =
+            tasks.reads(&leaves).find_map(|(source, _)| Some((&tasks.list[source], *self.split.cuts.get(&source)?)));
+        let (array, cut) = split.expect("it gathers from a split array");
+        let (rows, pitch) = (self.points(array, cut), count(&array.result()[cut.axis + 1..]));
+        if rows.is_empty() {
+            return vec![zero];
+        }
+        let (values, [start, end]) =
+            (self.slice(task, None).0, [rows.start, rows.end].map(|row| self.graph.size(Ty::I64, row * pitch)));
+        let ir = &mut self.graph.ir;
+        let (is_past_start, is_before_end) = (ir.le(start, values[1]), ir.lt(values[1], end));
+        let is_own = ir.and(is_past_start, is_before_end);
+        vec![ir.select(is_own, values[0], zero)]
+    }
+
     /// A task's formulas and shape, for the shard's points.
     fn slice(&mut self, task: &Task, cut: Option<Cut>) -> (Vec<Val>, Shape) {
         let (whole, mut shape) = (&self.split.tasks.graph, task.shape.clone());
@@ -206,7 +251,7 @@ impl Slicer<'_> {
         });
         let (formula, mut leaves) = (whole.ir.extract(&task.values), FxHashMap::default());
         for node in &formula.nodes {
-            let crate::ir::Op::Input(leaf) = node.op else { continue };
+            let Op::Input(leaf) = node.op else { continue };
             let value = match &whole.leaves[leaf as usize] {
                 Leaf::Read(source, placement) if count(&shape) > 0 => {
                     self.read(*source, placement, task, &shape, start, node.ty)
@@ -217,6 +262,11 @@ impl Slicer<'_> {
             leaves.insert((leaf as usize, node.ty), value);
         }
         (self.graph.ir.inline(&formula, |_, leaf, ty| leaves[&(leaf, ty)]), shape)
+    }
+
+    fn packed(&mut self, source: SourceId, Layout { shape, strides, offset }: &Layout, dtype: DType) -> SourceId {
+        let value = self.graph.leaf(Leaf::Read(source, Placement::new(*offset, shape, strides)), Ty::of(dtype));
+        self.graph.source(Source::Copy { value, shape: shape.clone(), dtype })
     }
 
     /// A read by `user`, whose points here have `shape` and begin at `start`: an axis and a place along it.
@@ -230,6 +280,18 @@ impl Slicer<'_> {
         ty: Ty,
     ) -> Val {
         let ((source, layout, first), array) = (self.sources[&from].clone(), &self.split.tasks.list[from]);
+        if let Some(cut) = self.split.cuts.get(&from).filter(|_| read.spread.is_some()) {
+            // The displacements are those of a row-major array.
+            let (source, offset) = if layout.is_contiguous() {
+                (source, layout.offset)
+            } else {
+                (self.packed(source, &layout, array.dtype), 0)
+            };
+            let rows = start.map_or(0, |(_, start)| start) - first as i64;
+            let offset = offset + read.offset + rows * count(&array.result()[cut.axis + 1..]) as i64;
+            let moved = Placement::new(offset, shape, &read.strides(shape.len())).with_spread(read.spread);
+            return self.graph.leaf(Leaf::Read(source, moved), ty);
+        }
         if let (Some(cut), Some((_, start))) = (self.split.cuts.get(&from), start) {
             let (mut origin, steps) =
                 coordinates(read, &user.shape, &array.result()).expect("the cut was found from them");

@@ -1,0 +1,136 @@
+//! Finds along which of its axes each task runs with the rows of the split arrays.
+
+use super::across::Across;
+use super::{Split, refuse};
+use crate::error::Result;
+use crate::graph::{Placement, Shape};
+use crate::plan::task::{Job, Task, TaskId, coordinates, count};
+
+/// Point `i` along `axis` belongs to the shard that owns row `first_row + i`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Cut {
+    pub axis: usize,
+    pub first_row: i64,
+}
+
+/// How a read runs with the rows: along which of the reader's axes, if any, and its first point's lowest and highest row.
+pub type Run = (Option<usize>, [i64; 2]);
+
+impl Split {
+    /// Finds the cut of each task that has one, and what is to be done with those that go across it.
+    pub(super) fn find_cuts(&mut self, arrays: &[Option<(Shape, usize)>]) -> Result<()> {
+        self.cuts.clear();
+        self.across.retain(|_, across| !matches!(across, Across::Total(_)));
+        let (mut waiting, mut is_done) = (self.tasks.live(), rustc_hash::FxHashSet::default());
+        waiting.reverse();
+        while let Some(id) = waiting.pop() {
+            // A task that has been replaced needs new ones first.
+            let needs: Vec<TaskId> = self.tasks.needs(id).into_iter().filter(|need| !is_done.contains(need)).collect();
+            if !needs.is_empty() {
+                waiting.extend([id].into_iter().chain(needs));
+            } else if is_done.contains(&id) || self.place(id, arrays)? {
+                is_done.insert(id);
+            } else {
+                waiting.push(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes a task's cut, if it has one. It gives false if the task had to be replaced, and must be placed again.
+    fn place(&mut self, id: TaskId, arrays: &[Option<(Shape, usize)>]) -> Result<bool> {
+        let cut = match self.tasks.list[id].job.clone() {
+            Job::Write { .. } => return refuse("updates an array in place"),
+            Job::Given(buffer) => arrays[buffer].clone().map(|(shape, axis)| {
+                let task = &mut self.tasks.list[id];
+                *task = Task::new(Job::Given(buffer), Vec::new(), shape, task.dtype);
+                Cut { axis, first_row: 0 }
+            }),
+            _ if self.across.get(&id) == Some(&Across::Owned) => None,
+            _ if self.separate_gathers(id)? => return Ok(false),
+            _ => self.cut(id)?,
+        };
+        match cut {
+            Some(cut) if self.tasks.list[id].reduced[cut.axis] => return self.go_across(id, cut),
+            Some(cut) => _ = self.cuts.insert(id, cut),
+            None => {}
+        }
+        Ok(true)
+    }
+
+    /// The cut of a task that reads split data. A point belongs with the middle one of the rows that it reads.
+    fn cut(&mut self, id: TaskId) -> Result<Option<Cut>> {
+        let (task, leaves) = (&self.tasks.list[id], self.tasks.leaves(id));
+        let (mut axes, mut rows) = (Vec::new(), Vec::new());
+        for (source, placement) in self.tasks.reads(&leaves).filter(|_| count(&task.shape) > 0) {
+            let Some(&cut) = self.cuts.get(&source) else { continue };
+            let source = &self.tasks.list[source];
+            let run = if placement.spread.is_some() {
+                gathered(task, placement, source, cut)
+            } else {
+                Some(strided(task, placement, source, cut)?)
+            };
+            let (axis, ends) = run.expect("any other gather has a task of its own");
+            axes.push(axis);
+            rows.extend(ends.map(|row| (cut.first_row + row, matches!(source.job, Job::Given(_)))));
+        }
+        let (Some(low), Some(high)) = (rows.iter().map(|row| row.0).min(), rows.iter().map(|row| row.0).max()) else {
+            return Ok(None);
+        };
+        let first_row = low.midpoint(high);
+        match axes[0] {
+            _ if axes.contains(&None) => refuse("picks out one row of a split array"),
+            Some(axis) if axes.iter().all(|&other| other == Some(axis)) => {
+                if rows.iter().any(|&(row, given)| !given && row != first_row) {
+                    return refuse("needs values computed for the rows of another part");
+                }
+                self.halo = self.halo.max((high - first_row).max(first_row - low) as u64);
+                Ok(Some(Cut { axis, first_row }))
+            }
+            _ => refuse("pairs every row with every other"),
+        }
+    }
+}
+
+/// Where several axes move along the rows, one is cut, and the others are a window.
+fn strided(task: &Task, read: &Placement, source: &Task, cut: Cut) -> Result<Run> {
+    let Some((origin, moves)) = coordinates(read, &task.shape, &source.result()) else {
+        return refuse("reshapes a split array across its axes");
+    };
+    let step = |axis: usize| moves[axis].filter(|step| step.0 == cut.axis).map(|step| step.1);
+    let along: Vec<usize> = (0..moves.len()).filter(|&axis| step(axis).is_some()).collect();
+    let candidates = along.iter().copied().filter(|&axis| step(axis) == Some(1));
+    let Some(axis) = candidates.max_by_key(|&axis| (!task.reduced[axis], task.shape[axis])) else {
+        return match along.is_empty() {
+            true => Ok((task.shape.iter().position(|&extent| extent == 1), [origin[cut.axis]; 2])),
+            false => refuse("steps through, reverses or reshapes the split axis"),
+        };
+    };
+    let window = along
+        .iter()
+        .filter(|&&other| other != axis)
+        .map(|&other| (task.shape[other] as i64 - 1, step(other).unwrap_or(0)));
+    if window.clone().any(|(_, step)| step.abs() >= task.shape[axis] as i64 && step.abs() > 1) {
+        return refuse("steps through, reverses or reshapes the split axis");
+    }
+    let end = |outer: fn(i64, i64) -> i64| {
+        origin[cut.axis] + window.clone().map(|(last, step)| outer(last * step, 0)).sum::<i64>()
+    };
+    Ok((Some(axis), [end(i64::min), end(i64::max)]))
+}
+
+/// The run of a gather that stays within one row for each point along an axis, if it is such a one.
+pub fn gathered(task: &Task, base: &Placement, source: &Task, cut: Cut) -> Option<Run> {
+    let (spread, shape, strides) = (base.spread?, source.result(), base.strides(task.shape.len()));
+    let pitch = (count(&shape[..cut.axis]) == 1).then(|| count(&shape[cut.axis + 1..]) as i64)?;
+    let axis = strides.iter().position(|&stride| stride == pitch && pitch > 0)?;
+    let lengths = || {
+        (0..strides.len()).filter(|&other| other != axis).map(|other| (task.shape[other] as i64 - 1) * strides[other])
+    };
+    let row = |further: i64, outer: fn(i64, i64) -> i64| {
+        (base.offset + further + lengths().map(|it| outer(it, 0)).sum::<i64>()).div_euclid(pitch)
+    };
+    let (first, last) = (row(spread.low, i64::min), row(spread.high, i64::max));
+    (first == last && first >= 0 && first as u64 + task.shape[axis] <= shape[cut.axis])
+        .then_some((Some(axis), [first; 2]))
+}
