@@ -63,7 +63,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     }
     let mut plan = order::order(tasks);
     interior::separate(&mut plan, capacity);
-    reuse::share_temporaries(&mut plan);
+    reuse::share_temporaries(&mut plan, capacity);
     if cfg!(debug_assertions) {
         verify::verify(&plan);
     }

@@ -108,8 +108,12 @@ fn reduce_in_two_steps(tasks: &mut Tasks, live: &[TaskId]) {
             continue;
         }
         for (&id, op) in space.iter().zip(operators) {
-            let first = Task { reduced: tasks.list[narrower].reduced.clone(), ..tasks.list[id].clone() };
+            let mut first = Task { reduced: tasks.list[narrower].reduced.clone(), ..tasks.list[id].clone() };
             let (shape, ty) = (first.part(AxisRole::Kept), Ty::of(first.dtype));
+            // A shorter sum needs less care, and may be the very one that is there.
+            if ty.is_float() {
+                first.job = Job::Reduce(Reducer::repeating(op, ty, first.row()));
+            }
             let reducer = Reducer::repeating(op, ty, whole.row());
             tasks.list[id] = Task {
                 note: Some("a reduction is finished from the partial results along fewer axes".into()),

@@ -66,9 +66,10 @@ impl Monoid for Variance {
         let [huge, shrink] = [root, root.recip()].map(|number| ir.float(ty, number));
         let magnitude = ir.abs(mean);
         let is_huge = ir.lt(huge, magnitude);
-        let (unit, inverse, deviation) =
-            (ir.select(is_huge, huge, one), ir.select(is_huge, shrink, one), ir.sub(value, mean));
-        let deviation = ir.mul(deviation, inverse);
+        let (unit, inverse) = (ir.select(is_huge, huge, one), ir.select(is_huge, shrink, one));
+        let centre = ir.mul(mean, inverse);
+        let centre = ir.neg(centre);
+        let deviation = ir.fma(value, inverse, centre);
         let deviation = ir.select(counts, deviation, zero);
         let square = ir.mul(deviation, deviation);
         let (drift, squares) = (steps.repeat(Op::Add, deviation), steps.repeat(Op::Add, square));

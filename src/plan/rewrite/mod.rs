@@ -25,8 +25,9 @@ use crate::reducer::{Meaning, Reducer};
 
 /// On a row this short, visiting it again in registers is cheaper than merging the larger states of a rewrite.
 const SHORT_ROW: u64 = 2048;
-/// So many rows keep a device busy even if each stays with one group, which needs no check.
+/// So many rows keep a device busy even if each stays with one small group, which needs no check.
 const MANY_ROWS: u64 = 256;
+const ONE_GROUPS_ROW: u64 = 1 << 13;
 /// A longer chain of reductions would take several resident stages, where one rewrite can take it all.
 const LONGEST_CHAIN: usize = 16;
 
@@ -114,7 +115,7 @@ fn stays_on_chip(
     let wanted = !later.is_empty()
         || !rewritten.refused.is_empty()
         || (space.row() <= SHORT_ROW && (chain > 1 || !members.iter().all(is_plain)))
-        || (space.results() >= MANY_ROWS && rewritten.doubt.is_some());
+        || (space.results() >= MANY_ROWS && space.row() <= ONE_GROUPS_ROW && rewritten.doubt.is_some());
     wanted && chain <= LONGEST_CHAIN && rows.fit(tasks, &axes, tasks.capacity.row_bytes)
 }
 
