@@ -19,8 +19,12 @@ pub enum Mistake {
     Name,
     /// An argument is missing, or has a type or value that its function does not take.
     Type,
-    /// A shape, axis or index does not fit.
+    /// A shape or an axis does not fit.
     Shape,
+    /// An index or a key is out of range, or a subscript does not fit its array.
+    Index,
+    /// The data has a value that its function has no answer for, such as bins that do not rise.
+    Value,
     /// A stated limit is exceeded.
     Limit,
 }
@@ -37,11 +41,23 @@ struct Details {
     span: Option<Range<usize>>,
     /// The place, as it is shown.
     place: String,
+    /// The binder's number for an integer that would mend it, if the data were asked for its value.
+    lacks: Option<usize>,
 }
 
 impl Diagnostic {
     pub(crate) fn new(kind: Mistake, message: impl Into<String>) -> Diagnostic {
-        Diagnostic(Box::new(Details { kind, message: message.into(), hint: None, span: None, place: String::new() }))
+        let message = message.into();
+        Diagnostic(Box::new(Details { kind, message, hint: None, span: None, place: String::new(), lacks: None }))
+    }
+
+    pub(crate) fn lacking(mut self, integer: usize) -> Diagnostic {
+        self.0.lacks = Some(integer);
+        self
+    }
+
+    pub(crate) fn lacks(&self) -> Option<usize> {
+        self.0.lacks
     }
 
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Diagnostic {

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::graph::OutputValue;
 use crate::limits::Limits;
 use crate::plan::{Role, Stage};
-use crate::runtime::{Given, OutputSpec, Recorder, Request};
+use crate::runtime::{Given, OutputSpec, Planned, Recorder, Request};
 use crate::schedule::Schedule;
 use crate::tree::{Number, Tree};
 
@@ -166,7 +166,7 @@ impl<'a> Call<'a> {
     /// Plans and compiles now, so that mistakes show here and the first evaluation is quick.
     pub fn prepare(self) -> Result<Self> {
         let device = self.device();
-        device.executable(&self.request(&device)?)?;
+        self.answered(&device, |request| device.executable(request))?;
         Ok(self)
     }
 
@@ -174,21 +174,20 @@ impl<'a> Call<'a> {
     /// and runs nothing, and is remembered as a plan is.
     pub fn output_specs(&self) -> Result<Arc<[OutputSpec]>> {
         let device = self.device();
-        device.runtime().output_specs(&self.request(&device)?.key)
+        self.answered(&device, |request| device.runtime().output_specs(&request.key)).map(|(_, specs)| specs)
     }
 
     /// Whether [`eval`](Self::eval) may return before it finds a fault in the data, such as an index out of range. A read
     /// of an output, or [`Device::wait`], then reports it. If other code reads the outputs, wait first.
     pub fn may_fault(&self) -> Result<bool> {
         let device = self.device();
-        Ok(device.executable(&self.request(&device)?)?.may_fault_later())
+        Ok(self.answered(&device, |request| device.executable(request))?.1.may_fault_later())
     }
 
     /// The names of the inputs whose memory it would write to. It plans the call each time, and runs nothing.
     pub fn updated_inputs(&self) -> Result<Vec<&str>> {
         let device = self.device();
-        let key = self.request(&device)?.key;
-        let plan = device.runtime().plan(&key)?.plan;
+        let (Request { key, .. }, Planned { plan, .. }) = self.planned(&device)?;
         let stored: Vec<Role> =
             plan.stages.iter().flat_map(Stage::targets).map(|to| plan.buffers[to.buffer].role).collect();
         let is_updated =
@@ -246,9 +245,22 @@ impl<'a> Call<'a> {
         Ok(request)
     }
 
+    /// `attempt` on the request, and that with the sizes that only the data knows.
+    fn answered<T>(&self, device: &Device, attempt: impl Fn(&Request<'_>) -> Result<T>) -> Result<(Request<'_>, T)> {
+        let mut request = self.request(device)?;
+        device.runtime().answering(&mut request, attempt).map(|outcome| (request, outcome))
+    }
+
+    pub(super) fn planned(&self, device: &Device) -> Result<(Request<'_>, Planned)> {
+        self.answered(device, |request| device.runtime().plan(&request.key))
+    }
+
     pub(super) fn run(&self, device: &Device, recorder: Option<Recorder<'_>>) -> Result<Outputs> {
-        let (runtime, request) = (device.runtime(), self.request(device)?);
-        let executable = device.executable(&request)?;
+        let (runtime, mut request) = (device.runtime(), self.request(device)?);
+        let executable = match recorder {
+            None => runtime.answering(&mut request, |request| device.executable(request))?,
+            Some(_) => device.executable(&request)?,
+        };
         let leases = runtime.run(&executable, &request.given, &request.numbers, recorder)?;
         // A GPU is already at work, so what follows adds nothing to the time that a call takes.
         let mut tensors = SmallVec::new();

@@ -8,7 +8,7 @@ use super::Call;
 use crate::error::Result;
 use crate::kernel;
 use crate::plan::{Role, Stage};
-use crate::runtime::Planned;
+use crate::runtime::{Planned, Request};
 use crate::schedule::Schedule;
 
 /// The plan of a call, from [`Call::explain`]. It displays as a short report.
@@ -47,11 +47,10 @@ pub struct StageExplanation {
 }
 
 impl Call<'_> {
-    /// Plans the call, and compiles and runs nothing.
+    /// Plans the call. It compiles and runs nothing, unless that is needed for a size that only the data knows.
     pub fn explain(&self) -> Result<Explanation> {
         let device = self.device();
-        let (runtime, key) = (device.runtime(), self.request(&device)?.key);
-        let Planned { plan, .. } = runtime.plan(&key)?;
+        let (runtime, (Request { key, .. }, Planned { plan, .. })) = (device.runtime(), self.planned(&device)?);
         let lower = |limits| kernel::lower(&plan, &runtime.schedules(&plan, &key), limits);
         let job = runtime.limits(&key).map(lower).transpose()?;
         let buffers = job.as_ref().map_or(&plan.buffers, |job| &job.buffers);

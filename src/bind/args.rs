@@ -61,7 +61,6 @@ impl Formals<'_> {
             let error = mistake!(Type, "`{}` does not take the argument `{keyword}`", self.function);
             match keyword {
                 "dim" | "axes" if self.names.contains(&"axis") => error.with_hint("did you mean `axis`?"),
-                "where" => error.with_hint("a sum over part of an array is `sum(where(mask, x, 0))`"),
                 _ => error.with_hint(self.usage()).suggesting(keyword, self.names.iter().copied()),
             }
         })
@@ -117,6 +116,11 @@ impl Args {
     /// An optional argument, or `None`.
     pub fn or_none(&self, name: &str) -> Value {
         self.given(name).cloned().unwrap_or(Value::NONE)
+    }
+
+    /// Those of these optional arguments that are given, as keywords of another call.
+    pub fn passed_on(&self, names: &[&'static str]) -> impl Iterator<Item = Given<'static>> {
+        names.iter().filter_map(|&name| Some((Some(name), self.get(name)?.clone())))
     }
 
     /// The same call, on another first argument.

@@ -2,6 +2,7 @@
 
 use super::args::{Args, Given};
 use super::promotion::{Class, class};
+use super::rules::formula;
 use super::sequence::{Form, check_length};
 use super::value::{Callable, Value};
 use super::{Binder, custom, hints, names, types};
@@ -36,7 +37,13 @@ impl<'a> Binder<'a> {
                 let args = Args::new("reduce", custom::PARAMETERS, self.given(args)?)?;
                 self.custom(definition, &args)
             }
-            &Kind::Update(function) => self.update(function, &operand(0), &operand(1)),
+            &Kind::Update(function) => {
+                // What `x[k] += 1` updates is stored back, so it need not be a view.
+                let is_stored_back = self.tree.nodes[args[0]].kind == Kind::Call(Function::Subscript);
+                let (target, value) = (operand(0), operand(1));
+                let target = if is_stored_back && self.stands_in(&target) { self.copy(&target)? } else { target };
+                self.update(function, &target, &value)
+            }
             Kind::Store => self.store(&operand(0), &operand(1), &operand(2)),
             Kind::Invalid(why) => Err(mistake!(Syntax, "{why}")),
             Kind::Module(path) => Ok(Value::Path(path.clone())),
@@ -99,8 +106,10 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// A call with keywords. It adds to the table's the two that NumPy's functions share: `out`, and a ufunc's `dtype`.
+    /// A call with keywords. It adds to the table's those that NumPy's functions share: `out`, and a ufunc's `dtype`
+    /// and `where`.
     pub(super) fn call_with(&mut self, function: Function, mut given: Vec<Given<'_>>) -> Checked<Value> {
+        let function = if function == Function::Where && given.len() == 1 { Function::Nonzero } else { function };
         let is_ufunc = self.is_ufunc(function);
         // A ufunc also takes `out` after its operands.
         if let Some((keyword @ None, _)) = given.get_mut(function.parameters().positional).filter(|_| is_ufunc) {
@@ -110,7 +119,7 @@ impl<'a> Binder<'a> {
             let at = given.iter().position(|(keyword, _)| *keyword == Some(name))?;
             Some(given.remove(at).1).filter(|value| !value.is_none())
         };
-        let out = take("out");
+        let (out, mask) = (take("out"), is_ufunc.then(|| take("where")).flatten());
         if let Some(dtype) = is_ufunc.then(|| take("dtype")).flatten() {
             for (_, value) in given.iter_mut().filter(|(keyword, _)| keyword.is_none()) {
                 let (own, dtype) = (self.type_of(value)?.dtype, types::required(&dtype)?);
@@ -120,7 +129,16 @@ impl<'a> Binder<'a> {
                 *value = self.as_type(value, Some(dtype))?;
             }
         }
-        let result = self.apply(function, &Args::new(function.symbol(), function.parameters(), given)?)?;
+        // An exponent that is left out is no fault.
+        if let (Function::Power, Some(mask), Some((None, exponent))) = (function, &mask, given.get_mut(1))
+            && exponent.nature().is_some()
+        {
+            *exponent = formula!(self, Where(mask, exponent, false));
+        }
+        let mut result = self.apply(function, &Args::new(function.symbol(), function.parameters(), given)?)?;
+        if let Some(mask) = mask {
+            result = formula!(self, Where(mask, result, (out.clone().unwrap_or_else(|| self.constant(false)))));
+        }
         match out {
             Some(out) => self.overwrite(&out, &result, &format!("`{}`", function.name())).map(|()| out),
             None => Ok(result),

@@ -91,7 +91,7 @@ impl Binder<'_> {
         }
         let (mut factors, mut extents) = (Vec::new(), IndexMap::new());
         for (term, array) in inputs.split(',').zip(arrays) {
-            let shape = self.shape_of(&array)?;
+            let shape = self.extents(&array)?;
             let letters = term.replace("...", "").len();
             let labels = labels(term, shape.len().saturating_sub(letters))?;
             if labels.len() != shape.len() {

@@ -7,6 +7,7 @@ use super::sequence::check_length;
 use super::value::{Callable, Value};
 use super::{Binder, Fence};
 use crate::diagnostic::{Checked, mistake};
+use crate::ir::Val;
 use crate::tree::{Choice, Function, Kind, NodeId, ProcedureId};
 
 /// A number for each turn of a loop and each call. A node that two others share is evaluated once in each.
@@ -23,8 +24,10 @@ enum Step {
     Choose,
     /// The chosen operand is ready.
     Take(NodeId),
-    /// Both operands of a choice that the data decides are ready.
-    Merge(Option<Fence>),
+    /// The first operand of a choice that the data decides is ready. This is the branch around it.
+    Otherwise(Option<Val>),
+    /// Both are.
+    Merge(Option<Fence>, Option<Val>),
     /// A loop has run this many turns.
     Loop {
         done: u64,
@@ -94,12 +97,16 @@ impl Binder<'_> {
                     }
                     None => {
                         let fence = Fence { objects: self.objects.len(), steps: self.steps };
-                        then(Step::Merge(self.fence.replace(fence)), &args[1..]);
+                        then(Step::Merge(self.fence.replace(fence), self.branch), &args[2..]);
+                        then(Step::Otherwise(self.branch), &args[1..2]);
+                        self.enter_branch(self.branch, &self.values[args[0]].clone(), true)?;
                     }
                 }
             }
             Step::Take(chosen) => self.values[node] = self.values[chosen].clone(),
-            Step::Merge(outer) => {
+            Step::Otherwise(outer) => self.enter_branch(outer, &self.values[args[0]].clone(), false)?,
+            Step::Merge(outer, branch) => {
+                self.branch = branch;
                 let [condition, a, b] = [0, 1, 2].map(|at| self.values[args[at]].clone());
                 self.values[node] = self.either(&condition, &a, &b)?;
                 self.fence = outer;
@@ -162,7 +169,7 @@ impl Binder<'_> {
             (Kind::Start, Some(&Value::Callable(Callable::Defined(closure)))) => {
                 stack.push((self.start(closure)?, Step::Visit));
             }
-            _ => self.values[node] = self.evaluate(node)?,
+            _ => self.values[node] = self.evaluate_asking(node)?,
         }
         Ok(())
     }

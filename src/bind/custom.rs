@@ -2,18 +2,18 @@
 
 use super::args::Args;
 use super::promotion::{Type, class, common};
-use super::reductions::Space;
 use super::value::Value;
 use super::{Binder, Input, Options, Signature, View};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{InputBuffer, Leaf, Placement};
 use crate::ir::{Formula, Scalar, Ty};
-use crate::layout::{Layout, Shape, broadcast};
+use crate::layout::Layout;
 use crate::reducer::{Custom, Reducer};
 use crate::tree::{Definition, Parameters, Tree};
 
-pub const PARAMETERS: Parameters = Parameters { names: &["arrays", "axis", "keepdims"], required: 1, positional: 1 };
+pub const PARAMETERS: Parameters =
+    Parameters { names: &["arrays", "axis", "keepdims", "where", "by", "size"], required: 1, positional: 1 };
 
 fn strong(dtypes: &[DType]) -> Vec<Type> {
     dtypes.iter().map(|&dtype| Type { dtype, weak: false }).collect()
@@ -21,8 +21,7 @@ fn strong(dtypes: &[DType]) -> Vec<Type> {
 
 impl Binder<'_> {
     pub(super) fn custom(&mut self, definition: &Definition, args: &Args) -> Checked<Value> {
-        let terms = args[0].items().iter().map(|array| self.term(array)).collect::<Checked<Vec<_>>>()?;
-        let shape = terms.iter().try_fold(Shape::new(), |shape, term| broadcast(&shape, &term.shape))?;
+        let (space, terms) = self.space(args, &args[0].items())?;
         let (vals, elements): (Vec<_>, Vec<_>) = terms.iter().map(|term| (term.val, term.dtype)).unzip();
 
         let lifted = self.result_types(&definition.lift, &strong(&elements))?;
@@ -44,7 +43,6 @@ impl Binder<'_> {
             merge: self.scalar_formula(&definition.merge, &state.repeat(2), &state)?,
             finish: self.scalar_formula(&definition.finish, &state, &[dtype])?,
         };
-        let space = Space::new(&shape, args)?;
         let val = self.fold(&space, Reducer::new(reducer), &vals, Ty::of(dtype));
         self.result(args, &space, (val, dtype))
     }
@@ -60,8 +58,8 @@ impl Binder<'_> {
         Signature {
             inputs: inputs.iter().enumerate().map(input).collect(),
             buffers: inputs.iter().map(|ty| InputBuffer { dtype: ty.dtype, bytes: 8 }).collect(),
-            destinations: Vec::new(),
             options: Options { lacks_float64: false, ..self.signature.options },
+            ..Signature::default()
         }
     }
 
@@ -76,6 +74,8 @@ impl Binder<'_> {
     fn scalar_formula(&mut self, tree: &Tree, inputs: &[DType], results: &[DType]) -> Checked<Formula> {
         let signature = self.scalar_signature(&strong(inputs));
         let mut binder = Binder::new(tree, &signature);
+        // A reducer's formulas also run on states that no data has reached, so they report no faults.
+        binder.branch = Some(binder.graph.ir.bool(false));
         for (source, &dtype) in inputs.iter().enumerate() {
             binder.graph.leaf(Leaf::Read(source, Placement::default()), Ty::of(dtype));
         }

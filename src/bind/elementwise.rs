@@ -2,10 +2,13 @@
 
 use super::args::Args;
 use super::promotion::{self, Class, Type, Typing, class, is_integer, is_narrow, promote, range};
+use super::rules::formula;
+use super::selection::{Axes, not_compacted};
 use super::value::{Nature, Passing, Term, Value, Weak};
 use super::{Binder, formulas, hints};
-use crate::diagnostic::{Checked, Diagnostic, mistake};
+use crate::diagnostic::{Checked, Diagnostic, Mistake, mistake};
 use crate::dtype::DType;
+use crate::graph::Fault;
 use crate::ir::{Ir, Math, Op, Ty, Val};
 use crate::layout::{Shape, broadcast};
 use crate::tree::Function;
@@ -13,8 +16,14 @@ use crate::tree::Function;
 pub(super) fn not_data(value: &Value) -> Diagnostic {
     match value {
         Value::Path(path) => hints::unknown_member(path),
+        Value::Selection(_) => not_compacted(),
         _ => mistake!(Type, "expected an array or a number, but found {}", value.describe()),
     }
+}
+
+fn negative_power(kind: Mistake, dtype: DType, example: &str) -> Diagnostic {
+    let error = Diagnostic::new(kind, format!("{dtype} cannot be raised to a negative integer power{example}"));
+    error.with_hint("cast the base to a float, or write the exponent as one")
 }
 
 impl Binder<'_> {
@@ -22,8 +31,9 @@ impl Binder<'_> {
         match value {
             Value::Weak(weak) => Ok(Type { dtype: self.weak_dtype(*weak), weak: true }),
             Value::Array(array) => {
-                Ok(Type { dtype: self.objects[array.object].dtype, weak: array.nature == Nature::Float })
+                Ok(Type { dtype: self.objects[array.object].dtype, weak: array.nature == Nature::Weak })
             }
+            Value::Selection(selection) => self.type_of(&selection.whole),
             Value::Complex(parts) => {
                 self.type_of(&parts[0]).map(|ty| Type { dtype: promote(ty.dtype, DType::C64), ..ty })
             }
@@ -133,12 +143,27 @@ impl Binder<'_> {
                 Ok(Term { val: self.in_kernel(weak, dtype)?, dtype, shape: Shape::new() })
             }
             Value::Array(array) => {
-                let term = self.read(array);
+                let mut term = self.read(array);
+                if array.nature == Nature::Weak && is_integer(term.dtype) && is_integer(dtype) {
+                    term.val = self.fitting(&term, dtype);
+                }
                 Ok(Term { val: self.convert(term.val, term.dtype, dtype), dtype, shape: term.shape })
             }
             _ if value.listing().is_some() => self.listed(value, dtype),
             other => Err(not_data(other)),
         }
+    }
+
+    /// A Python integer that data decides, checked to fit `dtype`.
+    fn fitting(&mut self, integer: &Term, dtype: DType) -> Val {
+        if self.bounds(integer).within(range(dtype)) {
+            return integer.val;
+        }
+        let (val, ir) = (integer.val, &mut self.graph.ir);
+        let (least, most) = (ir.int(Ty::I64, *range(dtype).start()), (*range(dtype).end()).min(i64::MAX.into()));
+        let (is_above, is_below) = (ir.le(least, val), ir.with(Op::Le, val, most));
+        let fits = ir.and(is_above, is_below);
+        self.check(fits, None, val, || mistake!(Type, "the integer {} does not fit {dtype}", Fault::VALUE))
     }
 
     /// An array's elements, or a number as an array of rank 0.
@@ -162,23 +187,30 @@ impl Binder<'_> {
                 self.weak(val, numbers.iter().map(|(weak, _)| weak.passing()).fold(Passing::Constant, Passing::max)),
             ));
         }
+        let (mut values, mut axes) =
+            (operands.iter().map(|operand| operand.0.clone()).collect::<Vec<_>>(), Axes::default());
+        if values.iter().any(|value| value.selection().is_some()) {
+            (values, axes) = self.aligned(&values)?;
+        }
+        let are_weak = values.iter().all(|value| self.type_of(value).is_ok_and(|ty| ty.weak));
+        let types: Vec<DType> =
+            operands.iter().map(|it| if are_weak { self.settled(it.1, []) } else { it.1 }).collect();
         let (mut shape, mut vals) = (Shape::new(), Vec::new());
-        for &(value, dtype) in operands {
+        for (value, &dtype) in values.iter().zip(&types) {
             let term = self.term_as(value, dtype)?;
             shape = broadcast(&shape, &term.shape)?;
             vals.push(term.val);
         }
         let mut val = formula(&mut self.graph.ir, &vals);
         let node = self.graph.ir.node(val);
-        let dtype = if node.ty == Ty::Bool { DType::Bool } else { operands[operands.len() - 1].1 };
+        let dtype = if node.ty == Ty::Bool { DType::Bool } else { types[types.len() - 1] };
         let picks_an_operand = node.op == Op::Select && node.args() == vals;
         let in_range = matches!(node.op, Op::Min | Op::Max | Op::And | Op::Or | Op::Xor | Op::Mod | Op::Shr);
         if is_integer(dtype) && !in_range && !picks_an_operand && !vals.contains(&val) {
             val = self.narrow(val, dtype);
         }
         let result = self.computed(Term { val, dtype, shape });
-        let are_weak = operands.iter().all(|(value, _)| self.type_of(value).is_ok_and(|ty| ty.weak));
-        Ok(if are_weak { self.weakened(result) } else { result })
+        Ok(if are_weak { self.weakened(result) } else { axes.closed(result) })
     }
 
     pub(super) fn map(
@@ -194,11 +226,17 @@ impl Binder<'_> {
 
     /// Integers compare exactly, whatever their types.
     pub(super) fn compare(&mut self, op: Op, a: &Value, b: &Value) -> Checked<Value> {
-        let types = self.types_of(&[a, b])?;
-        let dtype = self.working_type("", Typing::Widened, &types)?;
+        let mut types = self.types_of(&[a, b])?;
+        let mut operands = [a.clone(), b.clone()];
+        for at in (0..2).filter(|_| types.iter().all(|ty| is_integer(ty.dtype))).collect::<Vec<_>>() {
+            if let Value::Array(array) = &mut operands[at] {
+                array.nature = if array.nature == Nature::Weak { Nature::Scalar(None) } else { array.nature };
+                types[at].weak = false;
+            }
+        }
+        let ([a, b], dtype) = (&operands.clone(), self.working_type("", Typing::Widened, &types)?);
         // The answer where `a` is known to be below `b`, or else above it.
         let certain = |below: bool| op == Op::Ne || (op != Op::Eq && below);
-        let mut operands = [a.clone(), b.clone()];
         for (at, operand) in operands.iter_mut().enumerate() {
             match *operand {
                 Value::Weak(Weak::Int { value, .. })
@@ -244,17 +282,27 @@ impl Binder<'_> {
         let negative = known.is_some_and(|exponent| exponent < 0.0);
         let general = |ir: &mut Ir, x: &[Val]| ir.apply(Op::Pow, x);
         match (base, exponent) {
-            (Value::Weak(_), Value::Weak(_)) if negative => {
+            _ if negative && types.iter().all(|ty| ty.weak) => {
                 self.combine(&[(base, DType::F64), (exponent, DType::F64)], general)
             }
-            (Value::Array(_), _) if negative && is_integer(dtype) => {
-                let hint = "cast the base to a float, or write the exponent as one";
-                Err(mistake!(Type, "{dtype} cannot be raised to a negative integer power").with_hint(hint))
-            }
-            (Value::Array(_), &Value::Weak(Weak::Int { value, .. }))
+            _ if negative && is_integer(dtype) => Err(negative_power(Mistake::Type, dtype, "")),
+            (Value::Array(_) | Value::Selection(_), &Value::Weak(Weak::Int { value, .. }))
                 if is_integer(dtype) && range(dtype).contains(&value) =>
             {
                 self.combine(&[(base, dtype)], |ir, x| formulas::whole_power(ir, x[0], value as u64))
+            }
+            _ if is_integer(dtype)
+                && known.is_none()
+                && [base, exponent].iter().any(|it| !matches!(it, Value::Weak(_))) =>
+            {
+                let (mut exponent, whole) = (exponent.clone(), self.term(&exponent.whole())?);
+                if self.bounds(&whole).low < 0 {
+                    let is_valid = formula!(self, GreaterEqual(exponent, 0));
+                    let fault = || negative_power(Mistake::Value, dtype, &format!(", such as {}", Fault::VALUE));
+                    exponent = self.require(&is_valid, &exponent, &fault)?;
+                }
+                let exponent = if types[1].weak { self.weakened(exponent) } else { exponent };
+                self.combine(&[(base, dtype), (&exponent, dtype)], general)
             }
             _ => {
                 let known = known.filter(|_| dtype.is_float() && !types[0].weak);

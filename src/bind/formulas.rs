@@ -168,7 +168,7 @@ pub fn nan_to_num(binder: &mut Binder, args: &Args) -> Checked<Value> {
         return Err(mistake!(Type, "`nan_to_num` does not work in place").with_hint(hint));
     }
     // The cast rounds a half float, which may make it infinite.
-    let dtype = binder.term(&args[0])?.dtype;
+    let dtype = binder.own_type(&args[0])?;
     let x = binder.cast(&args[0], dtype)?;
     let largest = match dtype {
         DType::F16 => half::f16::MAX.into(),

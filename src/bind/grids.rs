@@ -26,6 +26,8 @@ impl Binder<'_> {
         let (start, stop) = args.get("stop").map_or((&zero, &args[0]), |stop| (&args[0], stop));
         let bounds = [start, stop, args.get("step").unwrap_or(&one)];
         let [Some(from), Some(to), Some(step)] = bounds.map(|bound| self.known(bound)) else {
+            let unknown = bounds.iter().filter(|bound| self.type_of(bound).is_ok_and(|ty| is_integer(ty.dtype)));
+            unknown.map(|bound| bound.integer("a bound of `arange`")).collect::<Checked<Vec<_>>>()?;
             let error = mistake!(Type, "the arguments of `arange` must be literals, integers or sizes");
             return Err(error.with_hint("write `start + step * arange(count)`"));
         };
@@ -63,7 +65,7 @@ impl Binder<'_> {
     }
 
     /// The numbers below `count`, as `dtype`, along the first of `rank` axes.
-    fn positions(&mut self, count: u64, dtype: DType, rank: usize) -> Checked<Value> {
+    pub(super) fn positions(&mut self, count: u64, dtype: DType, rank: usize) -> Checked<Value> {
         let numbers = formula!(self, Arange(0, (Value::size(count)), 1, (Value::dtype(dtype))));
         self.view(&numbers, |layout| layout.regrouped(&[0], rank))
     }
@@ -251,6 +253,6 @@ impl Binder<'_> {
 }
 
 /// A signed type that holds positions up to `count`. A GPU is far quicker in 32 bits.
-fn index_type(count: u64) -> DType {
+pub fn index_type(count: u64) -> DType {
     if count <= i32::MAX as u64 { DType::I32 } else { DType::I64 }
 }

@@ -8,12 +8,14 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Binder;
 use super::elementwise::not_data;
+use super::indexing::{self, Outside};
 use super::promotion::class;
+use super::questions::Asking;
 use super::sequence::Form;
 use super::value::{Array, Nature, Term, Value, placement, same_elements};
-use crate::diagnostic::{Checked, mistake};
+use crate::diagnostic::{Checked, Diagnostic, mistake};
 use crate::dtype::DType;
-use crate::graph::{Leaf, Placement, Source, SourceId};
+use crate::graph::{InputBuffer, Leaf, Placement, Source, SourceId};
 use crate::ir::{Ty, Val};
 use crate::layout::{Layout, Shape, broadcast, tuple};
 use crate::tree::{Function, Literal};
@@ -33,11 +35,21 @@ pub struct Object {
     pub frozen: Option<&'static str>,
     /// Whether it is one part of a complex array.
     pub is_part: bool,
+    /// If it stands in for a view, the object that that would show, and its version then.
+    viewed: Option<(usize, usize)>,
 }
 
 impl Object {
     pub fn stored(dtype: DType, source: SourceId) -> Object {
-        Object { dtype, source: Some(source), pending: SmallVec::new(), version: 0, frozen: None, is_part: false }
+        Object {
+            dtype,
+            source: Some(source),
+            pending: SmallVec::new(),
+            version: 0,
+            frozen: None,
+            is_part: false,
+            viewed: None,
+        }
     }
 
     pub fn is_updated(&self) -> bool {
@@ -54,7 +66,7 @@ impl Binder<'_> {
     pub(super) fn new_array(&mut self, Term { val, dtype, shape }: Term) -> Array {
         let layout = Layout::contiguous(&shape);
         let pending = smallvec![(layout.clone(), val)];
-        self.objects.push(Object { dtype, source: None, pending, version: 0, frozen: None, is_part: false });
+        self.objects.push(Object { source: None, pending, ..Object::stored(dtype, 0) });
         Array { object: self.objects.len() - 1, layout, formula: Some((val, 0)), nature: Nature::Array, base: None }
     }
 
@@ -79,7 +91,7 @@ impl Binder<'_> {
 
     /// Refuses any later update of the memory of `value`, for this reason.
     pub(super) fn freeze(&mut self, value: &Value, why: &'static str) {
-        for part in value.reals() {
+        for part in value.whole().reals() {
             if let Value::Array(array) = part {
                 self.objects[array.object].frozen = Some(why);
             }
@@ -106,7 +118,8 @@ impl Binder<'_> {
     }
 
     pub(super) fn read(&mut self, array: &Array) -> Term {
-        let dtype = self.objects[array.object].dtype;
+        let Object { dtype, viewed, .. } = self.objects[array.object];
+        self.read_stale |= viewed.is_some_and(|(object, version)| self.objects[object].version != version);
         let val = self.formula(array).unwrap_or_else(|| {
             if array.layout.size() == 0 {
                 return self.graph.ir.int(Ty::of(dtype), 0);
@@ -171,6 +184,13 @@ impl Binder<'_> {
 
     /// `source` as memory that nothing else writes. Equal copies are one source, so a second writer copies again.
     fn claim(&mut self, wanted: SourceId) -> SourceId {
+        if let (Asking::StopOnCopies, &Source::Input(buffer)) = (self.asking, &self.graph.sources[wanted]) {
+            let InputBuffer { dtype, bytes } = self.graph.buffers[buffer];
+            let shape = Shape::from_slice(&[bytes / dtype.size() as u64]);
+            let value = self.graph.leaf(Leaf::Read(wanted, Placement::contiguous(&shape)), Ty::of(dtype));
+            let copy = self.graph.source(Source::Copy { value, shape, dtype });
+            return self.claim(copy);
+        }
         let mut source = self.claimed.get(&wanted).copied().unwrap_or(wanted);
         while let Source::Copy { ref shape, dtype, .. } = self.graph.sources[source]
             && self.claimed.insert(source, source).is_some()
@@ -201,14 +221,18 @@ impl Binder<'_> {
 
     /// Stores in `target` the `result` of `operation`, which may not be of a higher class of type.
     pub(super) fn overwrite(&mut self, target: &Value, result: &Value, operation: &str) -> Checked<()> {
-        let shape = &updatable(target.leading())?.layout.shape;
+        let shape = updatable(target.whole().leading())?.layout.shape.clone();
         let (from, to) = (self.type_of(result)?.dtype, self.type_of(target)?.dtype);
         if class(from) > class(to) {
             let error = mistake!(Type, "{operation} gives {from}, which cannot update an array of {to}");
             return Err(error.with_hint("assign to a new name, or cast the right side"));
         }
-        check_fits(&self.shape_of(result)?, shape)?;
-        self.store(target, &Value::Literal(Literal::Ellipsis), result).map(drop)
+        let result = self.arranged(result, &self.axes_of(target)?)?;
+        let own = self.shape_of(&result)?;
+        if check_fits(&own, &shape)? > 0 {
+            return Err(misfit(&own, &shape));
+        }
+        self.store(&target.whole(), &Value::Literal(Literal::Ellipsis), &result).map(drop)
     }
 
     /// `target[index] = value`.
@@ -222,38 +246,40 @@ impl Binder<'_> {
             parts.iter().zip(value.reals()).try_for_each(|(part, value)| self.store(part, index, value).map(drop))?;
             return Ok(target.clone());
         }
-        let array = updatable(target)?;
-        let dtype = self.objects[array.object].dtype;
-        if let Value::Array(mask) = index
-            && self.objects[mask.object].dtype == DType::Bool
-        {
-            self.store_masked(array, mask, value)?;
-            return Ok(target.clone());
+        let items = self.subscript_items(index)?;
+        let Some(items) = indexing::basic(&items, target) else {
+            updatable(&target.whole())?;
+            return self.scatter(target, (&items, Outside::Raise), value, None).map(|()| target.clone());
+        };
+        if target.selection().is_some() {
+            let region = self.sliced(target, &items)?;
+            let value = self.arranged(value, &self.axes_of(&region)?)?;
+            return self.store(&region.whole(), &Value::Literal(Literal::Ellipsis), &value).map(|_| target.clone());
         }
-        let region =
-            Array { layout: array.layout.slice(&self.subscript_items(index)?)?, formula: None, ..array.clone() };
+        let array = updatable(target)?;
+        let region = Array { layout: array.layout.slice(&items)?, formula: None, ..array.clone() };
         if !matches!(value, Value::Array(same) if same.is(&region)) {
-            let term = self.term_as(value, dtype)?;
-            // NumPy drops leading axes of extent 1 from the value.
-            check_fits(
-                &term.shape[term.shape.iter().take_while(|&&extent| extent == 1).count()..],
-                &region.layout.shape,
-            )?;
+            let term = self.term_as(value, self.objects[array.object].dtype)?;
+            check_fits(&term.shape, &region.layout.shape)?;
             self.write(&region, term.val)?;
         }
         Ok(target.clone())
     }
 
-    fn store_masked(&mut self, array: &Array, mask: &Array, value: &Value) -> Checked<()> {
-        let (old, mask) = (self.read(array), self.read(mask));
-        let new = self.term_as(value, old.dtype)?;
-        if mask.shape != old.shape || !new.shape.is_empty() {
-            let error =
-                mistake!(Shape, "a mask must have its array's shape, {}, and be assigned one value", tuple(&old.shape));
-            return Err(error.with_hint("write `x[...] = where(mask, value, x)`"));
+    /// Marks `copy` as standing for what in NumPy is a view of `array`. So it can neither be updated, nor be read once
+    /// the array has been.
+    pub(super) fn stand_in_for_view(&mut self, copy: &Value, array: &Value) {
+        self.freeze(copy, "it is a view whose index depends on the data");
+        for (copy, array) in copy.reals().iter().zip(array.reals()) {
+            if let (Value::Array(copy), Value::Array(array)) = (copy, array) {
+                let own = &self.objects[array.object];
+                self.objects[copy.object].viewed = own.viewed.or(Some((array.object, own.version)));
+            }
         }
-        let val = self.graph.ir.select(mask.val, new.val, old.val);
-        self.write(array, val)
+    }
+
+    pub(super) fn stands_in(&self, value: &Value) -> bool {
+        matches!(value.whole().leading(), Value::Array(array) if self.objects[array.object].viewed.is_some())
     }
 
     /// The shape of an array, a number or a list.
@@ -278,9 +304,16 @@ fn updatable(target: &Value) -> Checked<&Array> {
     }
 }
 
-fn check_fits(value: &[u64], target: &[u64]) -> Checked<()> {
-    if broadcast(value, target).ok().as_deref() == Some(target) {
-        return Ok(());
+/// Refuses a value that cannot be assigned to `target`. It may have more axes, of extent 1, and their number is given.
+pub fn check_fits(value: &[u64], target: &[u64]) -> Checked<usize> {
+    let extra = value.iter().take(value.len().saturating_sub(target.len())).take_while(|&&extent| extent == 1).count();
+    if broadcast(&value[extra..], target).ok().as_deref() == Some(target) {
+        Ok(extra)
+    } else {
+        Err(misfit(value, target))
     }
-    Err(mistake!(Shape, "a value of shape {} cannot update an array of shape {}", tuple(value), tuple(target)))
+}
+
+fn misfit(value: &[u64], target: &[u64]) -> Diagnostic {
+    mistake!(Shape, "a value of shape {} cannot update an array of shape {}", tuple(value), tuple(target))
 }

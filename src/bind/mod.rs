@@ -4,6 +4,7 @@
 //! lives here, for both front ends. It knows nothing of text or devices.
 
 mod args;
+mod bounds;
 mod calls;
 mod complex;
 mod contraction;
@@ -11,11 +12,14 @@ mod control;
 mod creation;
 mod custom;
 mod elementwise;
+mod faults;
 mod formulas;
 mod frames;
 mod grids;
 mod hints;
+mod indexing;
 mod joins;
+mod lists;
 mod memory;
 mod names;
 mod norms;
@@ -26,16 +30,20 @@ mod probe;
 mod products;
 mod promotion;
 mod python;
+mod questions;
 mod reductions;
 mod rules;
+mod selection;
 mod sequence;
 mod shapes;
 mod signature;
+mod space;
 mod statistics;
 mod types;
 mod ufuncs;
 mod value;
 mod views;
+mod wrapped;
 
 use std::collections::BTreeSet;
 
@@ -51,9 +59,12 @@ use crate::tree::{Literal, MAX_NODES, NodeId, Tree, too_many_nodes};
 use control::Turn;
 use frames::Frames;
 use memory::Object;
+use questions::Asking;
+use selection::Mask;
 use value::{Passing, Value, Weak};
 
 pub use probe::{Changes, OPEN_MODULES, Outcome, Probe};
+pub use questions::Question;
 pub use signature::{Input, Options, Signature, View};
 
 /// The most names, literals and operations that a program may evaluate, with its loops and calls written out.
@@ -63,12 +74,26 @@ const MAX_OPERATIONS: usize = 4_000_000;
 /// The most that views may look through in all, as each takes time for those of the formula that it views.
 const MAX_VIEWED: usize = 64_000_000;
 
+pub enum Bound {
+    Program(Graph),
+    /// It needs one more of [`Signature::answers`] first.
+    Question(Question),
+}
+
+/// The graph of a call that cannot wait for its data.
 pub fn bind(tree: &Tree, signature: &Signature) -> Result<Graph> {
+    match bind_or_ask(tree, signature)? {
+        Bound::Program(graph) => Ok(graph),
+        Bound::Question(question) => Err(question.refusal.into()),
+    }
+}
+
+pub fn bind_or_ask(tree: &Tree, signature: &Signature) -> Result<Bound> {
     let mut binder = Binder::new(tree, signature);
     match binder.run().and_then(|()| binder.finish()) {
-        Ok(()) => Ok(binder.graph),
+        Ok(()) => Ok(Bound::Program(binder.graph)),
         Err(diagnostic) if binder.refused_float64 => Err(Error::Unsupported(diagnostic.to_string())),
-        Err(diagnostic) => Err(diagnostic.into()),
+        Err(diagnostic) => Ok(Bound::Question(Question::of(binder, tree, signature, diagnostic)?)),
     }
 }
 
@@ -91,6 +116,10 @@ struct Binder<'a> {
     turns: Turn,
     frames: Frames,
     fence: Option<Fence>,
+    /// Within such a branch, whether it is the one that is taken.
+    branch: Option<Val>,
+    /// The node that a mistake or a fault would now be blamed on.
+    blamed: NodeId,
     /// The `return` that ended the program.
     ending: Option<NodeId>,
     /// The input buffers, in order, and then every array that the program computes.
@@ -104,6 +133,15 @@ struct Binder<'a> {
     parameters: IndexSet<Val>,
     /// The value of each scalar formula that has been looked at, if no data decides it.
     constants: FxHashMap<Val, Option<Scalar>>,
+    /// For the results of `argmax` and its kin: how many places each is among; and of a selection, its place in the whole.
+    positions_among: FxHashMap<SourceId, u64>,
+    found: FxHashMap<Val, (Mask, Val)>,
+    asking: Asking,
+    /// How many questions have been put to the data, and the one that has no answer yet.
+    asked: usize,
+    question: Option<Val>,
+    /// Whether a copy that stands in for a view has been read after its array changed.
+    read_stale: bool,
     uses_float64: bool,
     refused_float64: bool,
     steps: usize,
@@ -126,12 +164,20 @@ impl<'a> Binder<'a> {
             turns: 1,
             frames: Frames::new(tree),
             fence: None,
+            branch: None,
+            blamed: 0,
             ending: None,
             updated_inputs: BTreeSet::new(),
             claimed: FxHashMap::default(),
             host: Ir::default(),
             parameters: IndexSet::default(),
             constants: FxHashMap::default(),
+            positions_among: FxHashMap::default(),
+            found: FxHashMap::default(),
+            asking: Asking::Stop,
+            asked: 0,
+            question: None,
+            read_stale: false,
             uses_float64: false,
             refused_float64: false,
             steps: 0,
@@ -166,7 +212,13 @@ impl<'a> Binder<'a> {
 
     /// Runs one step, and blames `node` for what goes wrong in it.
     fn located<T>(&mut self, node: NodeId, step: impl FnOnce(&mut Self) -> Checked<T>) -> Checked<T> {
+        self.blamed = node;
         let checked = step(self).and_then(|value| {
+            if std::mem::take(&mut self.read_stale) {
+                let error =
+                    mistake!(Type, "this reads a view whose index depends on the data, after its array changed");
+                return Err(error.with_hint("take a `.copy()` before the update, or index again after it"));
+            }
             if self.uses_float64 && self.signature.options.lacks_float64 {
                 let hint = "cast with `float32(...)` or `dtype=float32`, or use the float32 setting (`--float32`)";
                 return Err(self.refuse_float64("this is computed in float64").with_hint(hint));

@@ -3,18 +3,25 @@
 use super::args::Args;
 use super::reductions::Over;
 use super::rules::formula;
-use super::value::Value;
+use super::value::{Term, Value};
 use super::{Binder, views};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
-use crate::ir::Val;
+use crate::ir::{Op, Ty, Val};
 use crate::layout::tuple;
 use crate::reducer::{Norm, Reducer};
 use crate::tree::Function;
 
+/// The call of a norm like `args`, but of `value` along `axes`.
+fn along(args: &Args, value: &Value, axes: &[usize], keepdims: Value) -> Checked<Args> {
+    let own = [(None, value.clone()), (Some("axis"), Value::sizes(axes.iter().map(|&axis| axis as u64)))];
+    let given = own.into_iter().chain([(Some("keepdims"), keepdims)]).chain(args.passed_on(&["where", "by", "size"]));
+    Args::new(args.name, Function::Norm.parameters(), given)
+}
+
 impl Binder<'_> {
     pub(super) fn norm(&mut self, args: &Args) -> Checked<Value> {
-        let shape = self.shape_of(&args[0])?;
+        let shape = self.extents(&args[0])?;
         match views::axes(args, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect())[..] {
             [rows, columns] => self.norm_of_matrices(args, [rows, columns]),
             [_] => self.vector_norm(args),
@@ -24,7 +31,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn matrix_norm(&mut self, args: &Args) -> Checked<Value> {
-        match self.shape_of(&args[0])? {
+        match self.extents(&args[0])? {
             shape if shape.len() < 2 => Err(mistake!(Shape, "shape {} is not that of a matrix", tuple(&shape))),
             shape => self.norm_of_matrices(args, [shape.len() - 2, shape.len() - 1]),
         }
@@ -32,23 +39,27 @@ impl Binder<'_> {
 
     /// The norm of the elements along any axes, as one vector.
     pub(super) fn vector_norm(&mut self, args: &Args) -> Checked<Value> {
-        let rank = self.rank(&args[0])?;
-        let axes = views::axes(args, rank)?.unwrap_or_else(|| (0..rank).collect());
         let unknown = || {
             let error = mistake!(Type, "the `ord` of a vector's norm must be a number that is written in the program");
             error.with_hint("for an order that is an input, write `sum(abs(x) ** p) ** (1 / p)`")
         };
         let order = args.get("ord").map_or(Ok(2.0), |order| self.known(order).ok_or_else(unknown))?;
-        let norms = self.norm_along(&args[0], &axes, order)?;
-        self.without_axes(args, &norms, &axes)
+        self.norm_along(args, order)
     }
 
     fn norm_of_matrices(&mut self, args: &Args, [rows, columns]: [usize; 2]) -> Checked<Value> {
         let is_named = |name: &str| matches!(args.get("ord"), Some(Value::String(text)) if &**text == name);
         let (summed, other, order) = match args.get("ord").map(|order| self.known(order)) {
             _ if args.get("ord").is_none() || is_named("fro") || is_named("f") => {
-                let norms = self.norm_along(&args[0], &[rows, columns], 2.0)?;
-                return self.without_axes(args, &norms, &[rows, columns]);
+                let plane = if self.rank(&args[0])? > 2 { &[rows, columns][..] } else { &[] };
+                return self.norm_along(
+                    &if plane.is_empty() {
+                        args.on(&args[0])
+                    } else {
+                        along(args, &args[0], plane, args.or_none("keepdims"))?
+                    },
+                    2.0,
+                );
             }
             Some(Some(order @ (1.0 | -1.0))) => (rows, columns, order * f64::INFINITY),
             Some(Some(order)) if order.is_infinite() => (columns, rows, order),
@@ -65,54 +76,60 @@ impl Binder<'_> {
                 ));
             }
         };
-        let sums = self.norm_along(&args[0], &[summed], 1.0)?;
-        let norms = self.norm_along(&sums, &[other], order)?;
-        self.without_axes(args, &norms, &[rows, columns])
-    }
-
-    /// `norms` less its reduced `axes`, unless the call keeps them.
-    fn without_axes(&mut self, args: &Args, norms: &Value, axes: &[usize]) -> Checked<Value> {
-        if self.flag(args, "keepdims")? == Some(true) {
-            return Ok(norms.clone());
+        if let Some(name) = ["where", "by"].into_iter().find(|name| args.get(name).is_some()) {
+            return Err(mistake!(Type, "this norm of a matrix does not take `{name}`"));
         }
-        Ok(formula!(self, Positive(Squeeze(norms, (Value::sizes(axes.iter().map(|&axis| axis as u64)))))))
+        let sums = self.norm_along(&along(args, &args[0], &[summed], Value::int(1))?, 1.0)?;
+        let norms = self.norm_along(&along(args, &sums, &[other], Value::int(1))?, order)?;
+        if self.flag(args, "keepdims")? == Some(true) {
+            return Ok(norms);
+        }
+        Ok(formula!(self, Positive(Squeeze(norms, (Value::sizes([rows as u64, columns as u64]))))))
     }
 
-    /// The norm of this order along `axes`, which are kept.
-    fn norm_along(&mut self, value: &Value, axes: &[usize], order: f64) -> Checked<Value> {
-        let axis = Value::sizes(axes.iter().map(|&axis| axis as u64));
-        let along = |value: &Value| {
-            vec![(None, value.clone()), (Some("axis"), axis.clone()), (Some("keepdims"), Value::int(1))]
-        };
-        if order == 2.0 && self.type_of(value)?.dtype.is_complex() {
-            let [re, im] = self.parts(value)?.map(|part| self.norm_along(&part, axes, order));
+    /// The norm of this order of the vectors that a call reduces.
+    fn norm_along(&mut self, args: &Args, order: f64) -> Checked<Value> {
+        if order == 2.0 && self.type_of(&args[0])?.dtype.is_complex() {
+            let [re, im] = self.parts(&args[0])?.map(|part| self.norm_along(&args.on(&part), order));
             return self.call(Function::Hypot, &[&re?, &im?]);
         }
         if order == 2.0 {
-            return self.reduce(&Args::new("norm", Function::Norm.parameters(), along(value))?, false, |it, over| {
+            return self.reduce(args, false, |it, over| {
                 let (val, dtype) = it.floats(over)?;
                 Ok((it.euclidean(over, val), dtype))
             });
         }
-        let sizes = formula!(self, Abs((self.as_floats(value)?)));
-        let dtype = self.own_type(&sizes)?;
-        if order == 0.0 || order == 1.0 {
-            let total =
-                self.call_with(if order == 0.0 { Function::CountNonzero } else { Function::Sum }, along(&sizes))?;
-            return self.as_type(&total, Some(dtype));
-        }
-        let shape = self.shape_of(&sizes)?;
-        let is_empty = axes.iter().any(|&axis| shape[axis] == 0) && order != f64::NEG_INFINITY;
-        let extreme = if order > 0.0 { Function::Max } else { Function::Min };
-        let greatest_term = self.call_with(if is_empty { Function::Sum } else { extreme }, along(&sizes))?;
+        let sizes = formula!(self, Abs((self.as_floats(&args[0])?)));
+        self.reduce(&args.on(&sizes), false, |it, over| {
+            let val = match order {
+                0.0 => {
+                    it.count_nonzero(over).map(|(count, from)| it.convert(count, from, Ty::of(over.from).dtype()))?
+                }
+                1.0 => it.sum_of(over, over.val),
+                f64::NEG_INFINITY => it.extremum(Op::Min, over)?.0,
+                _ => it.power_norm(over, order)?,
+            };
+            Ok((val, over.from))
+        })
+    }
+
+    /// It sums in units of the element whose power is greatest, so that the powers overflow only where the result does.
+    fn power_norm(&mut self, over: &Over, order: f64) -> Checked<Val> {
+        let (space, dtype) = (&over.space, over.from);
+        let extreme = self.repeat(space, if order > 0.0 { Op::Max } else { Op::Min }, over.val);
+        let extreme = self.graph.ir.with(Op::Max, extreme, 0);
         if order.is_infinite() {
-            return Ok(greatest_term);
+            return Ok(extreme);
         }
-        // In units of the element whose power is greatest, so that the powers overflow only where the result does.
-        let unit = formula!(self, Where(LogicalAnd(IsFinite(greatest_term), greatest_term), greatest_term, 1));
-        let (power, root) = (self.constant(order), self.constant(order.recip()));
-        let powers = formula!(self, Power(Divide(sizes, unit), power));
-        Ok(formula!(self, Multiply(Power((self.call_with(Function::Sum, along(&powers))?), root), unit)))
+        let extreme = self.computed(Term { val: extreme, dtype, shape: space.kept() });
+        let unit = formula!(self, Where(LogicalAnd(IsFinite(extreme), extreme), extreme, 1));
+        let each = self.term(&unit).map(|unit| self.at_elements(space, (unit.val, dtype)))?;
+        let [sizes, each] = [over.val, each].map(|val| self.computed(Term { val, dtype, shape: space.shape.clone() }));
+        let powers = formula!(self, Power(Divide(sizes, each), (self.constant(order))));
+        let val = self.term(&powers).map(|powers| self.sum_of(over, powers.val))?;
+        let total = self.computed(Term { val, dtype, shape: space.kept() });
+        let norm = formula!(self, Multiply(Power(total, (self.constant(order.recip()))), unit));
+        Ok(self.term(&norm)?.val)
     }
 
     fn euclidean(&mut self, over: &Over, val: Val) -> Val {

@@ -7,7 +7,7 @@ use super::value::{Array, Nature, Passing, Value, Weak};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::Leaf;
-use crate::ir::{Op, Scalar, Ty, Val, eval};
+use crate::ir::{ArrayOp, Op, Scalar, Ty, Val, eval};
 use crate::tree::{Function, Number};
 
 impl Binder<'_> {
@@ -41,6 +41,10 @@ impl Binder<'_> {
         let mut waiting = vec![root];
         while let Some(&val) = waiting.last() {
             let node = self.graph.ir.node(val);
+            if self.constants.contains_key(&val) {
+                waiting.pop();
+                continue;
+            }
             if let Some(&next) = node.args().iter().find(|arg| !self.constants.contains_key(arg)) {
                 waiting.push(next);
                 continue;
@@ -48,8 +52,14 @@ impl Binder<'_> {
             let known = match node.op {
                 Op::Input(leaf) => match self.graph.leaves[leaf as usize] {
                     Leaf::Number(parameter) => self.host.as_constant(self.parameters[parameter]),
-                    _ => self.fixed_position(leaf as usize).map(|position| Scalar::int(node.ty, position.into())),
+                    Leaf::Size(size) => Some(size),
+                    Leaf::Read(..) => {
+                        self.fixed_position(leaf as usize).map(|position| Scalar::int(node.ty, position.into()))
+                    }
                 },
+                Op::Array(ArrayOp::Check(_)) => self.constants[&node.args()[1]]
+                    .filter(|_| self.constants[&node.args()[0]] == Some(Scalar::bool(true))),
+                Op::Array(_) => None,
                 op => {
                     let operands: Option<Vec<Scalar>> = node.args().iter().map(|arg| self.constants[arg]).collect();
                     operands.map(|operands| eval(op, node.ty, &operands))

@@ -13,25 +13,31 @@ use crate::s;
 use crate::tree::Function;
 
 impl Binder<'_> {
-    /// `function` of `value` along the call's `axis`, and with its `keepdims`.
+    /// `function` of `value` as the call asks: along its `axis`, by its keys, and so on.
     pub(super) fn reduced_as_asked(&mut self, function: Function, value: &Value, args: &Args) -> Checked<Value> {
-        let keywords = ["axis", "keepdims"].map(|name| (Some(name), args.or_none(name)));
+        let keywords = args.passed_on(&["axis", "keepdims", "where", "by", "size"]);
         self.call_with(function, [(None, value.clone())].into_iter().chain(keywords).collect())
     }
 
     pub(super) fn average(&mut self, args: &Args) -> Checked<Value> {
-        let (values, shape) = (self.as_type(&args[0], None)?, self.shape_of(&args[0])?);
+        let (values, shape) = (self.as_type(&args[0], None)?, self.extents(&args[0])?);
+        let is_ragged = values.selection().is_some() || args.passed_on(&["where", "by"]).next().is_some();
         let axes = views::axes(args, shape.len())?;
         let (mean, total) = match args.get("weights") {
             None => {
-                let count = formula!(self, Size(values, (args.or_none("axis"))));
+                let count = match is_ragged {
+                    true => self
+                        .call(Function::OnesLike, &[&values, &Value::dtype(DType::Bool)])
+                        .and_then(|ones| self.reduced_as_asked(Function::Sum, &ones, args))?,
+                    false => formula!(self, Size(values, (args.or_none("axis")))),
+                };
                 (self.reduced_as_asked(Function::Mean, &values, args)?, count)
             }
             Some(weights) => {
                 let (own, of_weights) = (self.own_type(&values)?, self.own_type(weights)?);
                 let dtype = promote(promote(own, of_weights), if own.part().is_float() { own } else { DType::F64 });
                 let dtype = self.settled(dtype, [own, of_weights]);
-                let (mut weights, found) = (self.as_type(weights, Some(dtype))?, self.shape_of(weights)?);
+                let (mut weights, found) = (self.as_type(weights, Some(dtype))?, self.extents(weights)?);
                 if found != shape {
                     let Some(axes) = axes.filter(|axes| axes.iter().map(|&axis| &shape[axis]).eq(&found)) else {
                         let (found, shape) = (tuple(&found), tuple(&shape));
@@ -39,6 +45,9 @@ impl Binder<'_> {
                         return Err(error.with_hint("give them the array's shape, or that of the axes in `axis`"));
                     };
                     weights = self.view(&weights, |layout| layout.regrouped(&axes, shape.len()))?;
+                }
+                if is_ragged {
+                    weights = formula!(self, FullLike(values, weights, (Value::dtype(dtype))));
                 }
                 let weighted = formula!(self, Multiply((self.as_type(&values, Some(dtype))?), weights));
                 let sum = self.reduced_as_asked(Function::Sum, &weighted, args)?;
@@ -62,7 +71,7 @@ impl Binder<'_> {
         if times == 0 {
             return Ok(value);
         }
-        let (axis, mut slab) = (self.axis(args, &value, -1)?, self.shape_of(&value)?);
+        let (axis, mut slab) = (self.axis(args, &value, -1)?, self.extents(&value)?);
         slab[axis] = 1;
         let mut parts = Vec::new();
         for part in [args.get("prepend"), Some(&value), args.get("append")].into_iter().flatten() {
@@ -72,7 +81,7 @@ impl Binder<'_> {
             value = self.joined(&parts, axis)?;
         }
         let op = if self.own_type(&value)? == DType::Bool { Function::NotEqual } else { Function::Subtract };
-        for _ in 0..times.min(self.shape_of(&value)?[axis] + 1) {
+        for _ in 0..times.min(self.extents(&value)?[axis] + 1) {
             let (later, earlier) = (self.part(&value, axis, 1..)?, self.part(&value, axis, ..-1)?);
             value = self.call(op, &[&later, &earlier])?;
         }
@@ -185,7 +194,11 @@ impl Binder<'_> {
     }
 
     pub(super) fn array_equal(&mut self, args: &Args) -> Checked<Value> {
-        if self.shape_of(&args[0])? != self.shape_of(&args[1])? {
+        let axes = [self.axes_of(&args[0])?, self.axes_of(&args[1])?];
+        if axes[0] != axes[1] && axes.iter().any(|axes| axes.has_masks()) {
+            return Err(super::selection::different_masks());
+        }
+        if self.extents(&args[0])? != self.extents(&args[1])? {
             return Ok(self.constant(false));
         }
         let is_equal = formula!(self, Equal(Asarray((args[0])), Asarray((args[1]))));

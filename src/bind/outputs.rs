@@ -73,6 +73,12 @@ impl Binder<'_> {
             return Err(mistake!(Type, "an output cannot be a tuple").with_hint("take each item with `nth`"));
         }
         let value = self.data(value)?;
+        if value.selection().is_some() {
+            let error = mistake!(Shape, "a selection by a mask cannot be an output, as its length depends on the data");
+            return Err(error.with_hint(
+                "reduce it, or keep the shape with `where(mask, x, 0)`; a name that starts with `_` is no output",
+            ));
+        }
         let vals = value.reals().iter().map(|part| Ok(self.term(part)?.val)).collect::<Checked<_>>()?;
         Ok((self.own_type(&value)?, self.shape_of(&value)?, vals))
     }
@@ -108,7 +114,8 @@ impl Binder<'_> {
     /// Adds the arrays of a tuple as `name_0` and so on, and nothing for what is not data, such as a type or a string.
     fn add_result(&mut self, results: &mut Results, name: &str, value: Value, node: NodeId) -> Checked<()> {
         let mut holds_arrays = false;
-        let is_array = |inner: &Value| matches!(inner.leading(), Value::Array(array) if !array.layout.shape.is_empty());
+        let is_array =
+            |inner: &Value| matches!(inner.whole().leading(), Value::Array(array) if !array.layout.shape.is_empty());
         self.spend(value.walk(&mut |inner| holds_arrays |= is_array(inner))?)?;
         let is_one_array = !holds_arrays && value.form() != Some(Form::Tuple) && self.shape_of(&value).is_ok();
         match &value {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashSet;
 
 use super::memory::Object;
+use super::questions::Asking;
 use super::sequence::Form;
 use super::value::{Nature, Value, Weak};
 use super::{Binder, Input, Options, Signature, View};
@@ -42,6 +43,19 @@ pub enum Outcome {
     Other,
 }
 
+impl Outcome {
+    /// The same, without the values of its numbers.
+    fn unknown(self) -> Outcome {
+        match self {
+            Outcome::Known(_, None) => Outcome::Weak,
+            Outcome::Known(_, Some(_)) => Outcome::Scalar,
+            Outcome::Tuple(items) => Outcome::Tuple(items.into_iter().map(Outcome::unknown).collect()),
+            Outcome::List(items) => Outcome::List(items.into_iter().map(Outcome::unknown).collect()),
+            other => other,
+        }
+    }
+}
+
 /// When the value of an input of a [`Trace`](crate::trace::Trace) changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Changes {
@@ -61,6 +75,9 @@ pub struct Probe {
     varying_nodes: Vec<bool>,
     /// The objects that have been written with what such an input reaches.
     varying_objects: FxHashSet<usize>,
+    /// The nodes that rest on a guess at a size that only the data knows. Their sizes are kept from the tracer, and
+    /// their mistakes are left to the call.
+    guessed_nodes: FxHashSet<NodeId>,
 }
 
 fn empty_tree() -> Tree {
@@ -104,7 +121,7 @@ impl Binder<'_> {
     fn versions(&self, node: NodeId) -> Checked<Vec<(usize, usize)>> {
         let mut found = Vec::new();
         self.values[node].walk(&mut |value| {
-            for part in value.reals() {
+            for part in value.whole().reals() {
                 if let Value::Array(array) = part {
                     found.push((array.object, self.objects[array.object].version));
                 }
@@ -119,10 +136,11 @@ impl Probe {
         Probe {
             tree: empty_tree(),
             signature: Signature { options, ..Signature::default() },
-            binder: Some(Binder::new(&NOTHING.0, &NOTHING.1)),
+            binder: Some(Binder { asking: Asking::Guess, ..Binder::new(&NOTHING.0, &NOTHING.1) }),
             inputs: Vec::new(),
             varying_nodes: Vec::new(),
             varying_objects: FxHashSet::default(),
+            guessed_nodes: FxHashSet::default(),
         }
     }
 
@@ -159,9 +177,17 @@ impl Probe {
         binder.values.push(Value::NONE);
         binder.evaluated.push(0);
         let before: Vec<_> = operands.iter().flat_map(|&operand| binder.versions(operand)).flatten().collect();
+        let asked = binder.asked;
         let outcome = binder.run_from(at).and_then(|()| binder.versions(at));
-        let outcome = outcome.map(|_| binder.outcome(&binder.values[at]));
-        let written = before.into_iter().filter(|&(object, version)| binder.objects[object].version != version);
+        let mut outcome = outcome.map(|_| binder.outcome(&binder.values[at]));
+        let is_guessed = binder.asked > asked || operands.iter().any(|operand| self.guessed_nodes.contains(operand));
+        let (varies, is_unbound) = (varies || is_guessed, is_guessed && outcome.is_err());
+        if is_guessed {
+            self.guessed_nodes.insert(at);
+            outcome = Ok(outcome.map_or(Outcome::Array, Outcome::unknown));
+        }
+        let written =
+            before.into_iter().filter(|&(object, version)| is_unbound || binder.objects[object].version != version);
         self.varying_objects.extend(written.filter(|_| varies).map(|(object, _)| object));
         self.varying_nodes.push(varies);
 

@@ -24,7 +24,7 @@ fn check_summed(name: &str, (a, in_a): (&[u64], usize), (b, in_b): (&[u64], usiz
 impl Binder<'_> {
     /// Sums over each axis of `a` in `in_a` with that of `b` in `in_b`. The other axes of `a` and then of `b` are kept.
     fn paired(&mut self, name: &str, (a, in_a): (&Value, &[i64]), (b, in_b): (&Value, &[i64])) -> Checked<Value> {
-        let (shape_a, shape_b) = (self.shape_of(a)?, self.shape_of(b)?);
+        let (shape_a, shape_b) = (self.extents(a)?, self.extents(b)?);
         let (in_a, in_b) = (resolve_axes(in_a, shape_a.len())?, resolve_axes(in_b, shape_b.len())?);
         if in_a.len() != in_b.len() {
             return Err(mistake!(Shape, "`{name}` needs as many axes of one array as of the other"));
@@ -66,7 +66,7 @@ impl Binder<'_> {
     pub(super) fn vdot(&mut self, args: &Args) -> Checked<Value> {
         let (mut a, mut b) = (self.conjugated(&args[0])?, args[1].clone());
         // Arrays of one shape need no flattening, which may be a copy.
-        if self.shape_of(&a)? != self.shape_of(&b)? {
+        if self.extents(&a)? != self.extents(&b)? {
             (a, b) = (formula!(self, Ravel(a)), formula!(self, Ravel(b)));
         }
         let all: Vec<i64> = (0..self.rank(&a)? as i64).collect();
@@ -95,7 +95,7 @@ impl Binder<'_> {
         const ROW: Label = MAX_RANK;
         const SUMMED: Label = MAX_RANK + 1;
         const COLUMN: Label = MAX_RANK + 2;
-        let (shape_a, shape_b) = (self.shape_of(a)?, self.shape_of(b)?);
+        let (shape_a, shape_b) = (self.extents(a)?, self.extents(b)?);
         let (Some(stack_a), Some(stack_b)) = (shape_a.len().checked_sub(core_a), shape_b.len().checked_sub(core_b))
         else {
             return Err(
@@ -136,7 +136,7 @@ impl Binder<'_> {
         let rank = self.rank(&args[0])?.max(self.rank(&args[1])?);
         let (a, b) = (self.padded(&args[0], rank)?, self.padded(&args[1], rank)?);
         let shape: Vec<u64> =
-            self.shape_of(&a)?.iter().zip(self.shape_of(&b)?).map(|(a, b)| a.saturating_mul(b)).collect();
+            self.extents(&a)?.iter().zip(self.extents(&b)?).map(|(a, b)| a.saturating_mul(b)).collect();
         let factors = [(a, (0..2 * rank).step_by(2).collect()), (b, (1..2 * rank).step_by(2).collect())];
         let blocks = self.contract(&factors, &(0..2 * rank).collect::<Vec<_>>(), None)?;
         Ok(formula!(self, Reshape(blocks, (Value::sizes(shape)))))
@@ -179,12 +179,13 @@ impl Binder<'_> {
 
     /// The arguments of `cov` as one matrix, with a row for each variable.
     fn variables(&mut self, args: &Args) -> Checked<Value> {
-        let arrays: Vec<Value> = [&args[0]].into_iter().chain(args.get("y")).cloned().collect();
+        let arrays =
+            [&args[0]].into_iter().chain(args.get("y")).map(|it| self.data(it)).collect::<Checked<Vec<_>>>()?;
         let own = self.common_type(&arrays)?;
         let dtype = args.dtype()?.unwrap_or(self.settled(promote(own, DType::F64), [own]));
         let mut tables = Vec::new();
         for array in &arrays {
-            let shape = self.shape_of(array)?;
+            let shape = self.extents(array)?;
             if shape.len() > 2 {
                 return Err(mistake!(Shape, "`{}` takes vectors and matrices, not shape {}", args.name, tuple(&shape)));
             }
@@ -196,11 +197,11 @@ impl Binder<'_> {
             tables.push(if is_turned { formula!(self, Transpose(table)) } else { table });
         }
         let [first, second] = &tables[..] else { return Ok(tables.remove(0)) };
-        let (a, b) = (self.shape_of(first)?, self.shape_of(second)?);
+        let (a, b) = (self.extents(first)?, self.extents(second)?);
         if a[1] != b[1] {
             return Err(mismatch(args.name, &a, &b, "they differ in their number of observations"));
         }
-        if a != b {
+        if a != b || first.selection().is_some() || second.selection().is_some() {
             return self.joined(&tables, 0);
         }
         Ok(formula!(self, Reshape((self.stacked(tables)?), (Value::sizes([2 * a[0], a[1]])))))
@@ -208,12 +209,11 @@ impl Binder<'_> {
 
     pub(super) fn cov(&mut self, args: &Args) -> Checked<Value> {
         let table = self.variables(args)?;
-        let (count, float) = (self.shape_of(&table)?[1], self.settled(DType::F64, [self.own_type(&table)?]));
+        let (count, float) = (self.extents(&table)?[1], self.settled(DType::F64, [self.own_type(&table)?]));
         let mut given = [None, None];
         for (name, weights) in ["fweights", "aweights"].into_iter().zip(&mut given) {
             *weights = args.get(name).map(|weights| self.as_type(weights, Some(float))).transpose()?;
-            if let Some(shape) =
-                weights.as_ref().map(|it| self.shape_of(it)).transpose()?.filter(|it| it[..] != [count])
+            if let Some(shape) = weights.as_ref().map(|it| self.extents(it)).transpose()?.filter(|it| it[..] != [count])
             {
                 return Err(mistake!(
                     Shape,
@@ -230,7 +230,7 @@ impl Binder<'_> {
         let mean = formula!(self, Average(table, 1, (weights.clone().unwrap_or(Value::NONE))));
         let centred = formula!(self, Subtract(table, (self.sliced(&mean, &[Index::ALL, Index::NewAxis])?)));
         let (weighted, freedom) = match (&weights, &given[1]) {
-            (None, _) => (centred.clone(), formula!(self, Subtract((Value::size(count)), ddof))),
+            (None, _) => (centred.clone(), formula!(self, Subtract(Size(table, 1), ddof))),
             (Some(weights), importances) => {
                 let total = formula!(self, Sum(weights));
                 let lost = match importances {

@@ -45,7 +45,7 @@ impl Binder<'_> {
     }
 
     /// The scalar in an array of one element.
-    fn only_element(&mut self, value: &Value) -> Checked<Value> {
+    pub(super) fn only_element(&mut self, value: &Value) -> Checked<Value> {
         match self.shape_of(value)? {
             _ if matches!(value.leading(), Value::Weak(_)) => Ok(value.clone()),
             shape if shape.iter().all(|&extent| extent == 1) => {
@@ -60,7 +60,7 @@ impl Binder<'_> {
         if let Some(other) = [a, b].into_iter().find(|value| !value.is_numeric()) {
             return Err(mistake!(Type, "a condition on the data chooses between arrays, not {}", other.describe()));
         }
-        let shapes = [self.shape_of(a)?, self.shape_of(b)?];
+        let shapes = [self.extents(a)?, self.extents(b)?];
         if shapes[0] != shapes[1] {
             let [a, b] = shapes.map(|shape| tuple(&shape));
             let error = mistake!(Shape, "a condition on the data cannot choose between the shapes {a} and {b}");
@@ -70,7 +70,7 @@ impl Binder<'_> {
         let chosen = self.call(Function::Where, &[&condition, a, b])?;
         // In Python the result is one of the two, and would share its updates.
         for operand in [a, b] {
-            if let Value::Array(Array { object, nature: Nature::Array, .. }) = *operand.leading()
+            if let Value::Array(Array { object, nature: Nature::Array, .. }) = *operand.whole().leading()
                 && object < first_new
             {
                 self.freeze(operand, UNDECIDED);
@@ -108,6 +108,7 @@ impl Binder<'_> {
                 return Err(mistake!(Name, "cannot compare {}", unknown.describe()));
             }
             (Value::Array(a), Value::Array(b)) => a.is(b),
+            (Value::Selection(a), Value::Selection(b)) => a.axes == b.axes && self.is_same(&a.whole, &b.whole)?,
             (Value::Complex(a), Value::Complex(b)) => self.is_same(&a[0], &b[0])? && self.is_same(&a[1], &b[1])?,
             (Value::Weak(_), Value::Weak(_)) if self.type_of(a)?.dtype == self.type_of(b)?.dtype => {
                 self.equals(a, b)?
@@ -164,7 +165,8 @@ impl Binder<'_> {
 
     /// Whether a list times `value` is the list repeated.
     fn is_count(&self, value: &Value) -> bool {
-        let is_scalar = matches!(value, Value::Weak(_) | Value::Array(Array { nature: Nature::Scalar(_), .. }));
+        let is_scalar =
+            matches!(value, Value::Weak(_) | Value::Array(Array { nature: Nature::Scalar(_) | Nature::Weak, .. }));
         is_scalar && self.type_of(value).is_ok_and(|ty| !ty.dtype.is_float())
     }
 
@@ -189,7 +191,7 @@ impl Binder<'_> {
                 }
             });
         }
-        let (name, shape) = (args.name, self.shape_of(first)?);
+        let (name, shape) = (args.name, self.extents(first)?);
         if rest.first().is_some_and(Value::is_numeric) && shape.iter().all(|&extent| extent == 1) {
             let error = mistake!(Type, "this `{name}` could be Python's, of two values, or NumPy's, along an axis");
             return Err(error.with_hint(format!("write `{name}imum(a, b)`, or `{name}(a, axis=b)`")));
@@ -220,14 +222,15 @@ impl Binder<'_> {
         items.iter().try_fold(start, |so_far, item| self.call(op, &[&so_far, item]))
     }
 
-    /// A float64 scalar as a Python float. Under the float32 setting it stays as it is, as its type then says whether
-    /// it came from float64 data.
+    /// An int64 or float64 scalar as a Python number. Under the float32 setting a float stays as it is, as its type
+    /// then says whether it came from float64 data.
     pub(super) fn weakened(&self, value: Value) -> Value {
         match value {
             Value::Array(array @ Array { nature: Nature::Scalar(_), .. })
-                if self.objects[array.object].dtype == DType::F64 && !self.signature.options.float32 =>
+                if let dtype @ (DType::I64 | DType::F64) = self.objects[array.object].dtype
+                    && self.settled(dtype, []) == dtype =>
             {
-                Value::Array(Array { nature: Nature::Float, ..array })
+                Value::Array(Array { nature: Nature::Weak, ..array })
             }
             other => other,
         }

@@ -1,66 +1,19 @@
-//! Reductions: their axes and shapes, and those that are one reducer each.
-//!
-//! Each works on a result that keeps the reduced axes, so that it broadcasts against its operand. They go last.
-
-use smallvec::SmallVec;
+//! The reductions that are one reducer each.
 
 use super::args::Args;
-use super::promotion::{Class, class, promote, range};
+use super::promotion::{Class, class, is_integer, is_narrow, promote, range};
+pub use super::space::Space;
 use super::value::{Term, Value, Weak};
-use super::{Binder, formulas, views};
+use super::{Binder, formulas};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
-use crate::graph::{Leaf, Placement, Reduction, Source};
+use crate::graph::{Leaf, Placement};
 use crate::ir::{Op, Ty, Val};
-use crate::layout::{Shape, Strides, row_major, tuple};
+use crate::layout::{row_major, tuple};
 use crate::reducer::{ArgExtremum, Reducer, SmallSum};
 
 /// A reduction's result, and its type.
 pub type Reduced = (Val, DType);
-
-/// The shape that a reduction runs over.
-#[derive(Clone)]
-pub struct Space {
-    pub shape: Shape,
-    /// The reduced axes, in the order given.
-    pub axes: Vec<usize>,
-}
-
-impl Space {
-    pub fn new(shape: &[u64], args: &Args) -> Checked<Space> {
-        // NumPy lets a scalar be reduced along its first or last axis, though it has none. But `max(s, 0)` is far more
-        // likely to mean Python's `max`.
-        let is_extremum = matches!(args.name, "min" | "max");
-        let is_end_axis = matches!(args.get("axis"), Some(Value::Weak(Weak::Int { value: -1 | 0, .. })));
-        if shape.is_empty() && is_end_axis && !is_extremum {
-            return Ok(Space { shape: Shape::new(), axes: Vec::new() });
-        }
-        let axes = views::axes(args, shape.len()).map_err(|error| {
-            let hint = format!("the second argument is the axis; `{}imum(a, b)` compares two values", args.name);
-            if is_extremum { error.with_hint(hint) } else { error }
-        })?;
-        Ok(Space { shape: shape.into(), axes: axes.unwrap_or_else(|| (0..shape.len()).collect()) })
-    }
-
-    /// How many elements each result has.
-    pub fn count(&self) -> u64 {
-        self.axes.iter().map(|&axis| self.shape[axis]).product()
-    }
-
-    /// The shape with extent 1 for each reduced axis, or else for each kept one.
-    fn without(&self, reduced: bool) -> Shape {
-        let extent = |(axis, &extent)| if self.axes.contains(&axis) == reduced { 1 } else { extent };
-        self.shape.iter().enumerate().map(extent).collect()
-    }
-
-    pub fn kept(&self) -> Shape {
-        self.without(true)
-    }
-
-    fn dropping<T: Copy>(&self, items: &[T]) -> impl Iterator<Item = T> {
-        items.iter().enumerate().filter(|(axis, _)| !self.axes.contains(axis)).map(|(_, &item)| item)
-    }
-}
 
 /// A call of a built-in reduction.
 pub struct Over<'a> {
@@ -77,12 +30,13 @@ pub struct Over<'a> {
 
 impl Binder<'_> {
     fn over<'a>(&mut self, args: &'a Args, skip_nan: bool) -> Checked<Over<'a>> {
-        let Term { val, dtype: from, shape } = self.term(&args[0])?;
+        let (space, terms) = self.space(args, std::slice::from_ref(&args[0]))?;
+        let Term { val, dtype: from, .. } = terms[0];
         let counts = (skip_nan && from.is_float()).then(|| {
             let nan = self.graph.ir.is_nan(val);
             self.graph.ir.not(nan)
         });
-        Ok(Over { args, space: Space::new(&shape, args)?, val, from, dtype: args.dtype()?, counts })
+        Ok(Over { args, space, val, from, dtype: args.dtype()?, counts })
     }
 
     pub(super) fn reduce(
@@ -103,28 +57,8 @@ impl Binder<'_> {
     ) -> Checked<Value> {
         let over = self.over(args, false)?;
         let (val, dtype) = reduction(self, &over)?;
-        Ok(self.computed(Term { val, dtype, shape: over.space.shape }))
-    }
-
-    /// The array of a reduction's results, less the reduced axes unless `keepdims` is given.
-    pub(super) fn result(&mut self, args: &Args, space: &Space, (val, dtype): Reduced) -> Checked<Value> {
-        if self.flag(args, "keepdims")? == Some(true) {
-            return Ok(self.computed(Term { val, dtype, shape: space.kept() }));
-        }
-        let shape: Shape = space.dropping(&space.shape).collect();
-        let val = self.graph.remap(&[val], |leaf| {
-            let strides: Strides = space.dropping(&leaf.strides(space.shape.len())).collect();
-            Placement::new(leaf.offset, &shape, &strides)
-        })[0];
-        Ok(self.computed(Term { val, dtype, shape }))
-    }
-
-    /// The result, of type `ty`, of one reducer.
-    pub(super) fn fold(&mut self, space: &Space, reducer: Reducer, args: &[Val], ty: Ty) -> Val {
-        let reduced: SmallVec<_> = (0..space.shape.len()).map(|axis| space.axes.contains(&axis)).collect();
-        let reduction = Reduction { reducer, args: args.to_vec(), shape: space.shape.clone(), reduced };
-        let source = self.graph.source(Source::Reduction(reduction));
-        self.graph.leaf(Leaf::Read(source, Placement::contiguous(&space.kept())), ty)
+        let whole = self.computed(Term { val, dtype, shape: over.space.shape });
+        Ok(over.space.selected.unwrap_or_default().closed(whole))
     }
 
     /// `op` repeated over `val`, with the logical counterparts for `Bool`s.
@@ -149,7 +83,7 @@ impl Binder<'_> {
 
     /// How many elements count toward each result, as a float of this type.
     pub(super) fn count(&mut self, over: &Over, dtype: DType) -> Checked<Val> {
-        match over.counts {
+        match over.counts.or_else(|| over.space.is_ragged().then(|| self.graph.ir.bool(true))) {
             Some(counts) => Ok(self.small_sum(&over.space, counts, DType::Bool, dtype)),
             None => self.in_kernel(Weak::size(over.space.count()), dtype),
         }
@@ -168,7 +102,25 @@ impl Binder<'_> {
 
     pub(super) fn total(&mut self, op: Op, over: &Over) -> Checked<Reduced> {
         let dtype = total_type(over);
-        Ok((self.accumulate(over, op, dtype), dtype))
+        let total = self.accumulate(over, op, dtype);
+        self.with_initial(op, over, (total, dtype))
+    }
+
+    /// `op` of a result and the call's `initial`, if it has one.
+    fn with_initial(&mut self, op: Op, over: &Over, (val, dtype): Reduced) -> Checked<Reduced> {
+        let Some(initial) = over.args.get("initial") else { return Ok((val, dtype)) };
+        if self.rank(initial)? > 0 {
+            return Err(mistake!(Shape, "`initial` must be one number"));
+        }
+        let initial = self.cast(initial, dtype).and_then(|initial| self.term(&initial))?.val;
+        let formula = match op {
+            Op::Add => formulas::add,
+            Op::Mul => formulas::multiply,
+            Op::Min => formulas::minimum,
+            _ => formulas::maximum,
+        };
+        let val = formula(&mut self.graph.ir, &[initial, val]);
+        Ok((if dtype.is_float() { val } else { self.narrow(val, dtype) }, dtype))
     }
 
     pub(super) fn sqnorm(&mut self, over: &Over) -> Checked<Reduced> {
@@ -181,11 +133,32 @@ impl Binder<'_> {
 
     /// Each element, with a skipped one made the last to be chosen.
     fn candidates(&mut self, op: Op, over: &Over) -> Checked<Val> {
-        if over.space.count() == 0 {
+        if over.space.count() == 0 && over.space.keys.is_none() && over.args.get("initial").is_none() {
             let (name, shape) = (over.args.name, tuple(&over.space.shape));
             return Err(mistake!(Shape, "`{name}` has no answer over an empty axis, and the shape is {shape}"));
         }
         Ok(self.skipping(over, over.val, if op == Op::Min { f64::INFINITY } else { f64::NEG_INFINITY }))
+    }
+
+    /// `best`, which is a fault where a mask has left nothing to choose from.
+    fn unless_none_taken(&mut self, over: &Over, best: Val) -> Val {
+        let space = &over.space;
+        if space.taken.is_none() || space.keys.is_some() {
+            return best;
+        }
+        let always = self.graph.ir.bool(true);
+        let count = self.small_sum(
+            space,
+            always,
+            DType::Bool,
+            if space.count() <= i32::MAX as u64 { DType::I32 } else { DType::I64 },
+        );
+        let matters = space.selected.as_ref().and_then(|axes| self.taken(axes, |axis| !space.reduces(axes, axis)));
+        let (has_some, name) = (self.graph.ir.with(Op::Ne, count, 0), over.args.name);
+        self.check(has_some, matters, best, || {
+            let error = mistake!(Value, "`{name}` has no answer, as the selection is empty");
+            error.with_hint("write `... if mask.any() else default`, or give `min` or `max` an `initial`")
+        })
     }
 
     /// `val`, or `otherwise` where every element was skipped.
@@ -198,7 +171,16 @@ impl Binder<'_> {
 
     pub(super) fn extremum(&mut self, op: Op, over: &Over) -> Checked<Reduced> {
         let val = self.candidates(op, over)?;
-        let best = self.repeat(&over.space, op, val);
+        let mut best = self.repeat(&over.space, op, val);
+        // The identity is that of the register.
+        if over.space.is_ragged() && is_integer(over.from) && is_narrow(over.from) {
+            let (low, high) = range(over.from).into_inner();
+            best = if op == Op::Min { self.graph.ir.with(op, best, high) } else { self.graph.ir.with(op, best, low) };
+        }
+        if over.args.get("initial").is_some() {
+            return self.with_initial(op, over, (best, over.from));
+        }
+        let best = self.unless_none_taken(over, best);
         Ok((self.unless_all_skipped(over, best, f64::NAN), over.from))
     }
 
@@ -211,8 +193,38 @@ impl Binder<'_> {
         let position = self.index(Placement::new(0, &reduced, &row_major(&reduced)), over.space.count());
         let (value, index) = (self.graph.ir.ty(val), self.graph.ir.ty(position));
         let best = self.fold(&over.space, Reducer::new(ArgExtremum { op, value, index }), &[val, position], index);
-        let best = self.graph.ir.cast(best, Ty::I64);
-        Ok((self.unless_all_skipped(over, best, -1.0), DType::I64))
+        if let Some((source, _)) = self.graph.leaf_at(&self.graph.ir.node(best)).and_then(Leaf::read)
+            && !over.space.is_ragged()
+        {
+            self.positions_among.insert(source, over.space.count());
+        }
+        let best = self.unless_none_taken(over, best);
+        let (rank, whole) = (self.rank_of(over, position, best)?, self.graph.ir.cast(best, Ty::I64));
+        let mut result = self.graph.ir.cast(rank, Ty::I64);
+        if over.space.keys.is_some() {
+            let (is_empty, none) = (self.graph.ir.with(Op::Eq, best, -1), self.graph.ir.int(Ty::I64, -1));
+            result = self.graph.ir.select(is_empty, none, result);
+        }
+        let result = self.unless_all_skipped(over, result, -1.0);
+        if let Some([Some(mask)]) = over.space.selected.as_ref().map(|axes| &axes.0[..]) {
+            self.found.insert(result, (mask.clone(), whole));
+        }
+        Ok((result, DType::I64))
+    }
+
+    /// The index that NumPy gives the element at the position `best`. In a selection, that takes another pass to count.
+    fn rank_of(&mut self, over: &Over, position: Val, best: Val) -> Checked<Val> {
+        let space = &over.space;
+        let Some(taken) = space.selected.as_ref().and_then(|axes| self.taken(axes, |axis| space.reduces(axes, axis)))
+        else {
+            return Ok(best);
+        };
+        if space.keys.is_some() {
+            let error = mistake!(Shape, "`{}` by key does not take a selection", over.args.name);
+            return Err(error.with_hint("give the mask as `where`, and the index is one in the whole array"));
+        }
+        let is_earlier = self.graph.ir.lt(position, best);
+        Ok(self.small_sum(&Space { taken: Some(taken), ..space.clone() }, is_earlier, DType::Bool, DType::I64))
     }
 
     pub(super) fn ptp(&mut self, over: &Over) -> Checked<Reduced> {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Binder;
 use super::args::Args;
+use super::selection::not_compacted;
 use super::value::Value;
 use crate::diagnostic::{Checked, mistake};
 use crate::layout::{Index, MAX_RANK, clamp_range, position};
@@ -125,7 +126,7 @@ impl Value {
 
 fn place(index: &Value, of: &Value, length: usize) -> Checked<usize> {
     let index = index.integer("an index")?;
-    let outside = || mistake!(Shape, "index {index} is out of bounds for {} of length {length}", of.describe());
+    let outside = || mistake!(Index, "index {index} is out of bounds for {} of length {length}", of.describe());
     position(index, length as u64).map(|at| at as usize).ok_or_else(outside)
 }
 
@@ -149,7 +150,8 @@ impl Binder<'_> {
         }
         match value.listing() {
             Some(sequence) => Ok(sequence.items.borrow().len() as u64),
-            None => self.shape_of(value)?.first().copied().ok_or_else(|| mistake!(Shape, "a scalar has no length")),
+            None if value.selection().is_some_and(|it| it.axes.0[0].is_some()) => Err(not_compacted()),
+            None => self.extents(value)?.first().copied().ok_or_else(|| mistake!(Shape, "a scalar has no length")),
         }
     }
 

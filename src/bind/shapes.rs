@@ -15,7 +15,7 @@ pub type Plane = [i64; 2];
 
 impl Binder<'_> {
     pub(super) fn rank(&self, value: &Value) -> Checked<usize> {
-        self.shape_of(value).map(|shape| shape.len())
+        self.extents(value).map(|shape| shape.len())
     }
 
     /// The one `axis` of a call, counted from the front.
@@ -24,9 +24,17 @@ impl Binder<'_> {
     }
 
     pub(super) fn size(&mut self, args: &Args) -> Checked<Value> {
-        let shape = self.shape_of(&args[0])?;
+        let shape = self.shape_tuple(&args[0])?.items();
         let axes = axes(args, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect());
-        Ok(Value::size(axes.iter().map(|&axis| shape[axis]).product::<u64>()))
+        let extents: Vec<Value> = axes.iter().map(|&axis| shape[axis].clone()).collect();
+        self.reduced_in_turn(Function::Multiply, Value::int(1), &extents)
+    }
+
+    pub(super) fn len(&mut self, args: &Args) -> Checked<Value> {
+        match args[0].selection() {
+            Some(_) => Ok(self.shape_tuple(&args[0])?.items().remove(0)),
+            None => self.length(&args[0]).map(Value::size),
+        }
     }
 
     /// A method that also takes its tuple `parameter` spread out, as in `x.reshape(2, 3)`.
@@ -79,6 +87,9 @@ impl Binder<'_> {
     /// The elements in a new shape, read in the order that the call names.
     fn reshaped(&mut self, args: &Args, wanted: &[i64], views: fn(&Layout) -> bool) -> Checked<Value> {
         let by_columns = args.option("order", &["C", "F"])? == "F";
+        if args[0].selection().is_some() && wanted == [-1] && !by_columns {
+            return self.merged(&args[0]);
+        }
         let turned = |layout: Layout| if by_columns { layout.reversed() } else { layout };
         let wanted: Vec<i64> = if by_columns { wanted.iter().rev().copied().collect() } else { wanted.to_vec() };
         let ordered = self.view(&args[0], |layout| Ok(turned(layout.clone())))?;
@@ -141,7 +152,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn squeeze(&mut self, args: &Args) -> Checked<Value> {
-        let shape = self.shape_of(&args[0])?;
+        let shape = self.extents(&args[0])?;
         let axes =
             axes(args, shape.len())?.unwrap_or_else(|| (0..shape.len()).filter(|&axis| shape[axis] == 1).collect());
         if let Some(axis) = axes.iter().find(|&&axis| shape[axis] != 1) {

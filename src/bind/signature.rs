@@ -13,6 +13,8 @@ pub struct Signature {
     /// Outputs that go into the caller's arrays. `OutputValue::Updated` numbers these after `inputs`.
     pub destinations: Vec<(usize, View)>,
     pub options: Options,
+    /// The sizes that only the data knows, in the order in which the program comes to need them.
+    pub answers: Vec<i64>,
 }
 
 /// An integer's value is here because it may be an axis or a bound, or too large for the array it meets. It still

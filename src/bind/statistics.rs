@@ -70,7 +70,7 @@ impl Binder<'_> {
             Some(ddof @ Value::Weak(_)) => ddof,
             Some(other) => return Err(mistake!(Type, "`ddof` must be a number, not {}", other.describe())),
         };
-        if over.counts.is_none() {
+        if over.counts.is_none() && !over.space.is_ragged() {
             let count = Value::Weak(Weak::size(over.space.count()));
             let left = self.call(Function::Subtract, &[&count, ddof])?;
             let left = self.call(Function::Maximum, &[&left, &Value::int(0)])?;
@@ -79,7 +79,7 @@ impl Binder<'_> {
         let ddof = self.term_as(ddof, dtype)?.val;
         let ir = &mut self.graph.ir;
         let (left, some, nan) = (ir.sub(count, ddof), ir.lt(ddof, count), ir.float(Ty::of(dtype), f64::NAN));
-        Ok(ir.select(some, left, nan))
+        Ok(if over.counts.is_some() { ir.select(some, left, nan) } else { ir.with(Op::Max, left, 0) })
     }
 
     pub(super) fn std(&mut self, over: &Over) -> Checked<Reduced> {
@@ -110,15 +110,17 @@ impl Binder<'_> {
     pub(super) fn softmax(&mut self, over: &Over) -> Checked<Reduced> {
         let (val, dtype) = self.exponents(over);
         let max = self.repeat(&over.space, Op::Max, val);
+        let max = self.at_elements(&over.space, (max, dtype));
         let shifted = self.graph.ir.sub(val, max);
         let weight = math(&mut self.graph.ir, Math::Exp, shifted);
         let sum = self.sum_of(over, weight);
+        let sum = self.at_elements(&over.space, (sum, dtype));
         Ok((self.graph.ir.div(weight, sum), dtype))
     }
 
     pub(super) fn log_softmax(&mut self, over: &Over) -> Checked<Reduced> {
         let (val, dtype) = self.exponents(over);
-        let [peak, log] = self.peak_and_log_sum(over, val);
+        let [peak, log] = self.peak_and_log_sum(over, val).map(|result| self.at_elements(&over.space, (result, dtype)));
         let shifted = self.graph.ir.sub(val, peak);
         Ok((self.graph.ir.sub(shifted, log), dtype))
     }

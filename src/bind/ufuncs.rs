@@ -38,7 +38,7 @@ impl Binder<'_> {
             Function::Fmin => Function::NanMin,
             Function::LogicalAnd | Function::BitwiseAnd => Function::All,
             Function::LogicalOr | Function::BitwiseOr => Function::Any,
-            Function::LogicalXor => Function::CountNonzero,
+            Function::LogicalXor | Function::BitwiseXor => Function::CountNonzero,
             Function::Logaddexp => Function::Logsumexp,
             Function::Hypot => Function::VectorNorm,
             _ => return Err(mistake!(Name, "the function `{}.reduce` is not supported", function.name())),
@@ -47,28 +47,40 @@ impl Binder<'_> {
             array = self.map(args.name, Typing::Float, &[&array], |_, x| x[0])?;
         }
         let axis = args.given("axis").cloned().unwrap_or(Value::int(0));
-        let mut given = vec![(None, array.clone()), (Some("axis"), axis), (Some("keepdims"), args.or_none("keepdims"))];
-        match (function, self.own_type(&array)?) {
-            (Function::Add | Function::Multiply, _) => given.push((Some("dtype"), args.or_none("dtype"))),
-            (Function::BitwiseAnd | Function::BitwiseOr, own) if own != DType::Bool => {
+        let mut given = vec![(None, array.clone()), (Some("axis"), axis)];
+        given.extend(args.passed_on(&["keepdims", "where", "by", "size"]));
+        let takes = |name| reduction.parameters().names.contains(name);
+        given.extend(
+            ["dtype", "initial"].iter().filter(|name| takes(name)).map(|&name| (Some(name), args.or_none(name))),
+        );
+        let result = match (function, self.own_type(&array)?) {
+            (Function::BitwiseAnd | Function::BitwiseOr | Function::BitwiseXor, own) if own != DType::Bool => {
                 if !is_integer(own) {
                     return Err(mistake!(Type, "`{}` does not take {own}", function.name()));
                 }
-                let op = if function == Function::BitwiseAnd { Op::And } else { Op::Or };
-                let args = Args::new(args.name, reduction.parameters(), given)?;
-                return self.reduce(&args, false, |it, over| {
+                let op = match function {
+                    Function::BitwiseAnd => Op::And,
+                    Function::BitwiseOr => Op::Or,
+                    _ => Op::Xor,
+                };
+                self.reduce(&Args::new(args.name, reduction.parameters(), given)?, false, |it, over| {
                     let bits = it.repeat(&over.space, op, over.val);
                     Ok((it.narrow(bits, own), own))
-                });
+                })?
             }
-            _ => {}
+            (Function::LogicalXor | Function::BitwiseXor, _) => {
+                let count = self.call_with(reduction, given)?;
+                let parity = self.call(Function::BitwiseAnd, &[&count, &Value::int(1)])?;
+                self.cast(&parity, DType::Bool)?
+            }
+            _ => self.call_with(reduction, given)?,
+        };
+        match args.get("initial").filter(|_| !takes(&"initial")) {
+            Some(initial) => {
+                self.cast(initial, self.own_type(&result)?).and_then(|it| self.call(function, &[&it, &result]))
+            }
+            None => Ok(result),
         }
-        let result = self.call_with(reduction, given)?;
-        if function != Function::LogicalXor {
-            return Ok(result);
-        }
-        let parity = self.call(Function::BitwiseAnd, &[&result, &Value::int(1)])?;
-        self.cast(&parity, DType::Bool)
     }
 
     /// A reduction of a list of known integers or bools, such as `prod(x.shape[1:])`. It is done in turn, so that the

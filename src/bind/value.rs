@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::View;
+use super::selection::Selection;
 use super::sequence::{Form, Sequence};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
@@ -59,8 +60,8 @@ pub enum Nature {
     Array,
     /// One of NumPy's scalars, which `+=` replaces instead of changing, and its value if no data decides that.
     Scalar(Option<Scalar>),
-    /// A Python float that data decides, such as `float(sum(x))`. It is a scalar, and weak.
-    Float,
+    /// A Python float or integer that data decides, such as `float(sum(x))` or `len(x[mask])`.
+    Weak,
 }
 
 /// A reference to elements of an object, as a NumPy array is: it sees later updates.
@@ -107,7 +108,8 @@ pub enum Callable {
 pub enum Value {
     Weak(Weak),
     Array(Array),
-    /// The real and the imaginary part: two numbers, or two arrays.
+    Selection(Rc<Selection>),
+    /// The real and the imaginary part: two numbers, two arrays or two selections.
     Complex(Rc<[Value; 2]>),
     /// Never a number.
     Literal(Literal),
@@ -142,12 +144,16 @@ impl Value {
 
     /// Whether it is a number or an array.
     pub fn is_numeric(&self) -> bool {
-        matches!(self, Value::Weak(_) | Value::Array(_) | Value::Complex(_))
+        matches!(self, Value::Weak(_) | Value::Array(_) | Value::Selection(_) | Value::Complex(_))
     }
 
     /// What it would be in Python, if it is an array or a scalar of NumPy's.
     pub fn nature(&self) -> Option<Nature> {
-        if let Value::Array(array) = self.leading() { Some(array.nature) } else { None }
+        match self.leading() {
+            Value::Array(array) => Some(array.nature),
+            Value::Selection(_) => Some(Nature::Array),
+            _ => None,
+        }
     }
 
     /// What it is, for a message.
@@ -156,6 +162,7 @@ impl Value {
             Value::Weak(Weak::Int { .. }) => "an integer",
             Value::Weak(_) | Value::Literal(Literal::Number(_)) => "a float or a bool",
             Value::Array(_) => "an array",
+            Value::Selection(_) => "a selection",
             Value::Complex(_) => "a complex value",
             Value::Literal(Literal::DType(_)) => "a type",
             Value::Literal(Literal::None) => "`None`",
@@ -186,7 +193,7 @@ impl Value {
             Value::Array(array)
                 if array.layout.shape.is_empty() && !matches!(array.nature, Nature::Scalar(Some(_))) =>
             {
-                let error = mistake!(Type, "{role} must be known before the data is, but this is an array of rank 0");
+                let error = mistake!(Type, "only the data knows {role}").lacking(array.object);
                 return Err(error.with_hint("give the integer as a number, not as an array"));
             }
             _ => return Err(mistake!(Type, "{role} must be an integer, not {}", self.describe())),

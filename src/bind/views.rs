@@ -4,14 +4,13 @@ use rustc_hash::FxHashSet;
 
 use super::Binder;
 use super::args::Args;
-use super::promotion::is_integer;
-use super::sequence::Form;
+use super::indexing;
 use super::value::{Array, Callable, Term, Value, placement};
 use crate::diagnostic::{Checked, mistake};
 use crate::graph::{Leaf, Placement, Source};
 use crate::ir::{Op, Val};
 use crate::layout::{Index, Layout, Shape, check_shape, resolve_axes, tuple};
-use crate::tree::{Function, Literal};
+use crate::tree::Function;
 
 /// A view of a formula with more operations or more reads than these goes through memory. Otherwise each step of an
 /// iterated stencil would multiply the size of the kernel.
@@ -57,7 +56,7 @@ impl Binder<'_> {
         })[0]
     }
 
-    fn is_small(&mut self, val: Val) -> bool {
+    pub(super) fn is_small(&mut self, val: Val) -> bool {
         let (mut seen, mut waiting, mut reads) = (FxHashSet::default(), vec![val], 0);
         while let Some(next) = waiting.pop().filter(|_| seen.len() <= MAX_VIEWED_NODES) {
             let node = self.graph.ir.node(next);
@@ -100,6 +99,9 @@ impl Binder<'_> {
     }
 
     fn real_view(&mut self, value: &Value, change: impl Fn(&Layout) -> Checked<Option<Layout>>) -> Checked<Value> {
+        if value.selection().is_some() {
+            return self.selection_view(value, &change);
+        }
         let array = self.array(value)?;
         let leaves = |layout: &Layout| change(layout).ok().flatten();
         let Some(layout) = change(&array.layout)? else {
@@ -132,27 +134,6 @@ impl Binder<'_> {
         self.sliced(value, &named.map(|axis| if axes.contains(&axis) { item } else { Index::ALL }).collect::<Vec<_>>())
     }
 
-    /// The items of a subscript.
-    pub(super) fn subscript_items(&self, index: &Value) -> Checked<Vec<Index>> {
-        let is_integer_scalar =
-            |array: &Array| array.layout.shape.is_empty() && is_integer(self.objects[array.object].dtype);
-        let item = |item: &Value| match item {
-            Value::Literal(Literal::None) => Ok(Index::NewAxis),
-            Value::Literal(Literal::Ellipsis) => Ok(Index::Ellipsis),
-            _ if item.listing().is_some() || matches!(item, Value::Array(array) if !is_integer_scalar(array)) => {
-                let hint = "select with `where`: for a mask of the array's shape, `sum(x[mask])` is \
-                            `sum(where(mask, x, 0))`, and `mean(x[mask])` is that over `count_nonzero(mask)`";
-                Err(mistake!(Type, "indexing by {} is not supported", item.describe()).with_hint(hint))
-            }
-            _ => item.range()?.map_or_else(|| item.integer("an index").map(Index::At), Ok),
-        };
-        if index.form() == Some(Form::Tuple) {
-            index.items().iter().map(item).collect()
-        } else {
-            Ok(vec![item(index)?])
-        }
-    }
-
     pub(super) fn subscript(&mut self, args: &Args) -> Checked<Value> {
         if let Some(columns) = args[0].columns() {
             let at = Value::size(args[1].count("an index into a `zip`")?);
@@ -167,6 +148,7 @@ impl Binder<'_> {
             _ => {}
         }
         let items = self.subscript_items(&args[1])?;
+        let Some(items) = indexing::basic(&items, &args[0]) else { return self.advanced_subscript(&args[0], &items) };
         let view = self.sliced(&args[0], &items)?;
         // One element is a scalar, not a view, so it keeps its value when the array changes.
         if self.rank(&view)? == 0 && !items.contains(&Index::Ellipsis) {

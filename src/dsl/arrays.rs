@@ -55,6 +55,18 @@ impl Expr {
         Expr::call(Function::Meshgrid, vectors.into_iter().map(Into::into))
     }
 
+    /// Arrays end to end, along the first axis or [`axis`](Expr::axis).
+    #[track_caller]
+    pub fn concatenate(parts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        Expr::call(Function::Concatenate, [Expr::tuple(parts)])
+    }
+
+    /// Arrays of one shape side by side, along a new axis that is the first or [`axis`](Expr::axis).
+    #[track_caller]
+    pub fn stack(parts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        Expr::call(Function::Stack, [Expr::tuple(parts)])
+    }
+
     /// The sum of products that `subscripts` describes, as in `"ij,j->i"`.
     #[track_caller]
     pub fn einsum(subscripts: &str, operands: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {

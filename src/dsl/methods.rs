@@ -1,6 +1,7 @@
 //! The methods of expressions and tensors: the table's functions, keyword arguments, views and updates.
 
 use std::borrow::Cow;
+use std::ops::RangeFull;
 
 use super::{Content, Expr};
 use crate::dtype::DType;
@@ -33,6 +34,13 @@ macro_rules! methods {
             #[track_caller]
             pub fn astype(&self, dtype: DType) -> Expr {
                 Expr::call(Function::Astype, [self.into(), dtype.into()])
+            }
+
+            /// A subscript with arrays of integers or masks: `x.at((&i, ..))` is `x[i, :]`, and `x.at([x.less(0)])` is
+            /// `x[x < 0]`. It can be [assigned](Self::assign) to.
+            #[track_caller]
+            pub fn at<const N: usize>(&self, items: impl $crate::dsl::IntoExprs<N>) -> Expr {
+                Expr::call(Function::Subscript, [self.into(), Expr::tuple(items.into_exprs())])
             }
 
             /// When evaluated, sets the main diagonal in place, and has the array's new value.
@@ -131,6 +139,30 @@ impl Expr {
         self.keyword("weights", weights)
     }
 
+    /// Reduces the elements of each key under `size` by themselves. With [`Expr::none`], the data is asked for the size.
+    #[track_caller]
+    pub fn by(self, keys: impl Into<Expr>, size: impl Into<Expr>) -> Expr {
+        self.keyword("by", keys).keyword("size", size)
+    }
+
+    /// NumPy's `where`: only the elements where `mask` is true count.
+    #[track_caller]
+    pub fn only(self, mask: impl Into<Expr>) -> Expr {
+        self.keyword("where", mask)
+    }
+
+    /// The value that a sum, a product or an extremum starts from.
+    #[track_caller]
+    pub fn initial(self, value: impl Into<Expr>) -> Expr {
+        self.keyword("initial", value)
+    }
+
+    /// The mode of `take` or `pad`, such as `"wrap"`.
+    #[track_caller]
+    pub fn mode(self, mode: &str) -> Expr {
+        self.keyword("mode", Expr::string(mode))
+    }
+
     /// Any other, by NumPy's name: `x.triu().keyword("k", 1)`.
     #[track_caller]
     pub fn keyword(self, name: impl Into<Cow<'static, str>>, value: impl Into<Expr>) -> Expr {
@@ -145,22 +177,37 @@ impl Expr {
     }
 }
 
+/// An item of [`Expr::at`].
+impl From<Index> for Expr {
+    #[track_caller]
+    fn from(item: Index) -> Expr {
+        let none = Expr::none();
+        let bound = |bound: Option<i64>| bound.map_or_else(|| none.clone(), Expr::from);
+        match item {
+            Index::At(position) => position.into(),
+            Index::Range { start, stop, step } => {
+                Expr::node(Kind::Slice, [start, stop, (step != 1).then_some(step)].map(bound))
+            }
+            Index::NewAxis => none,
+            Index::Ellipsis => Expr::literal(Literal::Ellipsis),
+        }
+    }
+}
+
+/// `:`, as an item of [`Expr::at`].
+impl From<RangeFull> for Expr {
+    #[track_caller]
+    fn from(all: RangeFull) -> Expr {
+        Index::from(all).into()
+    }
+}
+
 /// Views and sizes.
 impl Expr {
     /// A subscript: `x.slice(s![1..-1, ..;2])` is `x[1:-1, ::2]`.
     #[track_caller]
     pub fn slice(&self, items: impl AsRef<[Index]>) -> Expr {
-        let none = Expr::none();
-        let bound = |bound: Option<i64>| bound.map_or_else(|| none.clone(), Expr::from);
-        let item = |&item: &Index| match item {
-            Index::At(position) => position.into(),
-            Index::Range { start, stop, step } => {
-                Expr::node(Kind::Slice, [start, stop, (step != 1).then_some(step)].map(bound))
-            }
-            Index::NewAxis => none.clone(),
-            Index::Ellipsis => Expr::literal(Literal::Ellipsis),
-        };
-        Expr::call(Function::Subscript, [self.clone(), Expr::tuple(items.as_ref().iter().map(item))])
+        Expr::call(Function::Subscript, [self.clone(), Expr::tuple(items.as_ref().iter().copied())])
     }
 
     /// `.T`: the axes in the opposite order.

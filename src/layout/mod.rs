@@ -191,12 +191,12 @@ impl Layout {
         let rank = self.shape.len();
         let used = items.iter().filter(|item| matches!(item, Index::At(_) | Index::Range { .. })).count();
         if used > rank {
-            return Err(mistake!(Shape, "{used} indices are too many for an array of shape {}", tuple(&self.shape)));
+            return Err(mistake!(Index, "{used} indices are too many for an array of shape {}", tuple(&self.shape)));
         }
         let rest = match items.iter().filter(|&&item| item == Index::Ellipsis).count() {
             0 => Some(&Index::Ellipsis),
             1 => None,
-            _ => return Err(mistake!(Shape, "a subscript can have only one `...`")),
+            _ => return Err(mistake!(Index, "a subscript can have only one `...`")),
         };
         let (mut view, mut axis) = (Layout { offset: self.offset, ..Layout::default() }, 0);
         for &item in items.iter().chain(rest) {
@@ -214,7 +214,7 @@ impl Layout {
                 Index::At(index) => {
                     let extent = self.shape[axis];
                     let outside =
-                        || mistake!(Shape, "index {index} is out of bounds for axis {axis} of extent {extent}");
+                        || mistake!(Index, "index {index} is out of bounds for axis {axis} of extent {extent}");
                     (position(index, extent).ok_or_else(outside)?, None)
                 }
                 Index::Range { start, stop, step } => {

@@ -12,7 +12,7 @@ use crate::kernel::{self, Kernel, Launch};
 use crate::limits::Limits;
 use crate::plan::{self, Buffer, Plan, Role, Stage};
 use crate::schedule::{self, Schedule};
-use crate::{bind, cpu, emit, threads};
+use crate::{cpu, emit, threads};
 
 pub struct Planned {
     pub graph: Graph,
@@ -52,7 +52,7 @@ impl Runtime {
         if let Some(known) = self.shared.executables.get(key) {
             return Ok(known);
         }
-        let executable = self.compile(bind::bind(&key.tree, &key.signature)?, key)?;
+        let executable = self.compile(self.bind(key)?, key)?;
         Ok(self.shared.executables.insert(key.clone(), Arc::new(executable)))
     }
 
@@ -90,7 +90,7 @@ impl Runtime {
     }
 
     pub fn plan(&self, key: &Key) -> Result<Planned> {
-        self.plan_graph(bind::bind(&key.tree, &key.signature)?, key)
+        self.plan_graph(self.bind(key)?, key)
     }
 
     fn plan_graph(&self, graph: Graph, key: &Key) -> Result<Planned> {

@@ -5,6 +5,7 @@ mod cache;
 mod disk;
 mod outputs;
 mod pool;
+mod questions;
 mod request;
 mod run;
 mod status;
@@ -57,6 +58,7 @@ struct Common {
     /// By source. A slot is locked while it is compiled, so that threads which need the same module compile it once.
     modules: Cache<String, Arc<Mutex<Option<Module>>>>,
     output_specs: Cache<Key, Arc<[OutputSpec]>>,
+    questions: Cache<Key, Arc<questions::Asked>>,
     disk: Disk,
     profile: Store,
     pool: Arc<Pool>,
@@ -96,6 +98,7 @@ impl Runtime {
             parts: Cache::new(MOST_EXECUTABLES / 4),
             modules: Cache::new(MOST_MODULES),
             output_specs: Cache::new(MOST_EXECUTABLES),
+            questions: Cache::new(MOST_EXECUTABLES / 4),
             profile: Store::new(folder.as_deref(), name.split(':').next().unwrap_or(name), description),
             disk: Disk::new(folder),
             pool: Arc::new(Pool::new(driver.info(), memory_cap)),
@@ -149,6 +152,7 @@ impl Runtime {
     pub fn forget_plans(&self) {
         self.shared.executables.clear();
         self.shared.parts.clear();
+        self.shared.questions.clear();
     }
 
     /// Frees idle memory, and has every call planned again.

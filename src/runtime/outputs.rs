@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 
 use super::{Key, Runtime};
-use crate::bind;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Output, OutputValue};
@@ -36,7 +35,7 @@ impl Runtime {
             shape: output.shape.iter().map(|&extent| extent as usize).collect(),
             in_place: matches!(output.value, OutputValue::Updated(_)),
         };
-        let specs = bind::bind(&key.tree, &key.signature)?.outputs.iter().map(spec).collect();
+        let specs = self.bind(key)?.outputs.iter().map(spec).collect();
         Ok(self.shared.output_specs.insert(key.clone(), specs))
     }
 }

@@ -183,7 +183,7 @@ fn float64_is_never_narrowed_silently() {
 
 #[test]
 fn mistakes_are_pointed_at() {
-    use Mistake::{Limit, Name, Shape, Syntax, Type};
+    use Mistake::{Index, Limit, Name, Shape, Syntax, Type};
     for (text, kind, culprit, words) in [
         ("sum(x * )", Syntax, ")", "expected a value"),
         ("sum(x", Syntax, "", "expected `)`"),
@@ -198,7 +198,7 @@ fn mistakes_are_pointed_at() {
         ("sum(x, dim=1)", Type, "sum(x, dim=1)", "`axis`"),
         ("max(x, 0.0)", Type, "max(x, 0.0)", "maximum"),
         ("np.max(sum(x), 0)", Shape, "np.max(sum(x), 0)", "maximum"),
-        ("x[x > 0]", Type, "x[x > 0]", "where"),
+        ("x[x > 0]", Shape, "x[x > 0]", "where"),
         ("u + 256 * k", Type, "u + 256 * k", "256 does not fit uint8"),
         ("i += a", Type, "i += a", "float64"),
         ("i ** -1", Type, "i ** -1", "negative"),
@@ -207,7 +207,7 @@ fn mistakes_are_pointed_at() {
         ("sum(x, axis=2)", Shape, "sum(x, axis=2)", "axis 2"),
         ("sum(x, axis=(1, -1))", Shape, "sum(x, axis=(1, -1))", "repeated"),
         ("x[:0].argmax()", Shape, "x[:0].argmax()", "empty"),
-        ("x[2]", Shape, "x[2]", "index 2"),
+        ("x[2]", Index, "x[2]", "index 2"),
         ("x.reshape(4, -1)", Shape, "x.reshape(4, -1)", "(4, -1)"),
         ("x[0] += x", Shape, "x[0] += x", "(2, 3)"),
         ("w = broadcast_to(i, (2, 3)); w += 1", Shape, "w += 1", "broadcast view"),

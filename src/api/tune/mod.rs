@@ -54,7 +54,8 @@ impl Device {
     pub fn tune_with(&self, call: &Call<'_>, options: &TuneOptions) -> Result<Tuning> {
         let mut request = call.request(self)?;
         request.key.pins = Schedule::default();
-        self.tune_stages(&request, &self.runtime().plan(&request.key)?, options, |_| true)
+        let planned = self.runtime().answering(&mut request, |request| self.runtime().plan(&request.key))?;
+        self.tune_stages(&request, &planned, options, |_| true)
     }
 
     /// A handle that tunes a call before its first run, where the profile has nothing for one of its stages. That

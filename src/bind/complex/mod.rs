@@ -145,6 +145,9 @@ impl Binder<'_> {
     /// The layout that NumPy's array would have, where the parts of a complex one alternate in memory.
     pub(super) fn layout_of(&mut self, value: &Value) -> Checked<Layout> {
         let value = self.data(value)?;
+        if value.selection().is_some() {
+            return self.extents(&value).map(|extents| Layout::contiguous(&extents));
+        }
         let Array { object, layout, .. } = self.array(value.leading())?;
         let is_input = object < self.signature.buffers.len();
         Ok(match value {

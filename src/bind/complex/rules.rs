@@ -13,7 +13,6 @@ use crate::bind::value::Value;
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::ir::Ty;
-use crate::layout::broadcast;
 use crate::reducer::Reducer;
 use crate::tree::{Function, Parameters};
 
@@ -25,7 +24,7 @@ impl Binder<'_> {
         use Function::*;
         // The rules below pass the options on with each part, and would come back here with a complex one.
         let Parameters { names, required, .. } = function.parameters();
-        for name in names[required..].iter().filter(|_| function != Clip) {
+        for name in names[required..].iter().filter(|&&name| function != Clip && name != "initial") {
             let mut is_complex = false;
             args.or_none(name).walk(&mut |inner| is_complex |= matches!(inner, Value::Complex(_)))?;
             if is_complex {
@@ -78,7 +77,10 @@ impl Binder<'_> {
                 self.apply(function, &args.on(&truths))
             }
             Sum | Mean | Prod | Var | Std | NanSum | NanMean | NanProd | NanVar | NanStd => {
-                self.complex_reduction(function, args)
+                let result = self.complex_reduction(function, &args.without("initial"))?;
+                let Some(initial) = args.get("initial") else { return Ok(result) };
+                let initial = self.cast(initial, self.own_type(&result)?)?;
+                self.call(if matches!(function, Sum | NanSum) { Add } else { Multiply }, &[&initial, &result])
             }
 
             Less | LessEqual | Greater | GreaterEqual | Minimum | Maximum | Fmin | Fmax | Clip | Min | Max | Argmin
@@ -146,20 +148,11 @@ impl Binder<'_> {
             dtype = self.settled(dtype, []);
         }
         let (a, b) = (self.parts(a)?, self.parts(b)?);
-        let shape = self.broadcast_shape(&[a.clone(), b.clone()].concat())?;
-        let [re, im] = [0, 1].map(|at| {
-            // A real operand's imaginary part is a number, which lacks its shape.
-            let whole = if shape.is_empty() { condition.clone() } else { self.spread(&condition, &shape)? };
-            self.combine(&[(&whole, DType::Bool), (&a[at], dtype), (&b[at], dtype)], |ir, x| {
-                ir.select(x[0], x[1], x[2])
-            })
-        });
+        // Each part is given every operand, as a real one's imaginary part is a number and lacks its shape.
+        let operands: Vec<_> =
+            [(&condition, DType::Bool)].into_iter().chain(a.iter().chain(&b).map(|it| (it, dtype))).collect();
+        let [re, im] = [0, 1].map(|at| self.combine(&operands, |ir, x| ir.select(x[0], x[1 + at], x[3 + at])));
         Ok(self.pair([re?, im?]))
-    }
-
-    /// `value`, broadcast against `shape`.
-    fn spread(&mut self, value: &Value, shape: &[u64]) -> Checked<Value> {
-        self.broadcast_to(value, &broadcast(&self.shape_of(value)?, shape)?)
     }
 
     fn complex_reduction(&mut self, function: Function, args: &Args) -> Checked<Value> {
@@ -177,14 +170,13 @@ impl Binder<'_> {
         }
         match function {
             Prod | NanProd => {
-                let [re, im] = self.parts(&z)?;
-                let im = self.term(&im)?.val;
+                let parts = self.parts(&z)?;
+                let (space, parts) = self.space(args, &parts)?;
+                let (dtype, ty) = (parts[0].dtype, Ty::of(parts[0].dtype));
                 let [re, im] = [0, 1].map(|part| {
-                    self.reduce(&args.on(&re), false, |it, over| {
-                        let ty = Ty::of(over.from);
-                        let reducer = Reducer::new(ComplexProduct(ty)).selecting(part);
-                        Ok((it.fold(&over.space, reducer, &[over.val, im], ty), over.from))
-                    })
+                    let reducer = Reducer::new(ComplexProduct(ty)).selecting(part);
+                    let val = self.fold(&space, reducer, &[parts[0].val, parts[1].val], ty);
+                    self.result(args, &space, (val, dtype))
                 });
                 Ok(self.pair([re?, im?]))
             }

@@ -64,7 +64,7 @@ macro_rules! arrays {
                 Indices indices(dimensions; dtype, sparse) => Generic(Binder::indices);
 
                 Fill _fill(a, value) "ndarray.fill" => Generic(Binder::fill);
-                Copyto copyto(dst, src) => Generic(Binder::fill);
+                Copyto copyto(dst, src;; where) => Generic(Binder::fill);
                 FillDiagonal fill_diagonal(a, val) => Generic(Binder::fill_diagonal);
 
                 Transpose transpose(a; axes) ".T" "permute_dims" => Generic(Binder::transpose);
@@ -91,9 +91,9 @@ macro_rules! arrays {
                 ArraySplit array_split(ary, indices_or_sections; axis) => Generic(Binder::array_split);
                 Unstack unstack(x;; axis) => Generic(Binder::unstack);
 
-                Shape shape(a) ".shape" => Generic(|it, args| it.shape_of(&args[0]).map(Value::sizes));
+                Shape shape(a) ".shape" => Generic(|it, args| it.shape_tuple(&args[0]));
                 Size size(a; axis) ".size" => Generic(Binder::size);
-                Ndim ndim(a) ".ndim" => Generic(|it, args| Ok(Value::size(it.shape_of(&args[0])?.len() as u64)));
+                Ndim ndim(a) ".ndim" => Generic(|it, args| Ok(Value::size(it.rank(&args[0])? as u64)));
             }
         }
     };

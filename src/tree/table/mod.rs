@@ -20,6 +20,8 @@
 
 pub(crate) mod arrays;
 pub(crate) mod elementwise;
+pub(crate) mod indexing;
+pub(crate) mod joins;
 pub(crate) mod numerics;
 pub(crate) mod products;
 pub(crate) mod python;
@@ -32,7 +34,7 @@ use rustc_hash::FxHashMap;
 /// Calls `$then!` with the `methods` and the `others` of every family.
 macro_rules! functions {
     ($then:ident) => {
-        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays python] }
+        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays indexing joins python] }
     };
 }
 pub(crate) use functions;
@@ -100,10 +102,8 @@ impl Function {
     /// The names that a program may call. Those that start with `_` stand for syntax, and are left out.
     pub fn spellings() -> impl Iterator<Item = (&'static str, Function)> {
         let public = Function::SPELLINGS.iter().filter(|(name, _)| !name.starts_with('_'));
-        // An entry's own name ends in `_` where Rust reserves the word.
-        public.map(|&(name, function)| {
-            (name.strip_suffix('_').filter(|&it| it == function.name()).unwrap_or(name), function)
-        })
+        // Rust reserves the word `where`, so that entry's own name ends in `_`.
+        public.map(|&(name, function)| (if function == Function::Where { function.name() } else { name }, function))
     }
 
     pub fn named(name: &str) -> Option<Function> {
@@ -162,11 +162,13 @@ impl Function {
 
     /// Whether it is called for its effect, which is to change its first array in place.
     pub fn updates(self) -> bool {
-        matches!(self, Function::FillDiagonal | Function::Fill | Function::Copyto)
+        use Function::*;
+        matches!(self, FillDiagonal | Fill | Copyto | Put | PutAlongAxis | Putmask | Place | UfuncAt)
     }
 
     /// Whether it is written with square brackets, as `mgrid[:3, :4]` is.
     pub fn is_subscripted(self) -> bool {
-        matches!(self, Function::Mgrid | Function::Ogrid | Function::IndexTuple)
+        use Function::*;
+        matches!(self, Mgrid | Ogrid | IndexTuple | JoinRows | JoinColumns)
     }
 }

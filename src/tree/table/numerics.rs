@@ -6,7 +6,7 @@ macro_rules! numerics {
             $($so_far)*
             methods {
                 /// The mean, with [`weights`](Expr::weights) if they are given.
-                Average average(a; axis, weights, returned; keepdims) => Generic(Binder::average);
+                Average average(a; axis, weights, returned; keepdims, where, by, size) => Generic(Binder::average);
                 /// The differences of neighbours along the last axis or [`axis`](Expr::axis).
                 Diff diff(a; n, axis, prepend, append) => Generic(Binder::diff);
                 /// Central differences, one-sided at the ends. Over several axes it is a tuple: see [`Expr::nth`].
@@ -31,9 +31,9 @@ macro_rules! numerics {
                 Isreal isreal(x) => Generic(|it, args| Ok(formula!(it, Equal(Imag((args[0])), 0))));
                 Iscomplex iscomplex(x) => Generic(|it, args| Ok(formula!(it, NotEqual(Imag((args[0])), 0))));
                 Divmod divmod(x, y) => Generic(Binder::divmod);
-                VectorNorm vector_norm(x;; axis, keepdims, ord) => Generic(Binder::vector_norm);
+                VectorNorm vector_norm(x;; axis, keepdims, ord, where, by, size) => Generic(Binder::vector_norm);
                 MatrixNorm matrix_norm(x;; keepdims, ord) => Generic(Binder::matrix_norm);
-                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims) "ufunc.reduce"
+                UfuncReduce _reduce(ufunc, array; axis, dtype; keepdims, initial, where, by, size) "ufunc.reduce"
                     => Generic(Binder::ufunc_reduce);
                 UfuncOuter _outer(ufunc, a, b) "ufunc.outer" => Generic(Binder::ufunc_outer);
             }

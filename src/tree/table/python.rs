@@ -16,7 +16,7 @@ macro_rules! python {
                 Int int(x) => Other(|it, args| it.python_number(&args[0], DType::I64));
                 Complex complex(real; imag) => Generic(Binder::new_complex);
                 Item item(a) => Generic(Binder::python_scalar);
-                Len len(a) => Generic(|it, args| it.length(&args[0]).map(Value::size));
+                Len len(a) => Generic(Binder::len);
                 BareMin _min(a; rest) "builtins.min" => Generic(|it, args| it.bare_extremum(args, F::Min, F::Less));
                 BareMax _max(a; rest) "builtins.max" => Generic(|it, args| it.bare_extremum(args, F::Max, F::Greater));
                 BareSum _sum(a; rest) "builtins.sum" => Generic(Binder::bare_sum);

@@ -45,6 +45,10 @@ def inputs() -> dict[str, Any]:
         "c": floats(5, dtype=np.float64) - 1j * floats(5),
         "n": 3,
         "f": 0.75,
+        "j": np.array([3, -1, 0, 3, -4]),
+        "key": np.array([2, 0, 2, 3, 0], np.int32),
+        "keys": rng.integers(0, 4, (4, 5)).astype(np.uint8),
+        "two": np.array(2),
     }
 
 

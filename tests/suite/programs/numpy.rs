@@ -13,8 +13,15 @@ use serde::Deserialize;
 
 use crate::common::{device, on_every_device, skip};
 
-const LINES: [&str; 4] =
-    [include_str!("complex.txt"), include_str!("python.txt"), include_str!("arrays.txt"), include_str!("products.txt")];
+const LINES: &[&str] = &[
+    include_str!("complex.txt"),
+    include_str!("python.txt"),
+    include_str!("arrays.txt"),
+    include_str!("products.txt"),
+    include_str!("gathers.txt"),
+    include_str!("masks.txt"),
+    include_str!("wrapped.txt"),
+];
 /// Every case runs on the CPU. Compiling takes time, so a driver gets one in this many, unless
 /// `FUSEFOLD_TEST_EVERY_CASE` is set.
 const DRIVERS_SHARE: usize = 24;
@@ -41,7 +48,7 @@ struct Answers {
 }
 
 fn cases() -> Vec<&'static str> {
-    let lines = LINES.into_iter().flat_map(str::lines).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines = LINES.iter().flat_map(|file| file.lines()).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.chain(include_str!("statements.txt").split("\n\n")).collect()
 }
 
@@ -100,7 +107,7 @@ fn fault(text: &str, inputs: &BTreeMap<String, Array>, answer: &Answer, device: 
                 }
             };
         }
-        call.eval()
+        call.eval().and_then(|outputs| device.wait().map(|()| outputs))
     });
     match (answer, outputs, text.starts_with('!')) {
         (Answer::Raised { .. }, Err(Error::Program(_) | Error::Unsupported(_)), true) => None,
