@@ -376,7 +376,7 @@ impl<'a> Compiler<'a> {
                     continue;
                 }
                 Action::Check(fault) => Effect::Check(*fault),
-                Action::FoldByKey(Outflow { reducer, .. }) => {
+                Action::FoldByKey(Outflow { reducer, .. }, _) => {
                     let (entry, state) = (operands.pop(), reducer.lift(&mut self.assembler.ir, &operands));
                     operands = reducer.stored_fields().into_iter().map(|(at, _)| state[at]).chain(entry).collect();
                     Effect::FoldByKey(number)

@@ -1,122 +1,31 @@
 //! Folds by key whose totals are integer words, by atomics. Any order gives the same bits, so no lane waits for another.
 //!
-//! A group keeps totals in shared memory, and adds them to the table in global memory when it is done. A table that fits
-//! is there whole, and in several copies if it is small, so that lanes seldom meet. Of a larger one, shared memory is a
-//! cache: the first key to ask for a slot keeps it, which favours frequent keys, and the others go straight to global
-//! memory. A thread's neighbouring points with one key are merged in registers first.
+//! A group keeps totals in shared memory, as [`super::tally`] lays them out, and adds them to the tables in global memory
+//! when it is done. A 64-bit total is two words, and the thread whose addition wraps the low one carries into the high
+//! one. What is rare for a thread's neighbouring points is behind one branch for them all.
 
-use indexmap::IndexMap;
-
-use super::setup::Setup;
+use super::tally::{Home, Tally, Total};
 use super::writer::{Bound, Unrolling, Writer};
 use super::{Atomic, Memory, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
-use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Outflow};
-use crate::reducer::{Element, Reducer, pairwise};
-use crate::schedule::AxisTile;
+use crate::plan::Density;
+use crate::reducer::{Element, pairwise};
 
-/// With a copy for each bank of shared memory, no two lanes of a subgroup ever meet. Copies may take this many words.
-const MOST_COPIES: u32 = 32;
-const COPIED_WORDS: u32 = 8192;
+/// So many of a thread's points share their branches.
+const NEIGHBOURS: usize = 4;
+/// The low word of a total in shared memory starts as this, so that a sum near zero does not keep wrapping.
+const MIDDLE: u32 = 1 << 31;
 
-/// The sinks that have the same keys, and so share their slots.
-pub struct Tally<'a> {
-    totals: Vec<Total<'a>>,
-    entries: u64,
-    home: Home,
-    /// Where it starts in the shared array. Each word of a total has a plane there, with an element for each slot.
-    first: u32,
+/// A point on its way into the totals of one entry.
+#[derive(Clone)]
+struct Update {
+    entry: Val,
+    is_due: Val,
+    values: Vec<Val>,
 }
 
-struct Total<'a> {
-    sink: usize,
-    reducer: &'a Reducer,
-    op: Op,
-    to: &'a Access,
-    /// Its first plane.
-    plane: u32,
-}
-
-#[derive(Clone, Copy)]
-enum Home {
-    /// Entry `e` has the slots from `e * copies`.
-    Whole { room: u32, copies: u32 },
-    /// One more plane has each slot's tag: its entry plus one.
-    Cache { slots: u32 },
-    /// Only in global memory, as keys will hardly recur.
-    Global,
-}
-
-impl Total<'_> {
-    fn words(&self) -> u32 {
-        self.to.dtype.size() as u32 / 4
-    }
-}
-
-impl Tally<'_> {
-    fn planes(&self) -> u32 {
-        self.totals.iter().map(Total::words).sum()
-    }
-
-    fn slots(&self) -> u32 {
-        match self.home {
-            Home::Whole { room, copies } => room * copies,
-            Home::Cache { slots } => slots,
-            Home::Global => 0,
-        }
-    }
-
-    fn shared_words(&self) -> u32 {
-        self.slots() * (self.planes() + u32::from(matches!(self.home, Home::Cache { .. })))
-    }
-
-    /// The number in the shared array of a slot's word in `plane`.
-    fn word(&self, w: &mut Writer<'_>, plane: u32, slot: Val) -> Val {
-        w.ir().with(Op::Add, slot, self.first + plane * self.slots())
-    }
-}
-
-/// The stage's folds by key that atomics can do, with their shares of shared memory.
-pub fn tallies<'a>(setup: &Setup<'a>) -> Vec<Tally<'a>> {
-    let (stage, tiling) = (setup.stage, setup.tiling);
-    let mut by_keys: IndexMap<(Val, u64), Vec<(usize, &Outflow, Op)>> = IndexMap::new();
-    for (sink, outflow) in stage.keyed_folds() {
-        let keys = (stage.sinks[sink].values[stage.sinks[sink].values.len() - 1], outflow.entries());
-        outflow
-            .reducer
-            .word_operation()
-            .into_iter()
-            .for_each(|op| by_keys.entry(keys).or_default().push((sink, outflow, op)));
-    }
-    by_keys.sort_by_key(|&(_, entries), _| entries);
-    // The merges of folds and scans may take the rest.
-    let all = setup.limits.shared_bytes / if stage.folds.is_empty() && stage.line().is_none() { 4 } else { 16 };
-    let (mut first, count) = (0, by_keys.len() as u32);
-    let tally = |(((_, entries), sinks), number): ((_, Vec<(usize, &'a Outflow, Op)>), u32)| {
-        let mut tally = Tally { totals: Vec::new(), entries, home: Home::Global, first };
-        for (sink, Outflow { reducer, results }, op) in sinks {
-            tally.totals.push(Total { sink, reducer, op, to: &results[0].1, plane: tally.planes() });
-        }
-        let (share, planes) = ((all - first) / (count - number), tally.planes());
-        // A group sees the keys of its own rows alone, and should not take longer over its slots than over its points.
-        let (rows, keys) = (tiling.product(stage, Kept, AxisTile::size), entries.div_ceil(stage.count(Kept)));
-        let points = rows.saturating_mul(stage.count(Reduced)) / u64::from(tiling.splits);
-        let (room, useful) =
-            (entries.next_multiple_of(entries.next_power_of_two().div_ceil(8)), rows.saturating_mul(keys));
-        if room * u64::from(planes) <= share.into() && room <= points.max(useful) {
-            let most = u64::from(share.min(COPIED_WORDS / count) / planes).min(points / 4) / room;
-            tally.home = Home::Whole { room: room as u32, copies: (1 << most.max(1).ilog2()).min(MOST_COPIES) };
-        } else if let Some(bits) =
-            u64::from(share / (planes + 1)).min(4 * useful).min(points / 2).checked_ilog2().filter(|&bits| bits > 0)
-        {
-            tally.home = Home::Cache { slots: 1 << bits };
-        }
-        first += tally.shared_words();
-        tally
-    };
-    by_keys.into_iter().zip(0..).map(tally).collect()
-}
+/// What a high word is yet to have added, and its number.
+type Carry = (Val, Val);
 
 impl Writer<'_> {
     fn totals_array(&mut self) -> usize {
@@ -124,38 +33,51 @@ impl Writer<'_> {
     }
 
     /// Has the group's threads share the numbers under `end`.
-    fn share_out(&mut self, hint: &str, end: Val, body: impl FnOnce(&mut Self, Val)) {
+    fn share_out(&mut self, end: Val, body: impl FnOnce(&mut Self, Val)) {
         let range = (self.lane(), end, Step::Add(self.uint(self.kernel.local_size)));
-        self.repeat(hint, range, Unrolling::Never, body);
+        self.repeat("slot", range, Unrolling::Never, body);
+    }
+
+    /// The number in the shared array of a slot's word in `plane`.
+    fn word_of(&mut self, tally: &Tally, plane: u32, slot: Val) -> Val {
+        self.ir().with(Op::Add, slot, tally.first + plane * tally.slots())
     }
 
     /// Writes `body` between the clearing of the group's totals and their way to global memory.
     pub fn with_totals(&mut self, body: impl FnOnce(&mut Self)) {
-        let words: u32 = self.setup.tallies.iter().map(Tally::shared_words).sum();
-        if words == 0 {
+        let kept = || self.setup.tallies.iter().filter(|tally| tally.slots() > 0);
+        let kept: Vec<&Tally> = kept().collect();
+        if kept.is_empty() {
             return body(self);
         }
         self.comment("Clear the group's totals.");
-        let (array, value, end) = (self.totals_array(), self.uint(0), self.uint(words));
-        self.share_out("word", end, |w, index| w.push(Stmt::SharedStore { array, index, value }));
+        for tally in &kept {
+            let (array, end) = (self.totals_array(), self.uint(tally.slots()));
+            self.share_out(end, |w, slot| {
+                for plane in 0..tally.shared_words() / tally.slots() {
+                    let is_low = tally.totals.iter().any(|total| total.plane == plane && total.words() == 2);
+                    let (index, value) = (w.word_of(tally, plane, slot), w.uint(if is_low { MIDDLE } else { 0 }));
+                    w.push(Stmt::SharedStore { array, index, value });
+                }
+            });
+        }
         self.release_shared();
         body(self);
         self.comment("Add the group's totals to the tables.");
         self.release_shared();
-        for tally in &self.setup.tallies {
+        for tally in kept {
             let (end, copies) = match tally.home {
                 Home::Whole { copies, .. } => (self.size(tally.entries), copies),
-                Home::Cache { slots } => (self.uint(slots), 1),
-                Home::Global => continue,
+                Home::Cache { .. } | Home::Global => (self.uint(tally.slots()), 1),
             };
-            self.share_out("slot", end, |w, slot| w.flush(tally, slot, copies));
+            self.share_out(end, |w, slot| w.flush(tally, slot, copies));
         }
     }
 
     fn flush(&mut self, tally: &Tally, number: Val, copies: u32) {
         let (array, mut entry) = (self.totals_array(), number);
         let load = |w: &mut Self, plane: u32, slot: Val| {
-            let index = tally.word(w, plane, slot);
+            let index = w.word_of(tally, plane, slot);
             w.load_shared("total", array, index)
         };
         if let Home::Cache { .. } = tally.home {
@@ -163,9 +85,12 @@ impl Writer<'_> {
             let tag = load(self, tally.planes(), number);
             entry = self.ir().with(Op::Sub, tag, 1);
         }
-        let zeros: Vec<Val> = tally.totals.iter().map(|total| self.ir().int(Ty::of(total.to.dtype), 0)).collect();
+        let start = |total: &Total| {
+            self.ir().int(Ty::of(total.to.dtype), -i128::from(MIDDLE * (total.words() - 1)) * i128::from(copies))
+        };
+        let starts: Vec<Val> = tally.totals.iter().map(start).collect();
         let (carried, range) =
-            (self.carry_values("total", &zeros), (self.uint(0), self.uint(copies), Step::Add(self.uint(1))));
+            (self.carry_values("total", &starts), (self.uint(0), self.uint(copies), Step::Add(self.uint(1))));
         self.repeat("copy", range, Unrolling::Never, |w, copy| {
             let (sums, first) = (w.current(&carried).concat(), w.ir().with(Op::Mul, number, copies));
             let slot = w.ir().add(first, copy);
@@ -177,9 +102,8 @@ impl Writer<'_> {
             let sums = tally.totals.iter().zip(sums).map(more).collect();
             w.assign(&carried, &[sums]);
         });
-        for (total, sum) in tally.totals.iter().zip(self.current(&carried).concat()) {
-            self.add_globally(total, entry, sum);
-        }
+        let sums = self.current(&carried).concat();
+        self.add_globally(tally, entry, &sums);
     }
 
     /// Folds a thread's points. For each sink, `elements` has one for each point, in rows of this length.
@@ -187,63 +111,101 @@ impl Writer<'_> {
         for tally in &self.setup.tallies {
             self.comment("Fold each point into the totals of its key.");
             let (entries, ir) = (self.size(tally.entries), self.ir());
-            let point = |(at, first): (usize, &Element)| {
-                let (entry, none) = (first.args[first.args.len() - 1], ir.int(Ty::U32, -1));
+            let update = |(at, first): (usize, &Element)| {
                 let lift = |total: &Total| total.reducer.lift(ir, &elements[total.sink][at].args[..1])[0];
-                let values: Vec<Val> = tally.totals.iter().map(lift).collect();
-                let entry = ir.select(first.valid, entry, none);
-                (entry, ir.lt(entry, entries), values)
+                let (values, entry) = (tally.totals.iter().map(lift).collect(), first.args[first.args.len() - 1]);
+                let is_known = ir.lt(entry, entries);
+                Update { entry, is_due: ir.and(is_known, first.valid), values }
             };
-            let mut points: Vec<(Val, Val, Vec<Val>)> =
-                elements[tally.totals[0].sink].iter().enumerate().map(point).collect();
-            // Processors count at full speed however many lanes have one key.
-            let counts = points[0].2.iter().all(|&value| ir.as_constant(value).is_some());
-            if !matches!(tally.home, Home::Whole { copies, .. } if copies == MOST_COPIES || counts) {
-                for at in (1..points.len()).filter(|at| at % row != 0) {
-                    let is_same = ir.eq(points[at - 1].0, points[at].0);
-                    let ends_run = ir.not(is_same);
-                    points[at - 1].1 = ir.and(points[at - 1].1, ends_run);
-                    for (number, total) in tally.totals.iter().enumerate() {
-                        let (earlier, own) = (points[at - 1].2[number], points[at].2[number]);
-                        let zero = ir.int(ir.ty(own), 0);
-                        let earlier = ir.select(is_same, earlier, zero);
-                        points[at].2[number] = ir.apply(total.op, &[own, earlier]);
-                    }
+            let updates: Vec<Update> = elements[tally.totals[0].sink].iter().enumerate().map(update).collect();
+            if tally.density == Density::Few {
+                for updates in updates.chunks(NEIGHBOURS) {
+                    let any = pairwise(updates.iter().map(|it| it.is_due).collect(), |a, b| self.ir().or(a, b));
+                    self.when(any, |w| updates.iter().for_each(|update| w.add_if_due(tally, update)));
                 }
+            } else if row > 1 {
+                updates
+                    .chunks(row)
+                    .flat_map(|row| row.chunks(NEIGHBOURS))
+                    .for_each(|updates| self.add_neighbours(tally, updates));
+            } else {
+                updates.chunks(NEIGHBOURS).for_each(|updates| self.add_each(tally, updates));
             }
-            points
-                .into_iter()
-                .for_each(|(entry, is_due, values)| self.when(is_due, |w| w.add_point(tally, entry, &values)));
         }
     }
 
-    fn add_point(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
-        let all = || tally.totals.iter().zip(values.iter().copied());
-        let globally = |w: &mut Self| all().for_each(|(total, value)| w.add_globally(total, entry, value));
-        let locally = |w: &mut Self, slot: Val| {
-            for (total, value) in all() {
-                let (memory, words) =
-                    (Memory::Shared(w.totals_array()), [0, 1].map(|word| tally.word(w, total.plane + word, slot)));
-                w.add_words(total.op, memory, words, value);
-            }
-        };
-        match tally.home {
-            Home::Global => globally(self),
-            Home::Whole { copies, .. } => {
-                let (lane, ir) = (self.lane(), self.ir());
-                let (first, copy) = (ir.with(Op::Mul, entry, copies), ir.with(Op::And, lane, copies - 1));
-                let slot = ir.add(first, copy);
-                locally(self, slot);
-            }
-            Home::Cache { slots } => {
-                let (slot, tag) = (self.hashed(entry, slots), self.ir().with(Op::Add, entry, 1));
-                let (tags, index) = (Memory::Shared(self.totals_array()), tally.word(self, tally.planes(), slot));
-                // The point that claims a slot cannot be sure that it has, so it goes to global memory itself.
-                let holder = self.update(Atomic::Claim, tags, index, tag);
-                let is_own = self.ir().eq(holder, tag);
-                self.branch(is_own, |w| locally(w, slot), globally);
+    /// Neighbours that all have one key are merged first, or else sorted keys would have every lane wait for the others.
+    fn add_neighbours(&mut self, tally: &Tally, updates: &[Update]) {
+        let (first, ir) = (&updates[0], self.ir());
+        // Processors count at full speed however many lanes have one key.
+        let counts = first.values.iter().all(|&value| ir.as_constant(value).is_some());
+        if updates.len() == 1
+            || tally.home.is_whole() && (counts || tally.home.has_every_copy())
+            || crate::knob("RUNS", 1) == 0
+        {
+            return self.add_each(tally, updates);
+        }
+        let (mut merged, mut are_alike) = (first.clone(), first.is_due);
+        for update in &updates[1..] {
+            let is_same = ir.eq(update.entry, first.entry);
+            are_alike = [is_same, update.is_due].into_iter().fold(are_alike, |all, it| ir.and(all, it));
+            for ((sum, &value), total) in merged.values.iter_mut().zip(&update.values).zip(&tally.totals) {
+                *sum = ir.apply(total.op, &[*sum, value]);
             }
         }
+        merged.is_due = ir.bool(true);
+        self.branch(are_alike, |w| w.add_each(tally, &[merged]), |w| w.add_each(tally, updates));
+    }
+
+    fn add_each(&mut self, tally: &Tally, updates: &[Update]) {
+        let Home::Whole { room, copies } = tally.home else {
+            return updates.iter().for_each(|update| self.add_if_due(tally, update));
+        };
+        // It costs less to change a spare slot of the lane's than to branch.
+        let (lane, mut carries) = (self.lane(), Vec::new());
+        let spare = self.ir().with(Op::And, lane, tally.slots() - room * copies - 1);
+        let spare = self.ir().with(Op::Add, spare, room * copies);
+        for Update { entry, is_due, values } in updates {
+            let own = self.copy_of(*entry, copies);
+            let slot = self.ir().select(*is_due, own, spare);
+            carries.extend(self.add_locally(tally, slot, values));
+        }
+        self.carry(carries);
+    }
+
+    /// The slot of an entry in the lane's copy of a whole table.
+    fn copy_of(&mut self, entry: Val, copies: u32) -> Val {
+        let (lane, ir) = (self.lane(), self.ir());
+        let (first, copy) = (ir.with(Op::Mul, entry, copies), ir.with(Op::And, lane, copies - 1));
+        ir.add(first, copy)
+    }
+
+    fn add_if_due(&mut self, tally: &Tally, &Update { entry, is_due, ref values }: &Update) {
+        let locally = |w: &mut Self, slot: Val| {
+            let carries = w.add_locally(tally, slot, values);
+            w.carry(carries);
+        };
+        self.when(is_due, |w| match tally.home {
+            Home::Global => w.add_globally(tally, entry, values),
+            Home::Whole { copies, .. } => {
+                let slot = w.copy_of(entry, copies);
+                locally(w, slot);
+            }
+            Home::Cache { slots } => {
+                let (slot, tag) = (w.hashed(entry, slots), w.ir().with(Op::Add, entry, 1));
+                let (tags, index) = (Memory::Shared(w.totals_array()), w.word_of(tally, tally.planes(), slot));
+                let holder = w.update(Atomic::Claim, tags, index, tag);
+                let (carried, was_free) = (w.carry_values("holder", &[holder]), w.ir().with(Op::Eq, holder, 0));
+                // Only a second look shows that the claim held.
+                w.when(was_free, |w| {
+                    let holder = w.update(Atomic::Claim, tags, index, tag);
+                    w.assign(&carried, &[vec![holder]]);
+                });
+                let holder = w.current(&carried)[0][0];
+                let is_own = w.ir().eq(holder, tag);
+                w.branch(is_own, |w| locally(w, slot), |w| w.add_globally(tally, entry, values));
+            }
+        });
     }
 
     /// A number under `count`, a power of two, by Fibonacci hashing. It spreads any arithmetic progression evenly.
@@ -252,19 +214,41 @@ impl Writer<'_> {
         if count == 1 { self.uint(0) } else { self.ir().with(Op::Shr, product, 32 - count.ilog2()) }
     }
 
-    fn add_globally(&mut self, total: &Total, entry: Val, value: Val) {
-        let (memory, first) =
-            (Memory::Binding(self.binding(Bound::Table(total.to.buffer))), self.size(total.to.offset as u64));
-        let ir = self.ir();
-        let element = ir.add(first, entry);
-        let low = ir.with(Op::Mul, element, total.words());
-        let words = [low, ir.with(Op::Add, low, 1)];
-        self.add_words(total.op, memory, words, value);
+    fn add_locally(&mut self, tally: &Tally, slot: Val, values: &[Val]) -> Vec<Carry> {
+        let memory = Memory::Shared(self.totals_array());
+        let add = |(total, &value): (&Total, &Val)| {
+            let words = [0, 1].map(|word| self.word_of(tally, total.plane + word, slot));
+            self.add_low(total.op, memory, words, value)
+        };
+        tally.totals.iter().zip(values).filter_map(add).collect()
     }
 
-    /// Applies `op` with `value`, unless that is zero, to a total that has its low and perhaps its high word `at` these
-    /// places. The thread whose addition wraps the low word carries into the high one.
-    fn add_words(&mut self, op: Op, memory: Memory, at: [Val; 2], value: Val) {
+    /// Adds to high words in shared memory, behind one branch.
+    fn carry(&mut self, carries: Vec<Carry>) {
+        let Some(any) = carries.iter().map(|&(high, _)| high).reduce(|a, b| self.ir().or(a, b)) else { return };
+        let (any, memory) = (self.ir().cast(any, Ty::Bool), Memory::Shared(self.totals_array()));
+        self.when(any, |w| carries.into_iter().for_each(|(high, index)| w.send(Atomic::Add, memory, index, high)));
+    }
+
+    /// An atomic in global memory costs far more than a branch, so none is spent on a zero.
+    fn add_globally(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
+        for (total, &value) in tally.totals.iter().zip(values) {
+            let (memory, first) =
+                (Memory::Binding(self.binding(Bound::Table(total.to.buffer))), self.size(total.to.offset as u64));
+            let ir = self.ir();
+            let element = ir.add(first, entry);
+            let low = ir.with(Op::Mul, element, total.words());
+            let (words, is_due) = ([low, ir.with(Op::Add, low, 1)], ir.cast(value, Ty::Bool));
+            self.when(is_due, |w| {
+                let Some((high, index)) = w.add_low(total.op, memory, words, value) else { return };
+                let is_due = w.ir().cast(high, Ty::Bool);
+                w.when(is_due, |w| w.send(Atomic::Add, memory, index, high));
+            });
+        }
+    }
+
+    /// Applies `op` with `value` to the low word of a total, which has that and perhaps a high one `at` these places.
+    fn add_low(&mut self, op: Op, memory: Memory, at: [Val; 2], value: Val) -> Option<Carry> {
         let op = match op {
             Op::Add => Atomic::Add,
             Op::Max => Atomic::Max,
@@ -272,18 +256,14 @@ impl Writer<'_> {
             Op::Xor => Atomic::Xor,
             other => unreachable!("{other:?} is no operation on words"),
         };
-        let (words, ir) = (self.words(value), self.ir());
-        let any = pairwise(words.clone(), |a, b| ir.or(a, b));
-        let is_due = ir.cast(any, Ty::Bool);
-        self.when(is_due, |w| {
-            let &[low, high] = &words[..] else { return w.send(op, memory, at[0], words[0]) };
-            let (old, ir) = (w.update(op, memory, at[0], low), w.ir());
-            let new = ir.add(old, low);
-            let wraps = ir.lt(new, old);
-            let carry = ir.cast(wraps, Ty::U32);
-            let high = ir.add(high, carry);
-            let is_due = ir.cast(high, Ty::Bool);
-            w.when(is_due, |w| w.send(op, memory, at[1], high));
-        });
+        let words = self.words(value);
+        if words.len() == 1 {
+            self.send(op, memory, at[0], words[0]);
+            return None;
+        }
+        let (old, ir) = (self.update(op, memory, at[0], words[0]), self.ir());
+        let old = ir.cast(old, Ty::U64);
+        let new = ir.add(old, value);
+        Some((self.words(new)[1], at[1]))
     }
 }

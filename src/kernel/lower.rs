@@ -147,10 +147,10 @@ impl Lowering<'_> {
         let zero = Scalar::int(Ty::U32, 0);
         for (number, sink) in stage.sinks.iter().enumerate() {
             match &sink.action {
-                Action::FoldByKey(table) if table.reducer.word_operation().is_some() => {
+                Action::FoldByKey(table, _) if table.reducer.word_operation().is_some() => {
                     shared.extend(sink.targets().iter().map(|to| to.buffer))
                 }
-                Action::FoldByKey(table) => {
+                Action::FoldByKey(table, _) => {
                     let (buffer, slots) = (self.allocate(Role::Temporary, 0), u64::from(tiling.splits));
                     let (fields, bytes, follower) = stage.private_tables(table, buffer, slots);
                     self.grow(Some(buffer), Role::Temporary, bytes);

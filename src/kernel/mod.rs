@@ -16,6 +16,7 @@ mod partials;
 mod passes;
 mod position;
 mod setup;
+mod tally;
 mod writer;
 
 pub use code::*;

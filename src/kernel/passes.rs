@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
                     let checks = elements.into_iter().map(check).collect();
                     report(w, fault, checks);
                 }
-                Action::FoldByKey(table) => match self.setup.private_tables.get(&number) {
+                Action::FoldByKey(table, _) => match self.setup.private_tables.get(&number) {
                     Some(fields) => {
                         elements.iter().for_each(|it| w.meet(&table.reducer, (fields, table.entries()), self.split, it))
                     }

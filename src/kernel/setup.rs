@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
-use super::keyed::{Tally, tallies};
 use super::memory::Point;
+use super::tally::{Tally, tallies};
 use crate::dtype::DType;
 use crate::graph::{Spread, Strides};
 use crate::ir::{Op, Ty};
@@ -127,18 +127,8 @@ impl<'a> Setup<'a> {
         };
         let sinks = written.iter().map(own).collect();
         let (regions, counting) = (regions.into_values().collect(), Reducer::repeating(Op::Add, Ty::U32, 0));
-        let setup = Setup {
-            stage,
-            tiling,
-            limits,
-            regions,
-            routes,
-            sinks,
-            tallies: Vec::new(),
-            private_tables: IndexMap::new(),
-            counting,
-        };
-        Setup { tallies: tallies(&setup), ..setup }
+        let (tallies, private_tables) = (tallies(stage, tiling, limits), IndexMap::new());
+        Setup { stage, tiling, limits, regions, routes, sinks, tallies, private_tables, counting }
     }
 
     /// The bytes of a region's buffer that are bound for `piece`.

@@ -47,6 +47,7 @@ pub fn order(tasks: Tasks) -> Plan {
     while !planner.ready.is_empty() {
         planner.next_stage();
     }
+    assert!(planner.tasks.goals.iter().all(|&goal| planner.done[goal]), "some tasks wait for one another");
     planner.plan
 }
 
@@ -255,7 +256,7 @@ impl Planner {
                     may_share && outflow.reducer == *reducer && outflow.results[0].1.spread == spread
                 };
                 let same = sinks.iter_mut().find_map(|sink| match &mut sink.action {
-                    Action::Fold(outflow) | Action::FoldByKey(outflow)
+                    Action::Fold(outflow) | Action::FoldByKey(outflow, _)
                         if is_alike(outflow) && sink.values == *values =>
                     {
                         Some(outflow)
@@ -266,8 +267,11 @@ impl Planner {
                     return outflow.results.push((result, to));
                 }
                 let outflow = Outflow { reducer: reducer.clone(), results: vec![(result, to)] };
-                let action =
-                    if fit.kind == FitKind::Columns { Action::Fold(outflow) } else { Action::FoldByKey(outflow) };
+                let action = if fit.kind == FitKind::Columns {
+                    Action::Fold(outflow)
+                } else {
+                    Action::FoldByKey(outflow, task.density)
+                };
                 sinks.push(Sink { action, values: values.clone(), per: Per::Point });
                 if fit.kind == FitKind::Columns {
                     draft.stage.note("rows and columns are reduced from one read");

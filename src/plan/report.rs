@@ -82,7 +82,7 @@ impl fmt::Display for Action {
         match self {
             Action::Store(_) => f.write_str("map"),
             Action::Fold(outflow) => f.write_str(outflow.reducer.name()),
-            Action::FoldByKey(outflow) => write!(f, "{} by key", outflow.reducer.name()),
+            Action::FoldByKey(outflow, _) => write!(f, "{} by key", outflow.reducer.name()),
             Action::Append(..) => f.write_str("append"),
             Action::Check(_) => f.write_str("check"),
         }

@@ -27,11 +27,19 @@ pub enum Action {
     Fold(Outflow),
     /// Reduces the values into a table: the spread of its results, all of which it sets. The last value is the `U32`
     /// number of the entry, and a point with a number past the end is left out.
-    FoldByKey(Outflow),
+    FoldByKey(Outflow, Density),
     /// Appends the first value, wherever the second is true, to the list that has the third for its `U32` number.
     Append(Shelving, Access),
     /// Reports the fault of this number, with the second value, anywhere that the first is false.
     Check(u32),
+}
+
+/// How many of a fold's points are expected to have an entry. It changes only the speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Density {
+    #[default]
+    Most,
+    Few,
 }
 
 /// A reducer whose results go straight to memory.
@@ -69,7 +77,7 @@ impl Sink {
     pub fn targets(&self) -> Vec<&Access> {
         match &self.action {
             Action::Store(to) | Action::Append(_, to) => vec![to],
-            Action::Fold(outflow) | Action::FoldByKey(outflow) => outflow.results.iter().map(|(_, to)| to).collect(),
+            Action::Fold(outflow) | Action::FoldByKey(outflow, _) => outflow.results.iter().map(|(_, to)| to).collect(),
             Action::Check(_) => Vec::new(),
         }
     }
@@ -77,7 +85,7 @@ impl Sink {
     pub(super) fn targets_mut(&mut self) -> Vec<&mut Access> {
         match &mut self.action {
             Action::Store(to) | Action::Append(_, to) => vec![to],
-            Action::Fold(outflow) | Action::FoldByKey(outflow) => {
+            Action::Fold(outflow) | Action::FoldByKey(outflow, _) => {
                 outflow.results.iter_mut().map(|(_, to)| to).collect()
             }
             Action::Check(_) => Vec::new(),

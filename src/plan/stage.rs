@@ -245,7 +245,7 @@ impl Stage {
     pub fn keyed_folds(&self) -> impl Iterator<Item = (usize, &Outflow)> + Clone {
         let sinks = self.sinks.iter().enumerate();
         sinks.filter_map(
-            |(at, sink)| if let Action::FoldByKey(outflow) = &sink.action { Some((at, outflow)) } else { None },
+            |(at, sink)| if let Action::FoldByKey(outflow, _) = &sink.action { Some((at, outflow)) } else { None },
         )
     }
 

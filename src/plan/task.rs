@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Along, Axis, AxisRole, Capacity, Shelving};
+use super::{Along, Axis, AxisRole, Capacity, Density, Shelving};
 use crate::dtype::DType;
 use crate::graph::{Collective, Graph, Leaf, OutputValue, Placement, Shape, Source, SourceId, Strides, row_major};
 use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
@@ -25,6 +25,8 @@ pub struct Task {
     pub dtype: DType,
     /// A task whose one `U32` says whether this one is needed. While that is zero, readers ignore what they read here.
     pub flag: Option<TaskId>,
+    /// In a reduction by key, how many points have one.
+    pub density: Density,
     /// Why the task exists, or why it had to wait: for `explain`.
     pub note: Option<String>,
 }
@@ -58,7 +60,16 @@ pub enum Job {
 
 impl Task {
     pub fn new(job: Job, values: Vec<Val>, shape: Shape, dtype: DType) -> Task {
-        Task { job, values, reduced: SmallVec::from_elem(false, shape.len()), shape, dtype, flag: None, note: None }
+        Task {
+            job,
+            values,
+            reduced: SmallVec::from_elem(false, shape.len()),
+            shape,
+            dtype,
+            flag: None,
+            density: Density::Most,
+            note: None,
+        }
     }
 
     pub fn reduction(reducer: Reducer, values: Vec<Val>, shape: Shape, reduced: Mask) -> Task {

@@ -35,7 +35,7 @@ pub fn verify(plan: &Plan) {
             match &sink.action {
                 Action::Store(to) => check(stage.ir.ty(sink.values[0]) == Ty::of(to.dtype), "a store has another type"),
                 Action::Check(_) => check(stage.ir.ty(sink.values[0]) == Ty::Bool, "a check has no condition"),
-                Action::FoldByKey(_) | Action::Append(..) => {
+                Action::FoldByKey(..) | Action::Append(..) => {
                     check(
                         stage.ir.ty(sink.values[sink.values.len() - 1]) == Ty::U32,
                         "an entry's number has another type",

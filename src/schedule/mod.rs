@@ -18,7 +18,7 @@ use self::hardware::{
 };
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-use crate::plan::{Capacity, Tables};
+use crate::plan::{Capacity, Stage, Tables};
 
 /// Settings to pin. What is left open is chosen from the layout and the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,6 +80,11 @@ impl Schedule {
     }
 }
 
+/// The shared memory that a stage's folds by key may take. The merges of its other folds and scans may need the rest.
+pub fn table_bytes(stage: &Stage, limits: &Limits) -> u32 {
+    limits.shared_bytes / if stage.folds.is_empty() && stage.line().is_none() { 1 } else { 4 }
+}
+
 /// What a stage may hold on a device with these limits, under these pins.
 pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
     let most = if limits.software { limits.local_size.min(256) } else { limits.local_size };
@@ -92,7 +97,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         // A few hundred partial states of each column take one binding.
         crossed_length: limits.binding_bytes.min(1 << 32) / 2048,
         line_bytes: threads * LINE_BYTES_PER_THREAD,
-        scan_block: SCAN_BLOCK,
+        scan_block: crate::knob("BLOCK", SCAN_BLOCK),
         tables: Tables::Shared,
         launch_points: if limits.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS },
         // The rest are for the workspace, its counters and the tiling.

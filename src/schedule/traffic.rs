@@ -1,9 +1,11 @@
 //! What a stage asks of the hardware, in the few figures that its schedule depends on.
 
+use indexmap::IndexMap;
+
 use super::hardware::HEAVY_MERGE;
 use super::stream::{NEAR, Stream, streams};
-use crate::ir::{Ty, Val};
-use crate::plan::{Access, Action, Line, Outflow, Sink, Stage, instructions};
+use crate::ir::Ty;
+use crate::plan::{Access, Action, Density, Line, Outflow, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
 
 /// What a point costs in a fold by key that atomics cannot do, where it is compared with all those of its group.
@@ -21,6 +23,8 @@ pub(super) struct Traffic {
     pub major: Vec<(Access, Flow)>,
     /// The axes along which views of one array are whole rows apart, innermost first.
     pub stencil: Vec<usize>,
+    /// The most views that one array is read through, a few elements apart.
+    pub most_views: usize,
     /// A kept axis along which much of the arithmetic repeats, so that a thread with several points there does it once.
     pub repeating: Option<usize>,
     /// Whether two large arrays that span the same axes are contiguous along different ones.
@@ -29,6 +33,8 @@ pub(super) struct Traffic {
     pub pairs: bool,
     /// The operations for one point.
     pub cost: u64,
+    /// The same, by the axes that they change along, as bits. Points that differ along no such axis share them.
+    pub costs: IndexMap<u64, u64>,
     /// The operations to merge the states of one result.
     pub merge_cost: u64,
     pub has_float64: bool,
@@ -40,6 +46,8 @@ pub(super) struct Traffic {
     pub line: Option<Line>,
     /// The bytes of the tables that atomics fill, and of one group's own tables for the other folds by key.
     pub shared_table_bytes: u64,
+    /// The part of that which most points add to.
+    pub dense_table_bytes: u64,
     pub private_table_bytes: u64,
 }
 
@@ -74,18 +82,30 @@ impl Traffic {
         };
         let table_bytes = |table: &Outflow| table.entries() * table.reducer.stored_bytes();
         let sinks = 16 * tables(true).count() as u64 + MEETING_OPERATIONS * tables(false).count() as u64;
+        let (moves, mut costs) = (stage.movement(), IndexMap::<u64, u64>::new());
+        for value in stage.ir.reachable(&roots) {
+            *costs.entry(moves[value.index()]).or_default() += instructions(stage.ir.node(value));
+        }
+        *costs.entry(u64::MAX).or_default() +=
+            sinks + reducers().chain(columns()).map(Reducer::stored_bytes).sum::<u64>() / 4;
+        let repeated = |axis: usize| {
+            costs.iter().filter(|&(&bits, _)| bits != 0 && bits >> axis & 1 == 0).map(|it| it.1).sum::<u64>()
+        };
         Traffic {
             line,
             shared_table_bytes: tables(true).map(table_bytes).sum(),
+            dense_table_bytes: stage.sinks.iter().filter_map(dense).map(table_bytes).sum(),
             private_table_bytes: tables(false).map(table_bytes).sum(),
             stencil: (0..stage.axes.len()).rev().filter(shifted).collect(),
-            repeating: repeating(stage, &roots, formulas),
+            repeating: (0..stage.axes.len())
+                .rev()
+                .find(|&axis| !stage.axes[axis].is_reduced() && repeated(axis) >= 16.max(formulas / 3)),
             pairs: !stage.folds.is_empty()
                 && line.is_none()
                 && !stage.resident
                 && stage.axes.len() > 1
                 && stage.points() / 16 > largest,
-            cost: formulas + sinks + reducers().chain(columns()).map(Reducer::stored_bytes).sum::<u64>() / 4,
+            cost: costs.values().sum(),
             has_float64: nodes.into_iter().any(|node| node.ty == Ty::F64),
             merge_cost: reducers().map(merge_cost).sum(),
             state_bytes: sizes().sum(),
@@ -93,6 +113,8 @@ impl Traffic {
             column_bytes: columns().map(Reducer::stored_bytes).sum(),
             bytes: all.iter().fold(0, |bytes, (access, _)| bytes.saturating_add(stage.footprint(access))),
             clash,
+            most_views: streams.iter().map(|stream| stream.members.len()).max().unwrap_or(0),
+            costs,
             major,
         }
     }
@@ -114,22 +136,15 @@ impl Traffic {
     }
 }
 
+fn dense(sink: &Sink) -> Option<&Outflow> {
+    if let Action::FoldByKey(table, Density::Most) = &sink.action { Some(table) } else { None }
+}
+
 /// The axes that an access moves along, the most contiguous first.
 pub(super) fn memory_order(access: &Access) -> Vec<usize> {
     let mut moving: Vec<usize> = (0..access.strides.len()).filter(|&axis| access.strides[axis] != 0).collect();
     moving.sort_by_key(|&axis| access.strides[axis].abs());
     moving
-}
-
-fn repeating(stage: &Stage, roots: &[Val], total: u64) -> Option<usize> {
-    let (moves, mut repeated) = (stage.movement(), vec![0; stage.axes.len()]);
-    for value in stage.ir.reachable(roots) {
-        let (node, bits) = (stage.ir.node(value), moves[value.index()]);
-        for (axis, repeated) in repeated.iter_mut().enumerate().take(64) {
-            *repeated += if bits != 0 && bits >> axis & 1 == 0 { instructions(node) } else { 0 };
-        }
-    }
-    (0..stage.axes.len()).rev().find(|&axis| !stage.axes[axis].is_reduced() && repeated[axis] >= 16.max(total / 3))
 }
 
 /// A sum of floats counts as one addition: it compensates its merges only where rows are so long that they are rare.

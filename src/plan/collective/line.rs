@@ -118,6 +118,10 @@ impl Tasks {
         let power_below = |length: u64| 1 << length.max(2).ilog2();
         let on_chip = self.capacity.line_bytes / bytes.max(4);
         let longest = power_below((on_chip / width).max(SHORTEST_BLOCK).min(on_chip));
-        Blocks { longest, usual: power_below((self.capacity.scan_block / width).max(SHORTEST_BLOCK)).min(longest) }
+        Blocks {
+            longest,
+            usual: power_below((self.capacity.scan_block / width).max(crate::knob("SHORTEST", SHORTEST_BLOCK)))
+                .min(longest),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::graph::{Collective, Coordinate, Leaf, Placement, Shape, Source, Strides};
 use crate::ir::{Op, Scalar, Ty, Val};
+use crate::plan::Density;
 use crate::plan::task::{Job, Mask, Task, TaskId, Tasks, count};
 use crate::reducer::{Reducer, SmallSum};
 
@@ -11,12 +12,13 @@ pub struct Space {
     pub shape: Shape,
     pub reduced: Mask,
     pub flag: Option<TaskId>,
+    pub density: Density,
     pub note: &'static str,
 }
 
 impl Space {
     pub fn of(task: &Task, note: &'static str) -> Space {
-        Space { shape: task.shape.clone(), reduced: task.reduced.clone(), flag: task.flag, note }
+        Space { shape: task.shape.clone(), reduced: task.reduced.clone(), flag: task.flag, density: task.density, note }
     }
 
     pub fn noting(&self, note: &'static str) -> Space {
@@ -68,7 +70,7 @@ impl Space {
 
     /// `task`, under this space's flag and with its note.
     pub fn own(&self, task: Task) -> Task {
-        Task { flag: self.flag, ..task.noting(self.note) }
+        Task { flag: self.flag, density: self.density, ..task.noting(self.note) }
     }
 }
 

@@ -18,7 +18,7 @@ impl Chooser<'_> {
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
         let wanted = self.pins.vector_width.map_or(if line.scans { SCANNED_SPAN } else { span }, u64::from);
         if span < extent {
-            let most = (span * self.room(self.stage.axes[axis].role)).min(extent);
+            let most = (span * self.room(axis)).min(extent);
             self.axes[axis].span = power_below(wanted.min(most).max(span)) as u32;
         }
     }

@@ -9,10 +9,10 @@ mod lanes;
 mod lined;
 mod spans;
 
-use super::Schedule;
 use super::hardware::*;
 use super::tiling::{AxisTile, Tiling, pieces};
 use super::traffic::{Flow, Traffic};
+use super::{Schedule, table_bytes};
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
@@ -98,14 +98,23 @@ impl Chooser<'_> {
         self.innermost_first(role).iter().map(|&axis| u64::from(self.axes[axis].span * self.axes[axis].items)).product()
     }
 
-    /// By what factor a thread's points may still grow along an axis of this kind.
-    fn room(&self, role: AxisRole) -> u64 {
+    /// By what factor a thread's points may still grow along an axis.
+    fn room(&self, axis: usize) -> u64 {
         // A software device gains little from unrolling, and compiles slowly.
         let operations = if self.limits.software { TILE_OPERATIONS / 6 } else { TILE_OPERATIONS };
-        let most =
-            (operations / self.traffic.cost.max(1)).min(TILE_POINTS) / (self.points(Kept) * self.points(Reduced));
+        // A wide stencil's points share most of their work.
+        let operations = operations * (self.traffic.most_views as u64 / 8).clamp(1, 4);
+        let part = |grows: bool| -> u64 {
+            let costs = self.traffic.costs.iter().filter(|&(&bits, _)| (bits >> axis & 1 == 1) == grows);
+            let held = |bits: u64| self.axes.iter().enumerate().filter(move |(at, _)| bits >> at & 1 == 1);
+            costs
+                .map(|(&bits, &cost)| held(bits).fold(cost, |all, (_, tile)| all * u64::from(tile.span * tile.items)))
+                .sum()
+        };
+        let most = (operations.saturating_sub(part(false)) / part(true).max(1))
+            .min(TILE_POINTS / (self.points(Kept) * self.points(Reduced)));
         let states = STATE_BYTES / (self.traffic.state_bytes * self.points(Kept)).max(1);
-        if role == Reduced { most } else { most.min(states) }.max(1)
+        if self.stage.axes[axis].is_reduced() { most } else { most.min(states) }.max(1)
     }
 
     fn is_map(&self) -> bool {
@@ -138,6 +147,8 @@ impl Chooser<'_> {
         let for_merges =
             if self.traffic.is_heavy() && !self.stage.resident { elements / self.points(Reduced) } else { 1 };
         let default = if self.limits.software { 2 } else { for_memory.max(for_merges) };
+        // A fallback seldom runs, but is compiled at every first call.
+        let default = if self.stage.flag.is_some() { default.min(2) } else { default };
         self.pins.items.map_or(power_below(default), u64::from)
     }
 
@@ -170,8 +181,8 @@ impl Chooser<'_> {
 
     /// Gives an axis up to `most` times its items, and says by how many they grew.
     fn add_items(&mut self, axis: usize, most: u64) -> u64 {
-        let (need, most) = (self.need(axis), most.clamp(1, self.room(self.stage.axes[axis].role)));
-        let whole = (2 * most - 1).min(self.room(self.stage.axes[axis].role));
+        let (need, most) = (self.need(axis), most.clamp(1, self.room(axis)));
+        let whole = (2 * most - 1).min(self.room(axis));
         // Few tiles along an axis waste much of the last, unless their size fits it.
         let sizes = (1..=most).filter(|size| size.is_power_of_two() || need < 8 * most);
         let items = if need <= whole && self.pins.items.is_none() { need } else { fitting(need, sizes) };
@@ -187,6 +198,10 @@ impl Chooser<'_> {
         if self.traffic.private_table_bytes > 0 {
             return (self.limits.threads_to_fill() / u64::from(tiling.local_size()))
                 .min(kept.saturating_mul(reduced) / 4);
+        }
+        if self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() {
+            // A slot of a group's cache stays with its first key, so a group should not outlive a stretch of sorted keys.
+            return kept.saturating_mul(reduced.div_ceil(crate::knob("TILES", 2)));
         }
         if self.traffic.shared_table_bytes > 0 {
             // Each group clears its totals and adds them to the tables, which its points should repay.

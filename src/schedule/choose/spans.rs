@@ -1,7 +1,7 @@
 //! The spans: which neighbouring points a thread holds, so that every large array moves in whole vectors.
 
 use super::{Chooser, power_below};
-use crate::plan::AxisRole::Reduced;
+use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Buffer};
 use crate::schedule::hardware::{SECTOR_BYTES, VECTOR_BYTES};
 use crate::schedule::stream::NEAR;
@@ -16,10 +16,13 @@ const BLOCK_BYTES: u64 = 64;
 /// On an axis this short, narrow aligned loads cost less than wide ones that are shifted and masked.
 const SHORT: u64 = 512;
 
+const FEW_POINTS: u64 = 2048;
+const COSTLY_POINT: u64 = 32;
+
 impl Chooser<'_> {
     /// Gives an axis a span of up to `wanted`, a power of two, unless it has one.
     fn widen(&mut self, axis: usize, wanted: u64) {
-        let (room, tile) = (self.room(self.stage.axes[axis].role), &mut self.axes[axis]);
+        let (room, tile) = (self.room(axis), &mut self.axes[axis]);
         if tile.span == 1 {
             tile.span = power_below(wanted.min(room).min(tile.piece)) as u32;
         }
@@ -34,13 +37,29 @@ impl Chooser<'_> {
         let sizes = self.traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
         let unit = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
         let default = if unit < 16 { default.min(unit / narrowest).max(1) } else { default };
+        // A few costly points are done soonest, and compiled soonest, by a thread for each.
+        let default = if self.stage.points() <= FEW_POINTS && self.traffic.cost > COSTLY_POINT { 1 } else { default };
         let width = self.pins.vector_width.map_or(default, u64::from);
         let width = if self.traffic.clash { width.min(8) } else { width };
+        // Results that all come from the same elements, such as several quantiles, share each load in one thread.
+        for axis in self
+            .innermost_first(Kept)
+            .into_iter()
+            .filter(|_| !self.is_map() && !self.traffic.pairs && width > 1)
+            .collect::<Vec<_>>()
+        {
+            let (extent, mut loads) = (self.stage.axes[axis].extent, self.traffic.major(Flow::In));
+            let is_shared = loads.all(|load| load.strides[axis] == 0 && load.spread.is_none()) && !self.stage.resident;
+            drop(loads);
+            if is_shared && extent <= TINY.min(self.room(axis)) && extent == self.axes[axis].piece {
+                self.axes[axis].span = extent as u32;
+            }
+        }
         for (access, flow) in self.traffic.major.clone() {
             let mut held = 1;
             for axis in memory_order(&access) {
                 let (stride, tile) = (access.strides[axis].unsigned_abs(), self.axes[axis]);
-                let small = tile.piece <= TINY.max(width - 1).min(self.room(self.stage.axes[axis].role));
+                let small = tile.piece <= TINY.max(width - 1).min(self.room(axis));
                 let fills_vector = tile.piece.is_power_of_two() && tile.piece <= width;
                 let uncut = tile.piece == self.stage.axes[axis].extent;
                 if small

@@ -58,7 +58,10 @@ pub fn spell_out(tasks: &mut Tasks) {
     }
     for (id, reducer, _) in all(tasks) {
         let task = tasks.list[id].clone();
-        if let Some(value) = in_words(&mut Keys::of(tasks, &task), &reducer, task.values[0]) {
+        let value = in_words(&mut Keys::of(tasks, &task), &reducer, task.values[0]);
+        // One that is in words already comes back as itself.
+        let is_another = |&value: &Val| tasks.reads(&tasks.graph.ir.inputs(&[value])).all(|(source, _)| source != id);
+        if let Some(value) = value.filter(is_another) {
             tasks.list[id] = task.replaced_by(value);
         }
     }

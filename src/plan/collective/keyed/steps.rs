@@ -4,9 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::{Collective, Leaf};
 use crate::ir::{Ir, Op, Ty, Val};
-use crate::plan::Tables;
 use crate::plan::collective::Space;
 use crate::plan::task::{Job, Task, TaskId, Tasks};
+use crate::plan::{Density, Tables};
 use crate::reducer::{Reducer, SmallSum, Steps};
 
 /// What it gives are formulas over the results' shape. Where one is used in an argument, it is gathered at the key.
@@ -30,6 +30,17 @@ impl<'a> Keys<'a> {
             size,
             made: FxHashSet::default(),
         }
+    }
+
+    /// The same keys for the few points where `condition` holds, and none for the others.
+    pub fn seldom(&mut self, condition: Val) -> Keys<'_> {
+        let (condition, ty) = (self.at_keys(condition), self.tasks.graph.ir.ty(self.key));
+        let none = self.ir().int(ty, -1);
+        let (key, space) = (
+            self.tasks.graph.ir.select(condition, self.key, none),
+            Space { density: Density::Few, ..self.space.clone() },
+        );
+        Keys { tasks: self.tasks, space, key, size: self.size, made: self.made.clone() }
     }
 
     /// The space with a point for each result.

@@ -1,89 +1,108 @@
-//! Sums of floats by key, as sums of integers: each term is scaled by a power of two and cut into digits.
+//! Sums of floats by key, as sums of integers: each term is cut into digits at fixed binary positions.
 //!
-//! The sure way takes each key's scale from its largest term, in a pass of its own. A long input first tries one scale
-//! for all keys, from a sample. If a term is too large for that, or a key's sum too small beside what its terms lost, a
-//! flag lets the sure way run.
+//! The sure way takes each key's positions from its largest term, in a pass of its own. A long input first tries the same
+//! positions for all keys, from a sample. If a term is too large for those, or a key's sum too small beside what its
+//! terms lost, a flag lets the sure way run.
 
 use indexmap::IndexMap;
 
 use super::{Keys, all};
-use crate::graph::Leaf;
-use crate::ir::{Format, Ir, Op, Scalar, Ty, Val};
+use crate::ir::{Format, Ir, Op, Ty, Val};
 use crate::plan::task::{Task, TaskId, Tasks, count};
+use crate::reducer::Reducer;
 
 /// From so many points, a pass costs more than the launches of a guess.
 const LONG_INPUT: u64 = 1 << 22;
 const SAMPLE: u64 = 1 << 15;
 /// A term may be `2^HEADROOM` times the sample's largest.
 const HEADROOM: i128 = 4;
+/// The bits from one digit to the next, with the sign. A digit fits a `float32`, and seldom carries out of a 32-bit word.
+const WIDTH: i128 = 23;
+/// Beyond so many results, most updates go to global memory, where each costs far more than cutting a digit. The first
+/// digit of a `float32` then takes these bits more, and is enough for most terms.
+const LARGE_TABLE: u64 = 1 << 13;
+const WIDENING: i128 = 8;
 
-/// How the terms of a row are cut.
-#[derive(Clone, Copy)]
-struct Digits {
+/// Cuts terms into digits, and sums those by key.
+struct Cutter {
     format: Format,
-    /// No digit is over `2^bits` in magnitude, so it fits an `I32`, and a row's total an `I64`.
-    bits: i128,
-    count: usize,
+    /// The biased exponent, as an `I32`, of the unit of the first digit; and how many bits lower that of the last one is.
+    unit: Val,
+    depth: i128,
+    /// What the digits so far have left of each term, and their sum for each key in units of the first.
+    rest: Val,
+    sums: Vec<Val>,
 }
 
-impl Digits {
-    fn new(ty: Ty, row: u64) -> Digits {
-        let (format, length) = (Format::of(ty), i128::from(row.next_power_of_two().ilog2()).max(32));
-        // A whole row of losses below the last digit is still under half an ulp of the largest term.
-        Digits {
-            format,
-            bits: 62 - length,
-            count: ((format.fraction + length) as usize).div_ceil(63 - length as usize),
-        }
+fn power(ir: &mut Ir, format: Format, biased: Val) -> Val {
+    let bits = format.power(ir, biased);
+    ir.bitcast(bits, format.float)
+}
+
+fn exponent(ir: &mut Ir, value: Val) -> Val {
+    let format = Format::of(ir.ty(value));
+    let magnitude = format.magnitude(ir, value);
+    let exponent = format.exponent(ir, magnitude);
+    ir.cast(exponent, Ty::U32)
+}
+
+impl Cutter {
+    fn new(ir: &Ir, value: Val, unit: Val) -> Cutter {
+        Cutter { format: Format::of(ir.ty(value)), unit, depth: -WIDTH, rest: value, sums: Vec::new() }
     }
 
-    fn power(self, ir: &mut Ir, biased: Val) -> Val {
-        let bits = self.format.power(ir, biased);
-        ir.bitcast(bits, self.format.float)
-    }
-
-    /// For terms with no biased exponent above `top`, the value of 1 in the first digit, and its inverse.
-    fn unit(self, ir: &mut Ir, top: Val) -> [Val; 2] {
-        let top = ir.with(Op::Max, top, self.bits);
-        let (unit, twice_bias) = (ir.with(Op::Sub, top, self.bits - 1), ir.int(Ty::I32, 2 * self.format.bias));
-        let inverse = ir.sub(twice_bias, unit);
-        [unit, inverse].map(|biased| self.power(ir, biased))
-    }
-
-    /// Each key's sum of `scaled`, and at each point whether the digits left something out.
-    fn sum(self, keys: &mut Keys, scaled: Val) -> (Val, Val) {
-        let (ty, mut rest, mut totals) = (self.format.float, scaled, Vec::new());
-        let base = keys.tasks.graph.ir.float(ty, 2f64.powi(self.bits as i32 + 1));
-        for _ in 0..self.count {
-            let ir = &mut keys.tasks.graph.ir;
-            rest = if totals.is_empty() { rest } else { ir.mul(rest, base) };
-            let whole = ir.apply(Op::Round, &[rest]);
-            let digit = [Ty::I32, Ty::I64, Ty::U64].into_iter().fold(whole, |digit, ty| ir.cast(digit, ty));
-            rest = ir.sub(rest, whole);
-            totals.push(keys.fold_words(Op::Add, digit));
-        }
-        let ir = &mut keys.tasks.graph.ir;
-        let totals: Vec<Val> =
-            totals.into_iter().map(|total| [Ty::I64, ty].into_iter().fold(total, |it, ty| ir.cast(it, ty))).collect();
-        let carry = |lower: Val, total: Val| {
-            let lower = ir.div(lower, base);
-            ir.add(total, lower)
+    /// The next digit, `width` bits below the last, as an `I32`.
+    fn cut(&mut self, ir: &mut Ir, width: i128) -> Val {
+        self.depth += width;
+        // Adding this rounds to a multiple of the digit's unit, and leaves the digit in the low bits.
+        let (format, biased) = (self.format, ir.with(Op::Add, self.unit, self.format.fraction - self.depth));
+        let bits = format.power(ir, biased);
+        let bits = ir.with(Op::Or, bits, 1i128 << (format.fraction - 1));
+        let rounder = ir.bitcast(bits, format.float);
+        // A compiler that regrouped any of these steps would change the digits.
+        let mut step = |op, a, b| {
+            let value = ir.apply(op, &[a, b]);
+            ir.apply(Op::Opaque, &[value])
         };
-        (totals.into_iter().rev().reduce(carry).expect("there is a digit"), ir.with(Op::Ne, rest, 0))
+        let rounded = step(Op::Add, self.rest, rounder);
+        let taken = step(Op::Sub, rounded, rounder);
+        self.rest = step(Op::Sub, self.rest, taken);
+        let rounded = ir.bitcast(rounded, format.bits);
+        let [rounded, bits] = [rounded, bits].map(|word| ir.cast(word, Ty::I32));
+        ir.sub(rounded, bits)
     }
 
-    fn exponent(self, ir: &mut Ir, value: Val) -> Val {
-        let magnitude = self.format.magnitude(ir, value);
-        let exponent = self.format.exponent(ir, magnitude);
-        ir.cast(exponent, Ty::U32)
+    /// Sums by key the next digit, and as many bits below it as `widening`.
+    fn sum_digit(&mut self, keys: &mut Keys, widening: i128) {
+        let ir = &mut keys.tasks.graph.ir;
+        let mut digit = self.cut(ir, WIDTH);
+        if widening > 0 {
+            let (high, low) = (ir.with(Op::Shl, digit, widening), self.cut(ir, widening));
+            digit = ir.add(high, low);
+        }
+        let digit = [Ty::I64, Ty::U64].into_iter().fold(digit, |digit, ty| ir.cast(digit, ty));
+        let (total, ir) = (keys.fold_words(Op::Add, digit), &mut keys.tasks.graph.ir);
+        let total = [Ty::I64, self.format.float].into_iter().fold(total, |total, ty| ir.cast(total, ty));
+        let unit = ir.float(self.format.float, 0.5f64.powi(self.depth as i32));
+        self.sums.push(ir.mul(total, unit));
     }
+
+    /// Each key's sum, in units of the first digit.
+    fn sum(&self, ir: &mut Ir) -> Val {
+        self.sums.iter().copied().rev().reduce(|lower, sum| ir.add(sum, lower)).expect("there is a digit")
+    }
+}
+
+/// So many digits that 2^42 losses below the last are still under an ulp of the largest term, or in `float64` 2^36.
+fn digits(ty: Ty) -> i128 {
+    if ty == Ty::F32 { 3 } else { 4 }
 }
 
 /// Replaces every sum of floats by key.
 pub fn in_digits(tasks: &mut Tasks) {
     // Sums by the same keys share their passes, so they share a flag too, unless one needs another.
     let (mut groups, mut depths) = (IndexMap::<_, Vec<TaskId>>::new(), vec![0; tasks.list.len()]);
-    let is_sum = |(id, reducer, _): (TaskId, crate::reducer::Reducer, _)| {
+    let is_sum = |(id, reducer, _): (TaskId, Reducer, _)| {
         (reducer.operator() == Some(Op::Add) && tasks.list[id].dtype.is_float()).then_some(id)
     };
     let sums: Vec<TaskId> = all(tasks).into_iter().filter_map(is_sum).collect();
@@ -111,21 +130,26 @@ pub fn in_digits(tasks: &mut Tasks) {
 
 fn sure(keys: &mut Keys, value: Val) -> Val {
     let (ty, ir) = (keys.tasks.graph.ir.ty(value), &mut keys.tasks.graph.ir);
-    let digits = Digits::new(ty, keys.space.row());
     // A bit for each infinity, and both for a NaN, as that is what they add up to.
-    let [zero, up, down, nan] = [0, 1, 2, 3].map(|bits| ir.int(Ty::U32, bits));
+    let [up, down, nan] = [1, 2, 3].map(|bits| ir.int(Ty::U32, bits));
     let (is_negative, is_nan, is_finite) = (ir.with(Op::Lt, value, 0), ir.is_nan(value), ir.is_finite(value));
     let infinity = ir.select(is_negative, down, up);
-    let special = ir.select(is_nan, nan, infinity);
-    let (special, exponent) = (ir.select(is_finite, zero, special), digits.exponent(ir, value));
-    let (top, special) = (keys.fold_words(Op::Max, exponent), keys.fold_words(Op::Or, special));
+    let (special, is_special, own) = (ir.select(is_nan, nan, infinity), ir.not(is_finite), exponent(ir, value));
+    let (top, special) = (keys.fold_words(Op::Max, own), keys.seldom(is_special).fold_words(Op::Or, special));
+
+    let (format, ir) = (Format::of(ty), &mut keys.tasks.graph.ir);
+    let (top, twice_bias) = (ir.cast(top, Ty::I32), ir.int(Ty::I32, 2 * format.bias));
+    let top = ir.with(Op::Max, top, WIDTH - 1);
+    let unit = ir.with(Op::Sub, top, WIDTH - 2);
+    let inverse = ir.sub(twice_bias, unit);
+    let [unit, inverse] = [unit, inverse].map(|biased| power(ir, format, biased));
+    let (scaled, one) = (ir.mul(value, inverse), ir.int(Ty::I32, format.bias));
+    let mut cutter = Cutter::new(ir, scaled, one);
+    (0..digits(ty)).for_each(|_| cutter.sum_digit(keys, 0));
 
     let ir = &mut keys.tasks.graph.ir;
-    let top = ir.cast(top, Ty::I32);
-    let [unit, inverse] = digits.unit(ir, top);
-    let scaled = ir.mul(value, inverse);
-    let (sum, ir) = (digits.sum(keys, scaled).0, &mut keys.tasks.graph.ir);
-    let (sum, format) = (ir.mul(sum, unit), digits.format);
+    let sum = cutter.sum(ir);
+    let sum = ir.mul(sum, unit);
     let cases = [(up, format.infinity()), (down, format.infinity() | format.sign_bit()), (nan, format.nan())];
     let cases = cases.map(|(case, bits)| (ir.eq(special, case), bits));
     format.unless(ir, sum, &cases)
@@ -148,39 +172,55 @@ fn guessed(tasks: &mut Tasks, sums: &[Task]) -> Vec<Val> {
     sums.iter().zip(guesses).map(either).collect()
 }
 
+/// The largest biased exponent in a sample of the finite terms that have a key, as an `I32`.
+fn sampled_top(Keys { tasks, space, key, size, .. }: &mut Keys, value: Val) -> Val {
+    let key = tasks.graph.ir.cast(*key, tasks.graph.ir.ty(*key).unsigned());
+    let (is_known, ir) = (tasks.with_size(Op::Lt, key, *size), &mut tasks.graph.ir);
+    let (is_finite, own, zero) = (ir.is_finite(value), exponent(ir, value), ir.int(Ty::U32, 0));
+    let counts = ir.and(is_known, is_finite);
+    let own = ir.select(counts, own, zero);
+    let whole = space.reshaped(&space.shape, &(0..space.shape.len()).collect::<Vec<_>>());
+    let (exponents, sample) = tasks.sample(&whole.noting("a sample gives the scale of a sum by key"), &[own], SAMPLE);
+    let top = tasks.repeat(&sample, Op::Max, exponents[0]);
+    tasks.graph.ir.cast(top, Ty::I32)
+}
+
 /// Each key's sum in one scale, and whether it cannot be trusted.
 fn guess(keys: &mut Keys, value: Val) -> (Val, Val) {
-    let (ty, tasks, space) = (keys.tasks.graph.ir.ty(value), &mut *keys.tasks, &keys.space);
-    let (digits, key) =
-        (Digits::new(ty, space.row()), tasks.graph.ir.cast(keys.key, tasks.graph.ir.ty(keys.key).unsigned()));
-    let (is_known, ir) = (tasks.with_size(Op::Lt, key, keys.size), &mut tasks.graph.ir);
-    let (is_finite, exponent, zero) = (ir.is_finite(value), digits.exponent(ir, value), ir.int(Ty::U32, 0));
-    let counts = ir.and(is_known, is_finite);
-    let exponent = ir.select(counts, exponent, zero);
-    let whole = space
-        .reshaped(&space.shape, &(0..space.shape.len()).collect::<Vec<_>>())
-        .noting("a sample gives the scale of a sum by key");
-    let (exponents, sample) = tasks.sample(&whole, &[exponent], SAMPLE);
-    let (top, ir) = (tasks.repeat(&sample, Op::Max, exponents[0]), &mut tasks.graph.ir);
-    let top = ir.cast(top, Ty::I32);
-    let top = ir.with(Op::Add, top, HEADROOM);
-    let [unit, inverse] = digits.unit(ir, top);
-    let scaled = ir.mul(value, inverse);
+    let (top, is_large) =
+        (sampled_top(keys, value), count(&keys.results().shape) > LARGE_TABLE && keys.space.row() <= 1 << 32);
+    let (ty, ir) = (keys.tasks.graph.ir.ty(value), &mut keys.tasks.graph.ir);
+    let (format, unit) = (Format::of(ty), ir.with(Op::Add, top, HEADROOM - (WIDTH - 2)));
+    // The unit and every digit's rounder must be normal numbers.
+    let unit = ir.with(Op::Max, unit, (WIDTH * (digits(ty) - 1) - format.fraction).max(0) + 1);
+    let unit = ir.with(Op::Min, unit, 2 * format.bias - format.fraction - 1);
+    let mut cutter = Cutter::new(ir, value, unit);
+    match is_large && ty == Ty::F32 {
+        true => cutter.sum_digit(keys, WIDENING),
+        false => (1..digits(ty)).for_each(|_| cutter.sum_digit(keys, 0)),
+    }
 
-    let ((sum, has_rest), ir) = (digits.sum(keys, scaled), &mut keys.tasks.graph.ir);
-    let (is_zero, was_not) = (ir.with(Op::Eq, scaled, 0), ir.with(Op::Ne, value, 0));
-    let (vanished, magnitude) = (ir.and(is_zero, was_not), ir.abs(scaled));
-    let (loses, fits) = (ir.or(has_rest, vanished), ir.with(Op::Le, magnitude, 1 << digits.bits));
-    let (loses, too_large) = (ir.cast(loses, Ty::U32), ir.int(Ty::U32, 2));
+    // Few terms have more to them than those digits.
+    let ir = &mut keys.tasks.graph.ir;
+    let (largest, magnitude) = (ir.with(Op::Add, unit, WIDTH - 1), ir.abs(value));
+    let largest = power(ir, format, largest);
+    let (fits, is_done) = (ir.lt(magnitude, largest), ir.with(Op::Eq, cutter.rest, 0));
+    let is_usual = ir.and(fits, is_done);
+    let is_unusual = ir.not(is_usual);
+    let mut few = keys.seldom(is_unusual);
+    cutter.sum_digit(&mut few, 0);
+    // Each term that loses something counts 1, and one that does not fit more than any row could lose.
+    let ir = &mut few.tasks.graph.ir;
+    let (loses, too_large) = (ir.with(Op::Ne, cutter.rest, 0), ir.int(Ty::U64, 1u64 << 32));
+    let loses = ir.cast(loses, Ty::U64);
     let doubt = ir.select(fits, loses, too_large);
-    let doubt = keys.fold_words(Op::Max, doubt);
+    let (doubt, ir) = (few.fold_words(Op::Add, doubt), &mut keys.tasks.graph.ir);
 
-    // Were every term of the row to lose half of the last digit, that would be under an ulp of a sum this large.
-    let below = (digits.bits + 1) * (digits.count as i128 - 1);
-    let least = Scalar::float(ty, keys.space.row() as f64 * 2f64.powi((digits.format.fraction - below) as i32));
-    let (least, ir) = (keys.tasks.graph.leaf(Leaf::Size(least), ty), &mut keys.tasks.graph.ir);
-    let magnitude = ir.abs(sum);
-    let is_large = ir.le(least, magnitude);
-    let allowed = ir.cast(is_large, Ty::U32);
-    (ir.mul(sum, unit), ir.lt(allowed, doubt))
+    // A loss is at most half of the last digit's unit, and all of them together must be under an ulp of the sum.
+    let (sum, losses, each) =
+        (cutter.sum(ir), ir.cast(doubt, ty), ir.float(ty, 2f64.powi((format.fraction - cutter.depth) as i32)));
+    let (least, magnitude) = (ir.mul(losses, each), ir.abs(sum));
+    let (is_too_small, is_too_large, unit) =
+        (ir.lt(magnitude, least), ir.le(too_large, doubt), power(ir, format, unit));
+    (ir.mul(sum, unit), ir.or(is_too_small, is_too_large))
 }

@@ -1,0 +1,127 @@
+//! How a group's shared memory is dealt out to the folds by key that atomics do.
+//!
+//! A table that fits is there whole, and in several copies if it is small, so that lanes seldom meet. Of a larger one,
+//! shared memory is a cache: the first key to ask for a slot keeps it, which favours frequent and sorted keys, and the
+//! others go straight to global memory.
+
+use indexmap::IndexMap;
+
+use crate::ir::{Op, Val};
+use crate::limits::Limits;
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::{Access, Action, Density, Outflow, Stage};
+use crate::reducer::Reducer;
+use crate::schedule::{AxisTile, Tiling, table_bytes};
+
+/// With a copy of a table for each bank of shared memory, no two lanes of a subgroup ever meet.
+const BANKS: u32 = 32;
+/// The most words that copies may take; and the most slots of a cache for the few points that have something to add.
+const COPIED_WORDS: u32 = 8192;
+const FEW_SLOTS: u64 = 256;
+
+/// The sinks that have the same keys, and so share their slots.
+pub struct Tally<'a> {
+    pub totals: Vec<Total<'a>>,
+    pub entries: u64,
+    pub density: Density,
+    pub home: Home,
+    /// Where it starts in the shared array. Each word of a total has a plane there, with an element for each slot.
+    pub first: u32,
+}
+
+pub struct Total<'a> {
+    pub sink: usize,
+    pub reducer: &'a Reducer,
+    pub op: Op,
+    pub to: &'a Access,
+    /// Its first plane.
+    pub plane: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Home {
+    /// Entry `e` has the slots from `e * copies`. After all that there is `room` for, each bank has a spare one.
+    Whole { room: u32, copies: u32 },
+    /// One more plane has each slot's tag: its entry plus one.
+    Cache { slots: u32 },
+    /// Only in global memory, as keys will hardly recur.
+    Global,
+}
+
+impl Home {
+    pub fn is_whole(self) -> bool {
+        matches!(self, Home::Whole { .. })
+    }
+
+    pub fn has_every_copy(self) -> bool {
+        matches!(self, Home::Whole { copies: BANKS, .. })
+    }
+}
+
+impl Total<'_> {
+    pub fn words(&self) -> u32 {
+        self.to.dtype.size() as u32 / 4
+    }
+}
+
+impl Tally<'_> {
+    pub fn planes(&self) -> u32 {
+        self.totals.iter().map(Total::words).sum()
+    }
+
+    pub fn slots(&self) -> u32 {
+        match self.home {
+            Home::Whole { room, copies } => room * copies + BANKS,
+            Home::Cache { slots } => slots,
+            Home::Global => 0,
+        }
+    }
+
+    pub fn shared_words(&self) -> u32 {
+        self.slots() * (self.planes() + u32::from(matches!(self.home, Home::Cache { .. })))
+    }
+}
+
+/// The stage's folds by key that atomics can do, with their shares of shared memory.
+pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Tally<'a>> {
+    let mut by_keys: IndexMap<(Density, u64, Val), Tally> = IndexMap::new();
+    for (number, sink) in stage.sinks.iter().enumerate() {
+        let Action::FoldByKey(outflow @ Outflow { reducer, results }, density) = &sink.action else { continue };
+        let Some(op) = reducer.word_operation() else { continue };
+        let (entries, density) = (outflow.entries(), *density);
+        let new = Tally { totals: Vec::new(), entries, density, home: Home::Global, first: 0 };
+        let tally = by_keys.entry((density, entries, sink.values[sink.values.len() - 1])).or_insert(new);
+        tally.totals.push(Total { sink: number, reducer, op, to: &results[0].1, plane: tally.planes() });
+    }
+    by_keys.sort_by_key(|&(density, entries, _), _| (density, entries));
+    let (mut tallies, all, mut first): (Vec<Tally>, _, _) =
+        (by_keys.into_values().collect(), table_bytes(stage, limits) / 4, 0);
+    let dense = tallies.iter().filter(|tally| tally.density == Density::Most).count() as u32;
+    for at in 0..tallies.len() {
+        let peers = tallies[at..].iter().filter(|other| other.density == tallies[at].density).count() as u32;
+        let (tally, share) = (&mut tallies[at], (all - first) / peers);
+        // A group sees the keys of its own rows alone, and should not take longer over its slots than over its points.
+        let (rows, keys) = (tiling.product(stage, Kept, AxisTile::size), tally.entries.div_ceil(stage.count(Kept)));
+        let (points, useful) =
+            (rows.saturating_mul(stage.count(Reduced)) / u64::from(tiling.splits), rows.saturating_mul(keys));
+        let room = tally.entries.next_multiple_of(tally.entries.next_power_of_two().div_ceil(8));
+        let (whole, cached) =
+            (u64::from((share / tally.planes()).saturating_sub(BANKS)), u64::from(share / (tally.planes() + 1)));
+        let is_dense = tally.density == Density::Most;
+        if room <= whole.min(points.max(useful)) && (is_dense || room <= FEW_SLOTS) {
+            let most = if is_dense {
+                whole.min(u64::from(COPIED_WORDS / dense / tally.planes())).min(points / 4) / room
+            } else {
+                1
+            };
+            tally.home = Home::Whole { room: room as u32, copies: (1 << most.max(1).ilog2()).min(BANKS) };
+        } else if let Some(bits @ 1..) =
+            cached.min(4 * useful).min(if is_dense { points / 2 } else { FEW_SLOTS }).checked_ilog2()
+        {
+            tally.home = Home::Cache { slots: 1 << bits };
+        }
+        tally.first = first;
+        first += tally.shared_words();
+    }
+    tallies
+}
