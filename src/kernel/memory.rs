@@ -104,9 +104,9 @@ impl Writer<'_> {
 
     /// The number of the vector of `elements` at `distance`, a multiple of that, from the vector that holds `address`.
     fn vector_index(&mut self, route: &Route, address: Val, distance: i64, elements: i64) -> Val {
-        // A window that reaches backwards may start before its binding.
-        let backwards =
-            route.access.strides.iter().chain(route.members.iter().flat_map(|it| &it.steps)).any(|&by| by < 0);
+        // A window that reaches backwards may start before its binding, and so may that of a padded view.
+        let backwards = route.access.spread.is_some()
+            || route.access.strides.iter().chain(route.members.iter().flat_map(|it| &it.steps)).any(|&by| by < 0);
         let ir = self.ir();
         let address = ir.cast(address, if backwards { Ty::I32 } else { Ty::U32 });
         let first = ir.with(Op::Shr, address, elements.ilog2());
