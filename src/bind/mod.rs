@@ -19,6 +19,7 @@ mod grids;
 mod hints;
 mod indexing;
 mod joins;
+mod keyed;
 mod lists;
 mod memory;
 mod names;

@@ -133,7 +133,7 @@ impl Expr {
         self.keyword("decimals", decimals)
     }
 
-    /// The weights of an `average`.
+    /// The weights of an `average`, a `bincount` or a histogram.
     #[track_caller]
     pub fn weights(self, weights: impl Into<Expr>) -> Expr {
         self.keyword("weights", weights)
@@ -155,6 +155,18 @@ impl Expr {
     #[track_caller]
     pub fn initial(self, value: impl Into<Expr>) -> Expr {
         self.keyword("initial", value)
+    }
+
+    /// The bins of a histogram: their number, or their edges.
+    #[track_caller]
+    pub fn bins(self, bins: impl Into<Expr>) -> Expr {
+        self.keyword("bins", bins)
+    }
+
+    /// What the equal bins of a histogram span. Like an exponent, a number here is part of the plan.
+    #[track_caller]
+    pub fn range(self, first: impl Into<Expr>, last: impl Into<Expr>) -> Expr {
+        self.keyword("range", Expr::tuple([first.into().fixed(), last.into().fixed()]))
     }
 
     /// The mode of `take` or `pad`, such as `"wrap"`.

@@ -22,6 +22,7 @@ pub(crate) mod arrays;
 pub(crate) mod elementwise;
 pub(crate) mod indexing;
 pub(crate) mod joins;
+pub(crate) mod keyed;
 pub(crate) mod numerics;
 pub(crate) mod products;
 pub(crate) mod python;
@@ -34,7 +35,7 @@ use rustc_hash::FxHashMap;
 /// Calls `$then!` with the `methods` and the `others` of every family.
 macro_rules! functions {
     ($then:ident) => {
-        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays indexing joins python] }
+        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays indexing joins keyed python] }
     };
 }
 pub(crate) use functions;

@@ -21,6 +21,7 @@ const LINES: &[&str] = &[
     include_str!("gathers.txt"),
     include_str!("masks.txt"),
     include_str!("wrapped.txt"),
+    include_str!("keyed.txt"),
 ];
 /// Every case runs on the CPU. Compiling takes time, so a driver gets one in this many, unless
 /// `FUSEFOLD_TEST_EVERY_CASE` is set.
