@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use fusefold::{DType, Device, Dialect, HostArray, Limits, Program, Schedule, Spec, Target};
+use fusefold::{DType, Device, Dialect, Error, HostArray, Limits, Program, Schedule, Spec, Target};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 const EXTENTS: [usize; 14] = [2, 3, 4, 7, 16, 1, 50, 257, 4096, 131_075, 1 << 24, 1 << 31, 5_000_000_029, 0];
@@ -24,10 +24,21 @@ const FORMS: &str = "($ + $); ($ - $); ($ * $); ($ / $); ($ // $); ($ % $); $ **
     array_equal($, $); array([$, $]); ($ * [1, 2]); full_like($, 2); triu($, #); diagonal($); diag($); \
     moveaxis($, 0, #); eye(x.shape[#]); linspace(0, $, 3); meshgrid($, $)[1]; add.reduce($); subtract.outer($, $); \
     ($ * 1j); complex64($); $.real; $.imag; conj($); angle($); ($ if any($) else $); max(sum($), 1); float(sum($)); \
-    sum($ * k for k in range(3)); twice(lambda v: v - v.mean(), $); hollow($)";
+    sum($ * k for k in range(3)); twice(lambda v: v - v.mean(), $); hollow($); \
+    $[int32($)]; $[..., uint8($)]; $[int64($), ..., int32($)]; $[[0, -1]]; $[argmax($)]; take($, int32($), #, mode='wrap'); \
+    take_along_axis($, int32($), #); searchsorted($.ravel(), $); digitize($, [0, 1]); interp($, [0, 1], [2, 3]); \
+    $[x > 0]; $[y > 0]; $[$ > 0]; $[..., ravel($) > 0]; $[where($ > 0)]; len($); sum($?, where=$ > 0); max($?, initial=0); \
+    roll($, 1, #); roll($, -3); pad($, 1); pad($, 9, 'reflect'); pad($, (0, 2), 'wrap'); pad($, 1, 'mean'); \
+    concatenate([$, $], #); stack([$, $], #); append($, $); repeat($, 3, #); tile($, (2, 3)); delete($, 0, #); \
+    sum($, by=int32($), size=3); std($?, by=uint8($), size=256); argmax($?, by=int64($), size=5000); \
+    prod($, by=int32($), size=99); bincount(uint8($).ravel(), minlength=256); histogram($, 10)[0]; \
+    histogram($, 1000, (0, 1), weights=$)[0]; histogram2d($.ravel(), $.ravel())[0]; add.reduceat($, int32($).ravel(), #); \
+    written($, int32($), $); written($, $ > 0, $); added($, int32($), $)";
 /// The functions that the forms call.
 const DEFINITIONS: &str = "def twice(f, v):\n for _ in range(2): v = f(v)\n return v\n\
-    def hollow(v):\n v = v + 0\n if v.ndim == 2: fill_diagonal(v, 1)\n return v\n";
+    def hollow(v):\n v = v + 0\n if v.ndim == 2: fill_diagonal(v, 1)\n return v\n\
+    def written(v, at, new):\n v = array(v)\n v[at] = new\n return v\n\
+    def added(v, at, new):\n v = array(v)\n add.at(v, at, new)\n return v\n";
 const AXES: [&str; 6] =
     ["", ", axis=#", ", axis=#, keepdims=True", ", keepdims=True", ", axis=(0, -1)", ", axis=(0, 1), keepdims=True"];
 
@@ -69,7 +80,9 @@ fn run(program: &Program, inputs: &[(&str, DType, Vec<usize>)]) {
         let bytes = vec![1; shape.iter().product::<usize>() * dtype.size()];
         call = call.bind(name, device.tensor(HostArray::from_bytes(&bytes, Spec::new(*dtype, shape))).unwrap());
     }
-    call.eval().expect("what can be planned for a GPU runs on the CPU");
+    // An index or a key may well be out of range.
+    let outcome = call.eval().map(drop);
+    assert!(matches!(outcome, Ok(()) | Err(Error::Program(_))), "what can be planned for a GPU runs on the CPU");
 }
 
 fn target(choices: &mut Unstructured) -> Result<Target> {

@@ -403,3 +403,20 @@ fn an_output_past_the_memory_is_refused_by_name() {
     let pairs = "D = abs(x[:, None] - x); nearest = min(D + (D == 0), axis=1)";
     Shell::new().refuses(pairs, "x=f32:4000000 --device cpu", &["`D`", "(4000000, 4000000)", "`_D`"]);
 }
+
+#[test]
+fn an_integer_of_rank_0_is_a_bound_and_keeps_its_type() {
+    let shell = Shell::new();
+    shell.eval("x = +v; n = sum(v == 200)", "v=u8:[200,200,7] --out data.npz");
+    assert_eq!(shell.eval("x[:n] * n", "data.npz"), "result: int64[2] = [400, 400]\n");
+    assert_eq!(shell.eval("n += 1; rest = +x[n - 1:]", "data.npz"), "n: int64 = 3\nrest: uint8[1] = [7]\n");
+}
+
+crate::common::on_every_device!(a_fault_in_the_data_writes_no_file);
+fn a_fault_in_the_data_writes_no_file(target: &str) {
+    if target != "webgpu" && crate::common::device(target).is_some() {
+        let (shell, rest) = (Shell::new(), format!("x=f32:9 i=[1,9] --device {target} --out out.npz"));
+        fs::create_dir(shell.0.path().join("cache")).unwrap();
+        shell.refuses("a = x[i]; b = sum(x)", &rest, &["index 9", "extent 9", "^^^^"]);
+    }
+}

@@ -11,6 +11,7 @@ use crate::common::{self, Case, Verdict, assert_right, device, on_every_device, 
 use crate::reference::Array;
 
 const NAMES: [&str; 6] = ["x", "y", "z", "p", "q", "r"];
+const INDICES: [&str; 4] = ["i", "j", "k", "m"];
 const EXTENTS: [usize; 16] = [1, 2, 3, 4, 5, 7, 8, 16, 17, 31, 48, 64, 100, 257, 1024, 5003];
 const MOST_ELEMENTS: usize = 12_000;
 
@@ -42,7 +43,7 @@ fn random_programs(target: &str) {
     let seeds = seeds(target);
     assert_right(seeds.iter().map(|&seed| {
         let mut rng = Rng::with_seed(seed);
-        let case = Author::new(rng.fork(), float64).case();
+        let case = Author { is_indexed: seed % 3 == 0, ..Author::new(rng.fork(), float64) }.case();
         outputs += case.expected.len();
         decided += case.expected.iter().filter(|(_, array)| array.cells.iter().any(|cell| cell.slack.is_finite())).count();
         let (device, schedule) = match (rng.u8(..4), &cramped) {
@@ -97,6 +98,8 @@ struct Author {
     shape: Vec<usize>,
     dtypes: Vec<DType>,
     float64: bool,
+    /// Whether it also gathers, wraps, masks and groups.
+    is_indexed: bool,
     inputs: Vec<(&'static str, Array)>,
     /// Expressions with the whole shape, for use again.
     whole: Vec<String>,
@@ -115,7 +118,7 @@ impl Author {
             2 => vec![F32, F16, BF16, U8, I16],
             _ => DType::REAL[1..].iter().copied().filter(|&dtype| float64 || dtype != F64).collect(),
         };
-        Author { rng, shape, dtypes, float64, inputs: Vec::new(), whole: Vec::new() }
+        Author { rng, shape, dtypes, float64, is_indexed: false, inputs: Vec::new(), whole: Vec::new() }
     }
 
     fn pick<T: Clone>(&mut self, options: &[T]) -> T {
@@ -132,6 +135,7 @@ impl Author {
         }
         for name in &["a", "b", "c"][..self.rng.usize(1..=3)] {
             let value = match self.rng.u8(..8) {
+                _ if self.is_indexed && self.rng.bool() => self.grouped(),
                 0 | 1 => self.expression(3),
                 2 => format!("{}({})", self.pick(&["max", "sum", "argmin"]), self.reduction(2, false)),
                 3 => format!("{}({}, axis={})", self.pick(&["argmax", "argmin"]), self.expression(1), self.axis()),
@@ -178,6 +182,7 @@ impl Author {
         }
         let a = self.expression(depth - 1);
         let text = match self.rng.u8(..12) {
+            _ if self.is_indexed && self.rng.u8(..3) == 0 => self.moved(a),
             0..=4 => format!("({a} {} {})", self.pick(&["+", "-", "*"]), self.operand(depth - 1)),
             5 => format!("{}({a}, {})", self.pick(&["minimum", "maximum"]), self.operand(depth - 1)),
             6 => format!("where({}, {a}, {})", self.condition(depth - 1), self.operand(depth - 1)),
@@ -189,6 +194,51 @@ impl Author {
         };
         self.whole.push(text.clone());
         text
+    }
+
+    /// A new input of integers in this range, if a name is left for it.
+    fn integers(&mut self, shape: &[usize], (low, high): (f64, f64)) -> Option<&'static str> {
+        let name = INDICES.into_iter().find(|name| self.inputs.iter().all(|input| input.0 != *name))?;
+        let dtype = if low == 0.0 && high <= 256.0 && self.rng.bool() { U8 } else { self.pick(&[I32, I64]) };
+        self.inputs.push((name, uniform(dtype, shape, (low, high), self.rng.u64(..))));
+        Some(name)
+    }
+
+    /// The elements of `value` in other places.
+    fn moved(&mut self, value: String) -> String {
+        let axis = self.rng.usize(..self.shape.len());
+        let (extent, kind) = (self.shape[axis], self.rng.u8(..5));
+        let indices = (kind < 2).then(|| self.integers(&[extent], (-f64::from(kind) * extent as f64, extent as f64)));
+        match (kind, indices.flatten()) {
+            (_, Some(indices)) => format!("take({value}, {indices}, axis={axis})"),
+            (2, _) => format!("repeat({value}, 3, axis={axis})[{}{extent}:-{extent}]", ":, ".repeat(axis)),
+            (3, _) => {
+                let slices: Vec<&str> = (0..self.shape.len()).map(|_| self.pick(&["2:", "1:-1", ":-2"])).collect();
+                format!("pad({value}, 1)[{}]", slices.join(", "))
+            }
+            _ => format!("roll({value}, {}, axis={axis})", self.rng.i32(-9..9)),
+        }
+    }
+
+    /// A reduction of a selection, under `where`, or by key.
+    fn grouped(&mut self) -> String {
+        let (value, shape) = (format!("float32({})", self.expression(2)), self.shape.clone());
+        let (name, axis) = (self.pick(&["sum", "mean", "std", "nanmean"]), self.rng.usize(..shape.len()));
+        let (along, extents) =
+            if self.rng.bool() { (format!(", axis={axis}"), &shape[axis..=axis]) } else { (String::new(), &shape[..]) };
+        let size = self
+            .pick(&[1, 2, 5, 40, 1000])
+            .min(20 * MOST_ELEMENTS * extents.iter().product::<usize>() / shape.iter().product::<usize>());
+        let Some(mask) = self.integers(&shape, (0.0, 4.0)) else { return format!("{name}({value}{along})") };
+        let (kind, only) = (self.rng.u8(..5), format!(", where={mask} > 0"));
+        match (kind, (kind > 1).then(|| self.integers(extents, (0.0, size as f64))).flatten()) {
+            (0, _) if shape.iter().product::<usize>() > 50 => format!("{name}({value}[({mask} > 0)])"),
+            (_, None) => format!("{name}({value}{along}{only})"),
+            (_, Some(keys)) => {
+                let name = self.pick(&[name, name, "max", "argmin", "logsumexp"]);
+                format!("{name}({value}{along}, by={keys}, size={size}{})", if kind == 2 { &only } else { "" })
+            }
+        }
     }
 
     /// An expression that broadcasts to the whole shape.
@@ -207,7 +257,9 @@ impl Author {
 
     /// A view of a new input, or something that has been used before.
     fn input(&mut self, broadcast: bool) -> String {
-        let name = NAMES.get(self.inputs.len()).filter(|_| self.whole.is_empty() || broadcast || self.rng.bool());
+        let name = NAMES
+            .get(self.inputs.iter().filter(|input| !INDICES.contains(&input.0)).count())
+            .filter(|_| self.whole.is_empty() || broadcast || self.rng.bool());
         let Some(&name) = name else { return self.pick(&self.whole.clone()) };
         let (mut stored, mut slices) = (Vec::new(), Vec::new());
         let sliced = self.rng.u8(..3) == 0;

@@ -3,6 +3,7 @@
 //! comparison is as strict as the formula's conditioning permits.
 
 mod elementwise;
+mod indexed;
 mod reduce;
 mod text;
 

@@ -6,6 +6,7 @@ use fusefold::DType;
 
 use super::Array;
 use super::elementwise::{apply, cast};
+use super::indexed::{grouped, moved, selected};
 use super::reduce::{Over, reduce};
 
 /// Binary operators, loosest first. `**` binds tighter than the unary ones.
@@ -132,6 +133,7 @@ impl<'a> Reader<'a> {
 
     fn call(&mut self, name: &str) -> Array {
         let (mut args, mut axes, mut keepdims, mut ddof) = (Vec::new(), None, false, 0.0);
+        let mut arrays = HashMap::new();
         self.list(")", |reader| {
             if reader.peek(1) != "=" {
                 return args.push(reader.binary(0));
@@ -141,6 +143,7 @@ impl<'a> Reader<'a> {
                 "axis" => axes = Some(vec![reader.integer()]),
                 "keepdims" => keepdims = reader.next() == "True",
                 "ddof" => ddof = reader.integer() as f64,
+                keyword @ ("where" | "by" | "size") => drop(arrays.insert(keyword, reader.binary(0))),
                 keyword => panic!("unknown keyword `{keyword}`"),
             }
         });
@@ -152,8 +155,13 @@ impl<'a> Reader<'a> {
             let len = args[0].cells[0].value as usize;
             return Array::new(DType::I64, &[len], (0..len).map(|at| at as f64));
         }
+        if !arrays.is_empty() {
+            let keys = arrays.get("by").map(|keys| (keys, arrays["size"].cells[0].value as usize));
+            return grouped(name, &args[0], &over, arrays.get("where"), keys);
+        }
         (DType::REAL.into_iter().find(|dtype| dtype.name() == name).map(|dtype| cast(&args[0], dtype)))
             .or_else(|| reduce(name, &args[0], &over, ddof))
+            .or_else(|| moved(name, &args, *over.axes.first()?))
             .or_else(|| apply(name, &args))
             .unwrap_or_else(|| panic!("unknown function `{name}`"))
     }
@@ -175,6 +183,9 @@ impl<'a> Reader<'a> {
         let mut axes = array.shape.iter().copied().zip(array.strides());
         let (mut offset, mut view) = (0, Vec::new());
         self.eat("[");
+        if self.peek(0) == "(" {
+            return selected(array, &self.list("]", |reader| reader.binary(0))[0]);
+        }
         self.list("]", |reader| {
             if reader.eat("None") {
                 return view.push((1, 0));
