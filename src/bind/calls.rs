@@ -37,6 +37,10 @@ impl<'a> Binder<'a> {
                 let args = Args::new("reduce", custom::PARAMETERS, self.given(args)?)?;
                 self.custom(definition, &args)
             }
+            Kind::Scan(definition) => {
+                let args = Args::new("scan", custom::SCAN_PARAMETERS, self.given(args)?)?;
+                self.custom_scan(definition, &args)
+            }
             &Kind::Update(function) => {
                 // What `x[k] += 1` updates is stored back, so it need not be a view.
                 let is_stored_back = self.tree.nodes[args[0]].kind == Kind::Call(Function::Subscript);

@@ -2,18 +2,19 @@
 
 use super::args::Args;
 use super::promotion::{Type, class, common};
-use super::value::Value;
+use super::value::{Term, Value};
 use super::{Binder, Input, Options, Signature, View};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{InputBuffer, Leaf, Placement};
 use crate::ir::{Formula, Scalar, Ty};
 use crate::layout::Layout;
-use crate::reducer::{Custom, Reducer};
-use crate::tree::{Definition, Parameters, Tree};
+use crate::reducer::{Custom, Order, Reducer};
+use crate::tree::{Definition, Function, Parameters, Tree};
 
 pub const PARAMETERS: Parameters =
     Parameters { names: &["arrays", "axis", "keepdims", "where", "by", "size"], required: 1, positional: 1 };
+pub const SCAN_PARAMETERS: Parameters = Parameters { names: &["arrays", "axis"], ..PARAMETERS };
 
 fn strong(dtypes: &[DType]) -> Vec<Type> {
     dtypes.iter().map(|&dtype| Type { dtype, weak: false }).collect()
@@ -23,8 +24,28 @@ impl Binder<'_> {
     pub(super) fn custom(&mut self, definition: &Definition, args: &Args) -> Checked<Value> {
         let (space, terms) = self.space(args, &args[0].items())?;
         let (vals, elements): (Vec<_>, Vec<_>) = terms.iter().map(|term| (term.val, term.dtype)).unzip();
+        let (reducer, dtype) = self.defined(definition, &elements)?;
+        let val = self.fold(&space, reducer, &vals, Ty::of(dtype));
+        self.result(args, &space, (val, dtype))
+    }
 
-        let lifted = self.result_types(&definition.lift, &strong(&elements))?;
+    pub(super) fn custom_scan(&mut self, definition: &Definition, args: &Args) -> Checked<Value> {
+        let (mut arrays, axis) = (args[0].items(), args.get("axis").map(|axis| axis.integer("`axis`")).transpose()?);
+        if axis.is_none() && arrays.len() > 1 && arrays.iter().all(|array| array.selection().is_none()) {
+            arrays = self.call(Function::BroadcastArrays, &arrays.iter().collect::<Vec<_>>())?.items();
+        }
+        self.scanning(&arrays, axis, |it, line, arrays| {
+            let terms = arrays.iter().map(|array| it.term(array)).collect::<Checked<Vec<_>>>()?;
+            let (vals, elements): (Vec<_>, Vec<_>) = terms.iter().map(|term| (term.val, term.dtype)).unzip();
+            let (reducer, dtype) = it.defined(definition, &elements)?;
+            let val = it.scan(line, reducer, &vals);
+            Ok(it.computed(Term { val, dtype, shape: line.shape.clone() }))
+        })
+    }
+
+    /// The reducer for elements of these types, and the type of its result.
+    fn defined(&mut self, definition: &Definition, elements: &[DType]) -> Checked<(Reducer, DType)> {
+        let lifted = self.result_types(&definition.lift, &strong(elements))?;
         let merged = self.result_types(&definition.merge, &lifted.repeat(2))?;
         let field = |(&lifted, &merged): (&Type, &Type)| match lifted.weak {
             true => self.settled(common(&[lifted, merged]), (!merged.weak).then_some(merged.dtype)),
@@ -38,13 +59,13 @@ impl Binder<'_> {
         let dtype = if result.weak { self.settled(result.dtype, []) } else { result.dtype };
 
         let reducer = Custom {
+            order: if definition.commutes { Order::Rounds } else { Order::Matters },
             identity: self.scalar_formula(&definition.identity, &[], &state)?.evaluate(|_| Scalar::bool(false)),
-            lift: self.scalar_formula(&definition.lift, &elements, &state)?,
+            lift: self.scalar_formula(&definition.lift, elements, &state)?,
             merge: self.scalar_formula(&definition.merge, &state.repeat(2), &state)?,
             finish: self.scalar_formula(&definition.finish, &state, &[dtype])?,
         };
-        let val = self.fold(&space, Reducer::new(reducer), &vals, Ty::of(dtype));
-        self.result(args, &space, (val, dtype))
+        Ok((Reducer::new(reducer), dtype))
     }
 
     /// A call in which input `i` is a number, or else the one element of buffer `i`.

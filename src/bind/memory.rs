@@ -67,7 +67,14 @@ impl Binder<'_> {
         let layout = Layout::contiguous(&shape);
         let pending = smallvec![(layout.clone(), val)];
         self.objects.push(Object { source: None, pending, ..Object::stored(dtype, 0) });
-        Array { object: self.objects.len() - 1, layout, formula: Some((val, 0)), nature: Nature::Array, base: None }
+        Array {
+            object: self.objects.len() - 1,
+            layout,
+            formula: Some((val, 0)),
+            nature: Nature::Array,
+            base: None,
+            is_window: false,
+        }
     }
 
     /// The result of a function, which is a scalar if it has no axes.
@@ -134,6 +141,10 @@ impl Binder<'_> {
 
     /// Stores `val`, which has the array's type and broadcasts to its shape.
     pub(super) fn write(&mut self, array: &Array, val: Val) -> Checked<()> {
+        if array.is_window {
+            let error = mistake!(Type, "cannot write through a sliding window view, which is read-only");
+            return Err(error.with_hint("update the array itself, or a `.copy()` of the view"));
+        }
         if array.layout.may_repeat() {
             let error = mistake!(Shape, "cannot write through a broadcast view, whose elements share memory");
             return Err(error.with_hint("assign to a new name, or update a `.copy()`"));

@@ -32,8 +32,10 @@ mod products;
 mod promotion;
 mod python;
 mod questions;
+mod ranks;
 mod reductions;
 mod rules;
+mod scans;
 mod selection;
 mod sequence;
 mod shapes;
@@ -44,6 +46,7 @@ mod types;
 mod ufuncs;
 mod value;
 mod views;
+mod windows;
 mod wrapped;
 
 use std::collections::BTreeSet;
@@ -91,7 +94,7 @@ pub fn bind(tree: &Tree, signature: &Signature) -> Result<Graph> {
 
 pub fn bind_or_ask(tree: &Tree, signature: &Signature) -> Result<Bound> {
     let mut binder = Binder::new(tree, signature);
-    match binder.run().and_then(|()| binder.finish()) {
+    match binder.run().and_then(|()| binder.finish()).and_then(|()| binder.narrow_sorts()) {
         Ok(()) => Ok(Bound::Program(binder.graph)),
         Err(diagnostic) if binder.refused_float64 => Err(Error::Unsupported(diagnostic.to_string())),
         Err(diagnostic) => Ok(Bound::Question(Question::of(binder, tree, signature, diagnostic)?)),
@@ -143,6 +146,8 @@ struct Binder<'a> {
     question: Option<Val>,
     /// Whether a copy that stands in for a view has been read after its array changed.
     read_stale: bool,
+    /// The sort that each source is the whole of.
+    sorts: FxHashMap<SourceId, ranks::Sort>,
     uses_float64: bool,
     refused_float64: bool,
     steps: usize,
@@ -179,6 +184,7 @@ impl<'a> Binder<'a> {
             asked: 0,
             question: None,
             read_stale: false,
+            sorts: FxHashMap::default(),
             uses_float64: false,
             refused_float64: false,
             steps: 0,

@@ -36,7 +36,12 @@ pub enum Asking {
 
 impl Question {
     /// The question at which `binder` has stopped with `refusal`, if that is why it has.
-    pub(super) fn of(binder: Binder<'_>, tree: &Tree, signature: &Signature, refusal: Diagnostic) -> Checked<Question> {
+    pub(super) fn of(
+        mut binder: Binder<'_>,
+        tree: &Tree,
+        signature: &Signature,
+        refusal: Diagnostic,
+    ) -> Checked<Question> {
         let Some(val) = binder.question else { return Err(refusal) };
         let sources = &binder.graph.sources;
         let updates_input = |source: &Source| matches!(*source, Source::Write { before, .. } if matches!(sources[before], Source::Input(_)));
@@ -48,7 +53,9 @@ impl Question {
         let numbers = binder.host.extract(&binder.parameters.iter().copied().collect::<Vec<_>>());
         let answer =
             Output { name: "size".into(), dtype: DType::I64, shape: Shape::new(), value: OutputValue::New(val) };
-        Ok(Question { graph: Graph { outputs: vec![answer], numbers, ..binder.graph }, refusal })
+        binder.graph.outputs = vec![answer];
+        binder.narrow_sorts()?;
+        Ok(Question { graph: Graph { numbers, ..binder.graph }, refusal })
     }
 }
 

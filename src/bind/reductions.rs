@@ -29,7 +29,7 @@ pub struct Over<'a> {
 }
 
 impl Binder<'_> {
-    fn over<'a>(&mut self, args: &'a Args, skip_nan: bool) -> Checked<Over<'a>> {
+    pub(super) fn over<'a>(&mut self, args: &'a Args, skip_nan: bool) -> Checked<Over<'a>> {
         let (space, terms) = self.space(args, std::slice::from_ref(&args[0]))?;
         let Term { val, dtype: from, .. } = terms[0];
         let counts = (skip_nan && from.is_float()).then(|| {
@@ -141,7 +141,7 @@ impl Binder<'_> {
     }
 
     /// `best`, which is a fault where a mask has left nothing to choose from.
-    fn unless_none_taken(&mut self, over: &Over, best: Val) -> Val {
+    pub(super) fn unless_none_taken(&mut self, over: &Over, best: Val) -> Val {
         let space = &over.space;
         if space.taken.is_none() || space.keys.is_some() {
             return best;

@@ -74,11 +74,20 @@ pub struct Array {
     pub nature: Nature,
     /// The input that it is a view of.
     pub base: Option<usize>,
+    /// Whether it is a sliding window view, or a view of one. Those are read-only.
+    pub is_window: bool,
 }
 
 impl Array {
     pub fn of(view: &View) -> Array {
-        Array { object: view.buffer, layout: view.layout.clone(), formula: None, nature: Nature::Array, base: None }
+        Array {
+            object: view.buffer,
+            layout: view.layout.clone(),
+            formula: None,
+            nature: Nature::Array,
+            base: None,
+            is_window: false,
+        }
     }
 
     /// Whether both are the same elements in the same arrangement.

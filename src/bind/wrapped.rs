@@ -215,7 +215,7 @@ impl Binder<'_> {
                     formula!(self, Sum((if args[1].listing().is_some() { args[1].clone() } else { counts.clone() })));
                 let total = self.extent_given(&total, "the length of what `repeat` gives")?;
                 let (ends, places) =
-                    (self.running_total(&counts, index_type(total))?, self.positions(total, index_type(total), 1)?);
+                    (self.running_sum(&counts, index_type(total))?, self.positions(total, index_type(total), 1)?);
                 let owners = self.search(&ends, &places, super::indexing::Side::Right)?;
                 self.advanced(
                     &array,

@@ -77,7 +77,9 @@ impl<'a> Flattener<'a> {
         const OPEN: Kind = Kind::Invalid("a reducer's formulas can use only their own arguments and numbers");
         let own = |parameters: &[Expr], at: usize| parameters.get(at).is_some_and(|own| Arc::ptr_eq(&own.0, &expr.0));
         let (name, operand) = match (&expr.0.content, self.parameters) {
-            (Content::Node(Kind::Reduce(_)), Some(_)) => return Kind::Invalid("a reducer's formulas cannot reduce"),
+            (Content::Node(Kind::Reduce(_) | Kind::Scan(_)), Some(_)) => {
+                return Kind::Invalid("a reducer's formulas cannot reduce");
+            }
             (Content::Node(kind), _) => return kind.clone(),
             (&Content::Parameter(at), Some(parameters)) if own(parameters, at) => return Kind::Input(at),
             (&Content::Operand(Operand::Number(number)), Some(_)) => return Kind::Literal(Literal::Number(number)),

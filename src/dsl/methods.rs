@@ -20,7 +20,7 @@ macro_rules! methods {
                 $(#[$doc])*
                 #[track_caller]
                 pub fn $name(&self $(, $arg: impl Into<Expr>)*) -> Expr {
-                    Expr::method(Function::$variant, [self.into() $(, $arg.into())*])
+                    Expr::tabled(Function::$variant, [self.into() $(, $arg.into())*])
                 }
             )+
 
@@ -175,10 +175,17 @@ impl Expr {
         self.keyword("mode", Expr::string(mode))
     }
 
+    /// How a `quantile` or a `percentile` is taken between two elements, such as `"lower"`.
+    #[track_caller]
+    pub fn method(self, method: &str) -> Expr {
+        self.keyword("method", Expr::string(method))
+    }
+
     /// Any other, by NumPy's name: `x.triu().keyword("k", 1)`.
     #[track_caller]
     pub fn keyword(self, name: impl Into<Cow<'static, str>>, value: impl Into<Expr>) -> Expr {
-        let Content::Node(kind @ (Kind::Call(_) | Kind::Reduce(_) | Kind::Invoke)) = &self.0.content else {
+        let Content::Node(kind @ (Kind::Call(_) | Kind::Reduce(_) | Kind::Scan(_) | Kind::Invoke)) = &self.0.content
+        else {
             return Expr::node(
                 Kind::Invalid("a keyword such as `axis` must follow a call, as in `x.sum().axis(0)`"),
                 [],
@@ -266,7 +273,7 @@ impl Expr {
 
     /// A call from the table. An exponent is structure, as `x ** 2.0` is far cheaper than a general power.
     #[track_caller]
-    pub(crate) fn method<const N: usize>(function: Function, args: [Expr; N]) -> Expr {
+    pub(crate) fn tabled<const N: usize>(function: Function, args: [Expr; N]) -> Expr {
         let fix = |(at, arg): (usize, Expr)| if function == Function::Power && at == 1 { arg.fixed() } else { arg };
         Expr::call(function, args.into_iter().enumerate().map(fix))
     }

@@ -8,8 +8,8 @@ use crate::tree::{Definition, Kind, Tree};
 
 /// A reduction of your own over `N` arrays. It runs on every device, along any axes, in one pass with its siblings.
 ///
-/// Elements are merged in any order and grouping, so `merge` must be associative and commutative, and merging with the
-/// identity must change nothing.
+/// Elements are merged in any grouping, so `merge` must be associative, and merging with the identity must change
+/// nothing. It must also be commutative, unless the reducer is [`ordered`](Reducer::ordered).
 ///
 /// ```
 /// use fusefold::{Device, Reducer};
@@ -47,13 +47,42 @@ impl<const N: usize> Reducer<N> {
             lift: formula(&elements, &lift(&elements)),
             merge: formula(&[&a[..], &b[..]].concat(), &merge(&a, &b)),
             finish: formula(&a, &[finish(&a)]),
+            commutes: true,
         }))
+    }
+
+    /// The same reducer, for a `merge` that does not commute: its first state is always that of the earlier elements.
+    /// Over several axes, the order is row-major.
+    ///
+    /// ```
+    /// use fusefold::{Device, Reducer};
+    ///
+    /// let latest = Reducer::new([f64::NAN], |[x]| [x.clone()], |[a], [b]| [b.isnan().where_(a, b)], |[x]| x.clone());
+    /// let (latest, x) = (latest.ordered(), Device::cpu().tensor(&[3.0f32, f32::NAN, 7.0, f32::NAN])?);
+    /// assert_eq!(latest.reduce([&x]).item::<f32>()?, 7.0);
+    /// assert_eq!(latest.scan([&x]).to_vec::<f32>()?, [3.0, 3.0, 7.0, 7.0]);
+    /// # Ok::<(), fusefold::Error>(())
+    /// ```
+    pub fn ordered(self) -> Reducer<N> {
+        Reducer(self.0.ordered())
     }
 
     /// Reduces `arrays`, broadcast together. [`Expr::axis`] and [`Expr::keepdims`] may follow.
     #[track_caller]
     pub fn reduce(&self, arrays: [impl Into<Expr>; N]) -> Expr {
         Expr::node(Kind::Reduce(self.0.clone()), [Expr::node(Kind::Tuple, arrays.map(Into::into))])
+    }
+
+    /// At each element, the reduction of those up to it: along one [`Expr::axis`], or else of all as a vector.
+    #[track_caller]
+    pub fn scan(&self, arrays: [impl Into<Expr>; N]) -> Expr {
+        Expr::node(Kind::Scan(self.0.clone()), [Expr::node(Kind::Tuple, arrays.map(Into::into))])
+    }
+}
+
+impl Definition {
+    pub(super) fn ordered(self: Arc<Self>) -> Arc<Definition> {
+        Arc::new(Definition { commutes: false, ..Arc::unwrap_or_clone(self) })
     }
 }
 

@@ -53,6 +53,8 @@ pub enum Step<'a> {
     Store,
     /// A user's reduction of a tuple of arrays. Keywords may follow it.
     Reduce(&'a Formulas),
+    /// Its running form.
+    Scan(&'a Formulas),
 }
 
 impl Step<'_> {
@@ -76,6 +78,7 @@ impl Step<'_> {
             Step::Update(name) => (Kind::Update(function(name)?), 2..=2),
             Step::Subscript => (Kind::Call(Function::Subscript), 2..=2),
             Step::Store => (Kind::Store, 3..=3),
+            Step::Scan(formulas) => (Kind::Scan(formulas.0.clone()), 1..=usize::MAX),
             Step::Reduce(formulas) => (Kind::Reduce(formulas.0.clone()), 1..=usize::MAX),
         };
         if counts.contains(&operands) {
@@ -224,8 +227,13 @@ impl Formulas {
             Some((what, found, wanted)) => {
                 Err(mistake!(Type, "the reducer's {what} {found} values, not {wanted}").into())
             }
-            None => Ok(Formulas(Arc::new(Definition { identity, lift, merge, finish }))),
+            None => Ok(Formulas(Arc::new(Definition { identity, lift, merge, finish, commutes: true }))),
         }
+    }
+
+    /// As [`Reducer::ordered`](crate::Reducer::ordered).
+    pub fn ordered(self) -> Formulas {
+        Formulas(self.0.ordered())
     }
 }
 

@@ -32,6 +32,8 @@ pub enum Ranked {
 impl Collective {
     /// The most that [`Collective::Least`] keeps.
     pub const MOST_KEPT: u64 = 2048;
+    /// A row this short is sorted in registers, so that all its ranks together take one read.
+    pub const LONGEST_SORTED: u64 = 32;
     /// The most results of [`Collective::ByKey`] in all rows together.
     pub const MOST_KEYED: u64 = 1 << 30;
 

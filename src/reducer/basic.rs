@@ -55,6 +55,7 @@ impl Monoid for Operator {
 /// A user's reducer. The leaves of `lift` are its arguments, of `merge` two states in a row, and of `finish` one.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Custom {
+    pub order: Order,
     pub identity: Vec<Scalar>,
     pub lift: Formula,
     pub merge: Formula,
@@ -67,7 +68,7 @@ impl Monoid for Custom {
     }
 
     fn order(&self) -> Order {
-        Order::Rounds
+        self.order
     }
 
     fn fields(&self) -> Vec<Field> {

@@ -12,6 +12,7 @@ mod masked;
 pub mod moments;
 mod norm;
 mod product;
+mod recurrence;
 mod sum;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use halves::{Merging, Partial, Selected};
 pub use logsumexp::LogSumExp;
 pub use norm::Norm;
 pub use product::Product;
+pub use recurrence::Recurrence;
 pub use sum::{FloatSum, SmallSum};
 pub use variance::Variance;
 

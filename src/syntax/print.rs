@@ -115,7 +115,7 @@ pub fn print(tree: &Tree, number: impl Fn(usize) -> Option<Number>) -> String {
 
 /// Whether it is a computed value, and not a name already or a piece of syntax.
 fn is_nameable(node: &Node) -> bool {
-    matches!(node.kind, Kind::Call(_) | Kind::Reduce(_) | Kind::Invoke)
+    matches!(node.kind, Kind::Call(_) | Kind::Reduce(_) | Kind::Scan(_) | Kind::Invoke)
 }
 
 /// For each node, whether it is used twice or after an update; and whether an output has an input's name.
@@ -192,6 +192,7 @@ fn expression(kind: &Kind, mut args: Vec<Text>) -> Text {
             }
             _ => open(&format!("{}(", function.name()), ATOM).list(args, ", ", ")"),
         },
+        Kind::Scan(_) => open("scan(", ATOM).list(args, ", ", ")"),
         Kind::Reduce(_) => open("reduce(", ATOM).list(args, ", ", ")"),
         _ => open("<invalid>", ATOM),
     }

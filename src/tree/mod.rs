@@ -85,6 +85,8 @@ pub enum Kind {
     Store,
     /// A call of a user's reducer.
     Reduce(Arc<Definition>),
+    /// Its running form.
+    Scan(Arc<Definition>),
     /// A mistake to evaluate: a misuse of the DSL, or a `raise`.
     Invalid(&'static str),
     /// Its operands in turn. It has the last one's value.
@@ -139,12 +141,14 @@ impl Kind {
 }
 
 /// A user's reducer. The inputs of `lift` are its arguments, of `merge` two states in a row, and of `finish` one.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Definition {
     pub identity: Tree,
     pub lift: Tree,
     pub merge: Tree,
     pub finish: Tree,
+    /// Whether `merge` may take its two states in either order.
+    pub commutes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

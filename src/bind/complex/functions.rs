@@ -84,7 +84,7 @@ impl<'a> Complex<'a> {
         self.larger().is_above(self.re.by_type(f32::MAX.into(), f64::MAX) / 4.0)
     }
 
-    fn is_zero(self) -> Real<'a> {
+    pub fn is_zero(self) -> Real<'a> {
         self.re.equals(0.0) & self.im.equals(0.0)
     }
 

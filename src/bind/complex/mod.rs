@@ -6,10 +6,13 @@
 mod functions;
 mod product;
 mod real;
+mod recurrence;
 mod rules;
 
 use std::rc::Rc;
 
+pub use self::product::ComplexProduct;
+pub use self::recurrence::ComplexRecurrence;
 use super::args::Args;
 use super::promotion::promote;
 use super::rules::formula;

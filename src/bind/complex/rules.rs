@@ -84,7 +84,9 @@ impl Binder<'_> {
             }
 
             Less | LessEqual | Greater | GreaterEqual | Minimum | Maximum | Fmin | Fmax | Clip | Min | Max | Argmin
-            | Argmax | Ptp | NanMin | NanMax | NanArgmin | NanArgmax => {
+            | Argmax | Ptp | NanMin | NanMax | NanArgmin | NanArgmax | Median | NanMedian | Quantile | NanQuantile
+            | Percentile | NanPercentile | Topk | Sort | Argsort | Partition | Argpartition | SortInPlace
+            | PartitionInPlace => {
                 let error = mistake!(Type, "`{}` needs an order, and complex numbers have none", args.name);
                 Err(error.with_hint("compare `abs(z)` or `z.real`"))
             }

@@ -11,7 +11,7 @@ use crate::bind::space::Space;
 use crate::bind::value::{Term, Value};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
-use crate::graph::{Collective, Fault, Leaf, Placement, Source};
+use crate::graph::{Fault, Placement};
 use crate::ir::{Op, Ty};
 use crate::layout::Shape;
 
@@ -19,16 +19,7 @@ impl Binder<'_> {
     /// For each place of `mask` in row-major order, how many elements up to it are selected, itself included.
     fn running_count(&mut self, mask: &Mask) -> Checked<Value> {
         let flat = formula!(self, Ravel((self.truths(Some(mask.val), &mask.shape))));
-        self.running_total(&flat, index_type(mask.size()))
-    }
-
-    /// The sum of a vector of integers up to each element, itself included.
-    pub(in crate::bind) fn running_total(&mut self, vector: &Value, dtype: DType) -> Checked<Value> {
-        let (Term { val, shape, .. }, ty) = (self.term_as(vector, dtype)?, Ty::of(dtype));
-        let (kind, reduced) = (Collective::Scan(self.graph.repeating(Op::Add, val, shape[0])), [true][..].into());
-        let source = self.graph.source(Source::Collective { kind, args: vec![val], shape: shape.clone(), reduced });
-        let val = self.graph.leaf(Leaf::Read(source, Placement::contiguous(&shape)), ty);
-        Ok(self.computed(Term { val, dtype, shape }))
+        self.running_sum(&flat, index_type(mask.size()))
     }
 
     /// An array of the shape of `mask`, which has the rank of each element that is selected.

@@ -169,7 +169,9 @@ impl Chooser<'_> {
         }
         for axis in self.innermost_first(Reduced) {
             let items = if self.stage.resident { self.need(axis) } else { self.add_items(axis, left) };
-            self.axes[axis].items = items as u32;
+            if self.stage.resident {
+                self.axes[axis].items = items as u32;
+            }
             left = (left / items).max(1);
         }
         for axis in self.innermost_first(Kept) {

@@ -24,6 +24,7 @@ pub(crate) mod indexing;
 pub(crate) mod joins;
 pub(crate) mod keyed;
 pub(crate) mod numerics;
+pub(crate) mod ordered;
 pub(crate) mod products;
 pub(crate) mod python;
 pub(crate) mod reductions;
@@ -35,7 +36,7 @@ use rustc_hash::FxHashMap;
 /// Calls `$then!` with the `methods` and the `others` of every family.
 macro_rules! functions {
     ($then:ident) => {
-        $crate::tree::table::gather! { $then [elementwise reductions products numerics arrays indexing joins keyed python] }
+        $crate::tree::table::gather! { $then [elementwise reductions ordered products numerics arrays indexing joins keyed python] }
     };
 }
 pub(crate) use functions;
@@ -165,6 +166,7 @@ impl Function {
     pub fn updates(self) -> bool {
         use Function::*;
         matches!(self, FillDiagonal | Fill | Copyto | Put | PutAlongAxis | Putmask | Place | UfuncAt)
+            || matches!(self, SortInPlace | PartitionInPlace)
     }
 
     /// Whether it is written with square brackets, as `mgrid[:3, :4]` is.

@@ -2,12 +2,12 @@
 //! the comparisons that do not lead to it drop out.
 
 use super::Query;
-use crate::graph::{Placement, row_major};
+use crate::graph::{Collective, Placement, row_major};
 use crate::ir::{Op, Val};
 use crate::plan::collective::Space;
 use crate::plan::task::Tasks;
 
-pub const LONGEST: u64 = 32;
+pub const LONGEST: u64 = Collective::LONGEST_SORTED;
 pub const NOTE: &str = "a short row is sorted in registers";
 
 /// The pairs of places that are compared, in order.
