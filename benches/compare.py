@@ -81,7 +81,7 @@ def prepare(arguments: argparse.Namespace, record: Record, stack: contextlib.Exi
         elif name == CUB:
             runner = Cub(scratch)
         else:
-            name, runner = FUSEFOLD + name, Fusefold(arguments.fusefold, name, listed, scratch)
+            name, runner = FUSEFOLD + name, Fusefold(arguments.fusefold, name, listed, scratch, ["--check"])
         stack.callback(runner.close)
         runners[name] = runner
     describe(record, listed, arguments.cpu)

@@ -8,17 +8,14 @@ import importlib
 import itertools
 import statistics
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cases import DTYPES, Case, Shape, parse_input, to_function
 from record import Figures
 
-FUNCTIONS = (
-    "sum min max argmin argmax mean var std any all "
-    "abs sqrt exp log log1p sin cos tanh floor sign isnan where clip minimum maximum"
-).split()
 CASTS = [dtype for dtype in DTYPES.values() if dtype != "bool"]
 
 
@@ -29,24 +26,43 @@ class Peer:
     random: Callable[[str, Shape], Any]
     wait: Callable[[tuple], object]  # returns when these arrays are complete
     compile: Callable[[Callable], Callable] = lambda function: function
+    forget: Callable[[], object] = lambda: None  # drops what it has compiled
+    compiled: dict[str, Callable] = field(default_factory=dict)
+
+    def inputs(self, case: Case) -> list:
+        specs = map(parse_input, case["inputs"].values())
+        values = [spec if isinstance(spec, float) else self.random(*spec) for spec in specs]
+        self.wait(tuple(value for value in values if not isinstance(value, float)))
+        return values
+
+    def seconds_per_call(self, function: Callable, values: list, calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            outputs = function(*values)
+        self.wait(outputs)
+        return (time.perf_counter() - start) / calls
+
+    def warm(self, case: Case) -> Callable:
+        """The case's program, compiled and run once. It is kept for the next time."""
+        if (key := repr(case)) not in self.compiled:
+            function = self.compile(to_function(case["program"], case["inputs"], self.names))
+            self.seconds_per_call(function, self.inputs(case), 1)
+            self.compiled[key] = function
+        return self.compiled[key]
+
+    def warm_us(self, case: Case, calls: int) -> float:
+        """The median time of a call, in five batches of this many."""
+        function, values = self.warm(case), self.inputs(case)
+        return statistics.median(self.seconds_per_call(function, values, calls) for _ in range(5)) * 1e6
 
     def measure(self, program: str, case: Case) -> Figures:
         """The same procedure as `fusefold bench`, which is in src/cli/bench.rs."""
-        specs = map(parse_input, case["inputs"].values())
-        values = [spec if isinstance(spec, float) else self.random(*spec) for spec in specs]
-        function = self.compile(to_function(program, case["inputs"], self.names))
-
-        def seconds_per_call(calls: int) -> float:
-            start = time.perf_counter()
-            for _ in range(calls):
-                outputs = function(*values)
-            self.wait(outputs)
-            return (time.perf_counter() - start) / calls
+        self.forget()
+        values, function = self.inputs(case), self.compile(to_function(program, case["inputs"], self.names))
 
         def median(samples: int, calls: int) -> float:
-            return statistics.median(seconds_per_call(calls) for _ in range(samples))
+            return statistics.median(self.seconds_per_call(function, values, calls) for _ in range(samples))
 
-        self.wait(tuple(value for value in values if not isinstance(value, float)))
         first, rough = median(1, 1), median(3, 1)
         single = median(min(max(int(0.1 / rough), 5), 2000), 1)
         fitting = int(0.03 / rough)
@@ -62,25 +78,36 @@ def spread(uniform: Any, dtype: str) -> Any:
     return uniform < 0.5 if dtype == "bool" else uniform * 100 if "int" in dtype else uniform
 
 
-def numpy_names(library: Any) -> dict[str, Any]:
+def functions_of(*libraries: Any) -> dict[str, Any]:
+    """Their public functions by name, with a later library's before an earlier one's, and fusefold's own two."""
+    with warnings.catch_warnings(action="ignore"):
+        found = {name: getattr(library, name, None) for library in libraries for name in dir(library)}
+    names = {name: value for name, value in found.items() if callable(value) and not name.startswith("_")}
+    return names | {"sqnorm": lambda x: (x * x).sum(), "rms": lambda x: (x * x).mean() ** 0.5}
+
+
+def numpy_names(library: Any, special: Any) -> dict[str, Any]:
     casts = {dtype: lambda x, dtype=dtype: x.astype(dtype) for dtype in CASTS}
-    return {name: getattr(library, name) for name in FUNCTIONS} | casts
+    return functions_of(special, library.linalg, library) | casts
 
 
 def numpy_peer(_gpu: bool) -> Peer:
     import ml_dtypes  # noqa: F401 (gives NumPy its bfloat16)
     import numpy
+    import scipy.special
 
+    numpy.seterr(all="ignore")
     generator = numpy.random.default_rng(0)
 
     def random(dtype: str, shape: Shape) -> Any:
         return spread(generator.random(shape, dtype=numpy.float32), dtype).astype(dtype, copy=False)
 
-    return Peer(f"NumPy {numpy.__version__}", numpy_names(numpy), random, lambda _: None)
+    return Peer(f"NumPy {numpy.__version__}", numpy_names(numpy, scipy.special), random, lambda _: None)
 
 
 def jax_peer(gpu: bool) -> Peer:
     import jax
+    import jax.scipy.special
 
     jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
     jax.config.update("jax_enable_x64", True)
@@ -94,7 +121,8 @@ def jax_peer(gpu: bool) -> Peer:
         for output in outputs:
             output.block_until_ready()
 
-    return Peer(f"JAX {jax.__version__}", numpy_names(jax.numpy), lambda *spec: draw(next(seeds), *spec), wait, jax.jit)
+    names = numpy_names(jax.numpy, jax.scipy.special)
+    return Peer(f"JAX {jax.__version__}", names, lambda *spec: draw(next(seeds), *spec), wait, jax.jit)
 
 
 def torch_peer(gpu: bool, mode: str | None = None) -> Peer:
@@ -106,24 +134,28 @@ def torch_peer(gpu: bool, mode: str | None = None) -> Peer:
     def cast(dtype: Any) -> Callable:
         return lambda x: x.to(dtype)
 
-    names: dict[str, Any] = {name: getattr(torch, name) for name in FUNCTIONS}
+    names = functions_of(torch.special, torch)
     names |= {name: reduction(names[name]) for name in ("sum", "mean", "argmin", "argmax", "any", "all")}
     names |= {name: reduction(names[name], correction=0) for name in ("var", "std")}
     names |= {"min": reduction(torch.amin), "max": reduction(torch.amax), "torch": torch}
+    names |= {"logsumexp": lambda x: torch.logsumexp(x.flatten(), 0), "invert": torch.bitwise_not}
+    names |= {"equal": torch.eq, "rint": torch.round, "fabs": torch.abs, "degrees": torch.rad2deg}
+    names |= {
+        "radians": torch.deg2rad,
+        "left_shift": torch.bitwise_left_shift,
+        "right_shift": torch.bitwise_right_shift,
+    }
     names |= {dtype: cast(getattr(torch, dtype)) for dtype in CASTS}
 
     def random(dtype: str, shape: Shape) -> Any:
         return spread(torch.rand(shape, device="cuda" if gpu else "cpu"), dtype).to(getattr(torch, dtype))
 
-    def compile_afresh(function: Callable) -> Callable:
-        torch.compiler.reset()
-        return torch.compile(function, dynamic=False, fullgraph=True, mode=mode)
-
     stream = functools.cache(torch.cuda.current_stream)  # looking it up costs microseconds
     peer = Peer(f"PyTorch {torch.__version__}", names, random, lambda _: gpu and stream().synchronize())
     if mode:
         importlib.import_module("torch._inductor.compile_fx")  # seconds that belong to no case
-        peer.compile = compile_afresh
+        peer.compile = functools.partial(torch.compile, dynamic=False, fullgraph=True, mode=mode)
+        peer.forget = torch.compiler.reset
     return peer
 
 

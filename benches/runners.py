@@ -53,8 +53,8 @@ def output(*command: str | Path, env: dict[str, str] | None = None) -> str:
 
 
 class Fusefold:
-    def __init__(self, binary: str, device: str, listed: list[dict], scratch: Path) -> None:
-        self.binary, self.device, self.listed, self.scratch = binary, device, listed, scratch
+    def __init__(self, binary: str, device: str, listed: list[dict], scratch: Path, flags: list[str]) -> None:
+        self.binary, self.device, self.listed, self.scratch, self.flags = binary, device, listed, scratch, flags
 
     def ready(self) -> str:
         found = [info for info in self.listed if self.device in (info["name"], info["name"].partition(":")[0])]
@@ -64,7 +64,7 @@ class Fusefold:
 
     def measure(self, case: Case) -> Figures:
         inputs = [f"{name}={spec}" for name, spec in case["inputs"].items()]
-        flags = ["--device", self.device, "--check", "--json", "--"]
+        flags = ["--device", self.device, *self.flags, "--json", "--"]
         text = output(self.binary, "bench", *flags, case["program"], *inputs, env=empty_caches(self.scratch))
         return {key: value for key, value in json.loads(text).items() if key != "device"}
 
@@ -95,16 +95,17 @@ class Cub:
 
 
 def serve(name: str, gpu: bool, env: dict[str, str], parent: Connection) -> None:
-    """A worker's life: it sends its version, and then the outcome of each case that it is sent."""
+    """A worker's life: it sends its version, and then the outcome of each method that it is asked to call."""
     os.setpgrp()  # so that its compilers can be ended with it
     os.environ.update(env)
     peer = PEERS[name](gpu)
     parent.send(peer.version)
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has gone
         while True:
-            request = parent.recv()
+            method, *arguments = parent.recv()
             try:
-                parent.send(peer.measure(*request))
+                outcome = getattr(peer, method)(*arguments)
+                parent.send(None if callable(outcome) else outcome)
             except Exception as error:
                 parent.send(Failure(f"{error!r:.300}"))
 
@@ -138,12 +139,14 @@ class Worker:
 
     def measure(self, case: Case) -> Figures | None:
         program = case.get("native") if self.name == NATIVE else case["program"]
-        if program is None:
-            return None
+        return None if program is None else self.call("measure", program, case)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """What that method of the peer gives."""
         if self.pipe.closed:
             self.start()
             self.ready()
-        self.pipe.send((program, case))
+        self.pipe.send((method, *arguments))
         outcome = self.receive(self.deadline_s)
         if isinstance(outcome, Failure):
             raise outcome

@@ -241,6 +241,7 @@ impl Table for Wgsl {
             Op::Cast => self.cast(site.from, site.to),
             Op::Bitcast if float && site.to.is_signed_int() => "bitcast<$R>(bits_$T($a))".into(),
             Op::Bitcast if float => "bits_$T($a)".into(),
+            Op::Bitcast if site.to.is_float() && !signed => "from_bits_$R($a)".into(),
             Op::Bitcast => "bitcast<$R>($a)".into(),
             Op::Select => "select($c, $b, $a)".into(),
             Op::Unpack(dtype, at) => unpack(dtype, "$a", at),

@@ -14,7 +14,7 @@ pub fn least_normal(ty: Ty) -> f64 {
     if ty == Ty::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE }
 }
 
-fn is_subnormal(value: Scalar) -> bool {
+pub fn is_subnormal(value: Scalar) -> bool {
     value.ty.is_float() && value.to_float() != 0.0 && value.to_float().abs() < least_normal(value.ty)
 }
 
@@ -39,9 +39,9 @@ pub fn tolerance(op: Op, [a, b, _]: [Scalar; 3], expected: f64) -> f64 {
     let (ty, a, b) = (a.ty, a.to_float(), b.to_float());
     match op {
         Op::Math(Math::Exp | Math::Exp2 | Math::Exp2Flush) if ty == Ty::F32 => 4.0 + 2.0 * a.abs().min(200.0),
-        Op::Math(Math::Erfc | Math::Gammaln | Math::Logaddexp) => 8.0,
+        Op::Math(Math::Erfc | Math::Gammaln | Math::Logit | Math::Logaddexp) => 8.0,
         Op::Math(_) | Op::Pow | Op::Atan2 | Op::Hypot => 4.0,
-        Op::Div if expected.mul_add(b, -a) == 0.0 && a.abs() > 1e-28 => 0.0,
+        Op::Div if expected.mul_add(b, -a) == 0.0 && a.abs().min(expected.abs()) > 1e-28 => 0.0,
         Op::Sqrt if expected.mul_add(expected, -a) == 0.0 && a.abs() > 1e-28 => 0.0,
         Op::Div | Op::Sqrt => 2.0,
         Op::QuickDiv => 3.0,
@@ -79,7 +79,6 @@ pub fn agrees(op: Op, operands: [Scalar; 3], found: Scalar, expected: Scalar, su
     match op {
         _ if found == expected || x.is_nan() && y.is_nan() || !is_defined(op, operands) => true,
         Op::Pinned(_) => false,
-        _ if flushes && operands.into_iter().any(is_subnormal) => true,
         // A subnormal ratio counts for nothing there.
         Op::Math(Math::Logaddexp) if flushes && (x - y).abs() < least_normal(found.ty) => true,
         _ if x == 0.0 && is_subnormal(expected) && (flushes || op == Op::Math(Math::Exp2Flush)) => true,

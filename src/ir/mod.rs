@@ -255,6 +255,12 @@ pub struct Formula {
 }
 
 impl Formula {
+    /// The same nodes, each of which is a root.
+    #[cfg(test)]
+    pub fn with_every_root(&self) -> Formula {
+        Formula { nodes: self.nodes.clone(), roots: (0..self.nodes.len() as u32).map(Val).collect() }
+    }
+
     /// The roots' values, given each leaf's.
     pub fn evaluate(&self, mut leaf: impl FnMut(usize) -> Scalar) -> Vec<Scalar> {
         let mut values: SmallVec<[Scalar; 16]> = SmallVec::with_capacity(self.nodes.len());

@@ -12,9 +12,27 @@ fn opaque_$T(x: $T) -> $T {
     return bitcast<$T>(bitcast<$U>(x) $[+ hidden_zero|^ u64(hidden_zero)]);
 }
 
-//@ bits_$T for f32 f64
+//@ bits_$T for f32 f64 when as_written
 fn bits_$T(x: $T) -> $U {
     return bitcast<$U>(x);
+}
+
+//@ bits_$T for f32 f64
+// The bits of x, which the compiler cannot trace back to it. Under fast math, as in Metal, it would turn a test of them
+// into a comparison of floats, and that takes NaN for any number.
+fn bits_$T(x: $T) -> $U {
+    return bitcast<$U>(x) ^ $[hidden_zero|u64(hidden_zero)];
+}
+
+//@ from_bits_$T for f32 f64 when as_written
+fn from_bits_$T(bits: $U) -> $T {
+    return bitcast<$T>(bits);
+}
+
+//@ from_bits_$T for f32 f64
+// The float with these bits. A compiler that could see a NaN or an infinity among them would leave it out.
+fn from_bits_$T(bits: $U) -> $T {
+    return bitcast<$T>(bits ^ $[hidden_zero|u64(hidden_zero)]);
 }
 
 //@ INF_BITS_$T for f32 f64
@@ -34,13 +52,13 @@ fn nan_$T() -> $T {
 //@ magnitude_$T for f32 f64
 // The bits of |x|. They order as magnitudes do, with NaN above infinity.
 fn magnitude_$T(x: $T) -> $U {
-    return bitcast<$U>(x) & $[0x7fffffffu|0x7ffffffffffffffflu];
+    return bits_$T(x) & $[0x7fffffffu|0x7ffffffffffffffflu];
 }
 
 //@ no_nan_$T for f32 f64
 // Whether a sum of magnitudes has no NaN among its terms.
 fn no_nan_$T(sum: $T) -> bool {
-    return bitcast<$U>(sum) <= INF_BITS_$T;
+    return bits_$T(sum) <= INF_BITS_$T;
 }
 
 //@ is_nan_f32 when as_written
@@ -68,7 +86,7 @@ fn unpack_halves(word: u32) -> vec2<f32> {
 
 //@ is_finite_f32
 fn is_finite_f32(x: f32) -> bool {
-    return bitcast<u32>(x) * 2u < INF_BITS_f32 * 2u;
+    return bits_f32(x) * 2u < INF_BITS_f32 * 2u;
 }
 
 //@ is_finite_f64
@@ -79,7 +97,7 @@ fn is_finite_f64(x: f64) -> bool {
 //@ is_negative_$T for f32 f64
 // Whether the sign bit is set.
 fn is_negative_$T(x: $T) -> bool {
-    return bitcast<$[i32|i64]>(x) < 0;
+    return bitcast<$[i32|i64]>(bits_$T(x)) < 0;
 }
 
 //@ with_sign_$T for f32 f64
@@ -203,13 +221,13 @@ fn div_$T(a: $T, b: $T) -> $T {
 //@ is_corrected_$T for f32 f64 when fused
 // Whether a correction by the residual of x gave a good value: one that is finite, and not a zero with a lost sign.
 fn is_corrected_$T(x: $T, value: $T) -> bool {
-    return bitcast<$U>(value) * 2 - 2 < INF_BITS_$T * 2 - 2;
+    return bits_$T(value) * 2 - 2 < INF_BITS_$T * 2 - 2;
 }
 
 //@ is_corrected_$T for f32 f64
-// Whether a correction by the residual of x gave a good value. That of a tiny x may be flushed to zero in part.
+// Whether a correction by the residual of x gave a good value. If either is tiny, parts of that may be flushed to zero.
 fn is_corrected_$T(x: $T, value: $T) -> bool {
-    return (abs(x) > $[0x1p-100|0x1p-960]) & is_finite_$T(value);
+    return (min(abs(x), abs(value)) > $[0x1p-100|0x1p-960]) & is_finite_$T(value);
 }
 
 //@ half_inverse_f32

@@ -1,11 +1,17 @@
 //! The elementwise functions: their values, their types, and the casts between types.
 
-use fusefold::{DType, Device, HostArray, Program, Tensor};
+use fusefold::{DType, Device, HostArray, Program, Schedule, Tensor};
 use half::{bf16, f16};
 
-use crate::common::{decode, device, on_every_device};
+use crate::common::{Case, assert_right, decode, device, on_every_device};
+use crate::reference::Array;
 
-on_every_device!(a_half_float_is_rounded_once, negative_powers_reach_the_ends_of_the_range);
+on_every_device!(
+    every_row_of_the_table_is_right,
+    integers_divide_by_a_number,
+    a_half_float_is_rounded_once,
+    negative_powers_reach_the_ends_of_the_range
+);
 
 fn eval(device: &Device, text: &str, x: HostArray) -> Tensor {
     let outputs = text.parse::<Program>().and_then(|program| program.bind("x", x).on(device).eval());
@@ -16,14 +22,84 @@ fn values(device: &Device, text: &str, x: HostArray) -> Vec<f64> {
     decode(&eval(device, text, x)).unwrap()
 }
 
+/// The name of each row of the table of elementwise functions, and how many operands it needs.
+fn rows() -> Vec<(&'static str, usize)> {
+    let row = |line: &'static str| {
+        let (name, parameters) = line.split_once(' ')?.1.split_once('(')?;
+        let required = parameters.split([';', ')']).next()?.split(',').count();
+        Some((name.trim_end_matches('_'), if name == "clip" { 3 } else { required }))
+    };
+    let lines = include_str!("../../src/tree/table/elementwise.rs").lines().map(str::trim);
+    lines.filter(|line| line.starts_with(char::is_uppercase)).map(|line| row(line).expect(line)).collect()
+}
+
+/// `x` and `y` hold every pair of some special and ordinary values, `z` is a third, and `n` is `y` without its signs.
+fn operands(dtype: DType) -> [(&'static str, Array); 4] {
+    let floats = [0.0, 1e-3, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 7.25, 12.0, f64::INFINITY];
+    let sizes = if dtype.is_float() { &floats[..] } else { &[0.0, 1.0, 2.0, 3.0, 7.0, 8.0, 33.0] };
+    let mut values: Vec<f64> = sizes.iter().flat_map(|&size| [size, -size]).collect();
+    values.extend(dtype.is_float().then_some(f64::NAN));
+    let count = values.len();
+    let array = |value: &dyn Fn(usize) -> f64| Array::new(dtype, &[count * count], (0..count * count).map(value));
+    [
+        ("x", array(&|at| values[at / count])),
+        ("y", array(&|at| values[at % count])),
+        ("z", array(&|at| values[(at * 7 + at / count) % count])),
+        ("n", array(&|at| values[at % count].abs())),
+    ]
+}
+
+fn every_row_of_the_table_is_right(target: &str) {
+    use DType::*;
+    let Some(device) = device(target) else { return };
+    // Software compiles slowly, and the tests of `emit` have each operation in each type.
+    let is_quick = target == "cpu" || device.info().kind.is_gpu();
+    let dtypes = if is_quick { &[F32, F64, F16, BF16, I8, U8, I16, U16, I32, U32, I64][..] } else { &[F32] };
+    let cases = dtypes.iter().flat_map(|&dtype| {
+        let is_of_bits = |name: &str| name.starts_with("bitwise") || name.ends_with("shift") || name == "invert";
+        let call = |(name, count): (&str, usize)| match name {
+            "pow" if !dtype.is_float() => "pow_of = pow(x, n)".into(),
+            _ => format!("{name}_of = {name}({})", ["x", "y", "z"][..count].join(", ")),
+        };
+        let calls: Vec<String> =
+            rows().into_iter().filter(|row| !(dtype.is_float() && is_of_bits(row.0))).map(call).collect();
+        let case = |calls: &[String]| {
+            let text = calls.join("; ");
+            let is_used = |name: &str| text.split([' ', '(', ',', ')']).any(|word| word == name);
+            Case::new(&text, operands(dtype).into_iter().filter(|operand| is_used(operand.0)))
+        };
+        calls.chunks(16).map(case).collect::<Vec<_>>()
+    });
+    assert_right(cases.map(|case| case.run(&device, Schedule::default())));
+}
+
+/// A literal divisor is folded, and a named one has its reciprocal taken as the kernel runs.
+fn integers_divide_by_a_number(target: &str) {
+    let Some(device) = device(target) else { return };
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut x: Vec<i64> = (0..5000).map(|_| rng.i64(..) >> rng.u32(0..64)).collect();
+    x[..4].copy_from_slice(&[i64::MIN, i64::MAX, -23, 0]);
+    let program: Program = "q = x // k; r = x % k; s = int32(x) // 23; t = int32(x) % 23".parse().unwrap();
+    for k in [23, 1, -1, 0, -7, (1 << 40) + 3, i64::MAX] {
+        let outputs = program.bind("x", &x).bind("k", k).on(&device).eval().unwrap();
+        let floor =
+            |x: i64| (i128::from(x) * i128::from(k.signum())).checked_div_euclid(k.abs().into()).unwrap_or(0) as i64;
+        let modulo = |x: i64| if k == 0 { 0 } else { x.wrapping_sub(floor(x).wrapping_mul(k)) };
+        let [q, r] = ["q", "r"].map(|name| outputs.get(name).unwrap().to_vec::<i64>().unwrap());
+        let [s, t] = ["s", "t"].map(|name| outputs.get(name).unwrap().to_vec::<i32>().unwrap());
+        for (at, &x) in x.iter().enumerate() {
+            let narrow = ((x as i32).div_euclid(23), (x as i32).rem_euclid(23));
+            assert_eq!(((q[at], r[at]), (s[at], t[at])), ((floor(x), modulo(x)), narrow), "{x} by {k}");
+        }
+    }
+}
+
 fn a_half_float_is_rounded_once(target: &str) {
     let Some(device) = device(target) else { return };
     let has_float64 = device.limits().is_none_or(|limits| limits.float64);
-    let halves: [(&str, u16, fn(u16) -> f64); 2] = [
-        ("float16", 0x7c00, |bits| f16::from_bits(bits).into()),
-        ("bfloat16", 0x7f80, |bits| bf16::from_bits(bits).into()),
-    ];
-    for (name, infinity, value) in halves.into_iter().filter(|_| has_float64) {
+    for (name, infinity) in [("float16", 0x7c00u16), ("bfloat16", 0x7f80)].into_iter().filter(|_| has_float64) {
+        let value =
+            |bits| if name == "float16" { f16::from_bits(bits).to_f64() } else { bf16::from_bits(bits).to_f64() };
         // Just under, on and just over the tie between each two neighbours. WGSL may flush what is subnormal in float32.
         let (mut x, mut expected) = (Vec::new(), Vec::new());
         for bits in (0..infinity - 1).filter(|&bits| name == "float16" || bits >= 0x80 || !target.contains("gpu")) {
@@ -60,5 +136,23 @@ fn negative_powers_reach_the_ends_of_the_range(target: &str) {
 fn types_are_numpys() {
     for (text, dtype) in [("round(x)", DType::F16), ("hypot(x, 2)", DType::F64), ("hypot(x, True)", DType::F16)] {
         assert_eq!(eval(&Device::cpu(), text, (&[true]).into()).dtype(), dtype, "{text}");
+    }
+}
+
+#[test]
+fn nan_to_num_takes_replacements_and_sees_a_half_overflow() {
+    let x = [f16::NAN, f16::INFINITY, f16::NEG_INFINITY, f16::from_f32(300.0)];
+    let of = |text| values(&Device::cpu(), text, (&x).into());
+    assert_eq!(of("nan_to_num(x * x)"), [0.0, 65504.0, 65504.0, 65504.0]);
+    assert_eq!(of("nan_to_num(x, nan=-1, posinf=2.5, neginf=-x[3])"), [-1.0, 2.5, -300.0, 300.0]);
+}
+
+#[test]
+fn far_tails_keep_their_digits() {
+    let x = [-45f32, -80.0];
+    for text in ["expit(x)", "logaddexp(0, x)"] {
+        for (got, x) in values(&Device::cpu(), text, (&x).into()).into_iter().zip(x) {
+            assert!((got / f64::from(x).exp() - 1.0).abs() < 2e-7, "{text} of {x} is {got:e}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of the printer, and of each dialect on whatever devices and compilers are installed.
 
+mod metal;
 mod operations;
 mod programs;
 mod statements;

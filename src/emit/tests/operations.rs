@@ -4,7 +4,7 @@ use super::{Rig, blank, declare};
 use crate::driver::Abilities;
 use crate::dtype::DType;
 use crate::emit::Dialect;
-use crate::ir::accuracy::{Subnormals, agrees, show};
+use crate::ir::accuracy::{Subnormals, agrees, is_subnormal, show};
 use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val, samples};
 use crate::kernel::{Kernel, Stmt};
 use crate::limits::Limits;
@@ -114,11 +114,20 @@ pub fn faults_of(
     let mut buffers = [operands.collect(), vec![0; 8 * count * triples.len()]];
     run(&kernel(ty, formula), triples.len() as u32 / 64, &mut buffers);
 
+    let every_node = formula.with_every_root();
     let mut wrong = vec![Vec::new(); count];
     let results: Vec<u64> = bytemuck::pod_collect_to_vec(&buffers[1]);
     for (&operands, results) in triples.iter().zip(results.chunks(count)) {
-        for (at, expected) in formula.evaluate(|number| operands[number]).into_iter().enumerate() {
-            let (op, found) = (formula.nodes[formula.roots[at].index()].op, Scalar { bits: results[at], ..expected });
+        let values = every_node.evaluate(|number| operands[number]);
+        // Whether a node needs a subnormal, which the device may have flushed.
+        let mut unsure = Vec::with_capacity(values.len());
+        for node in &formula.nodes {
+            let is_unsure = |arg: &Val| unsure[arg.index()] || is_subnormal(values[arg.index()]);
+            unsure.push(subnormals == Subnormals::MayFlush && node.args().iter().any(is_unsure));
+        }
+        for (at, root) in formula.roots.iter().map(|root| root.index()).enumerate().filter(|it| !unsure[it.1]) {
+            let (op, expected) = (formula.nodes[root].op, values[root]);
+            let found = Scalar { bits: results[at], ..expected };
             if !agrees(op, operands, found, expected, subnormals) {
                 let [a, b, c, found, expected] = [operands[0], operands[1], operands[2], found, expected].map(show);
                 wrong[at].push(format!("{ty:?} root {at}, {op:?} of {a}, {b}, {c}: {found}, not {expected}"));

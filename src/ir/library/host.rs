@@ -1,7 +1,7 @@
 //! The host's arithmetic, on one lane. It has no branches, so a loop over lanes becomes vector code.
 
 use super::number::{Arithmetic, Mode, Real, Word, primitives, two_to};
-use super::{exponential, integer};
+use super::{exponential, integer, logarithm};
 use crate::ir::{Format, Ty};
 
 macro_rules! compute {

@@ -178,17 +178,13 @@ pub fn atanh<A: Arithmetic>(x: Real<A>) -> Real<A> {
     size.lt(two_to(-30)).select(x, result.times_sign(x.bits()))
 }
 
-/// The odds for the likelier side are `1 + |2p - 1| / min(p, 1 - p)`, which keeps the digits of a result near zero.
+/// Near a half it is `2 atanh(2p - 1)`, whose operand is exact.
 #[inline(always)]
 pub fn logit<A: Arithmetic>(p: Real<A>) -> Real<A> {
-    let lead = p.mul_add(2.0, -1.0).opaque().named("lead");
-    let lesser = lead.has_sign_bit().select(p, 1.0 - p).named("lesser");
-    let (normal, raised) = normalised(lesser.abs());
-    // A subnormal is raised only so far that the 1 is still nothing beside the quotient.
-    let ordinary = raised.eq(0);
-    let excess = lead.abs() / ordinary.select(normal, normal * two_to(-62));
-    let result = log1p_doubled(excess.named("excess"), ordinary.select(0.0, (A::BIAS - 63) as f64));
-    lesser.lt(0.0).select(f64::NAN, result.times_sign(lead.bits()))
+    let s = p.mul_add(2.0, -1.0).opaque().named("s");
+    let square = (s * s).named("square");
+    let near = (s * square).mul_add(square.polynomial(&WIDE_LOG_TAIL), s * 2.0).named("near_half");
+    square.lt(1.0 / 9.0).select(near, (p / (1.0 - p)).named("odds").quick_log())
 }
 
 /// The ratio is of significands, so it cannot overflow, and its distance from 1 is of their exact difference.

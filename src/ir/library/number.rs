@@ -30,6 +30,7 @@ macro_rules! primitives {
             sqrt(a: Float) -> Float, Op::Sqrt => a.sqrt();
             pinned_sqrt(a: Float) -> Float, Op::Pinned(&Op::Sqrt) => a.sqrt();
             quick_exp2(a: Float) -> Float, Op::Math(Math::Exp2Flush) => exponential::exp2_flush(Real::<Self>(a)).0;
+            quick_log(a: Float) -> Float, Op::Math(Math::Log) => logarithm::log(Real::<Self>(a)).0;
             neg(a: Float) -> Float, Op::Neg => -a;
             abs(a: Float) -> Float, Op::Abs => a.abs();
             floor(a: Float) -> Float, Op::Floor => a.floor();
@@ -340,16 +341,31 @@ impl<A: Arithmetic> Real<A> {
             if A::mode() == Mode::Pinned { super::exponential::exp2_flush(self) } else { Real(A::quick_exp2(self.0)) }
         }
 
+        /// The natural logarithm, by the device's quickest way.
+        pub fn quick_log(self) -> Self {
+            if A::mode() == Mode::Pinned { super::logarithm::log(self) } else { Real(A::quick_log(self.0)) }
+        }
+
         /// `self * factor + term`, rounded once or twice.
         pub fn mul_add(self, factor: impl Into<Self>, term: impl Into<Self>) -> Self {
             let (factor, term) = (factor.into(), term.into());
             if A::mode() == Mode::Pinned { self * factor + term } else { Real(A::fma(self.0, factor.0, term.0)) }
         }
 
-        /// By Horner's rule.
+        /// By Horner's rule. The high terms of a long one take turns in two chains, so that a processor need not wait on one.
         pub fn polynomial(self, polynomial: &Polynomial) -> Self {
             let mut at = by_width::<A, _>(polynomial.single.len(), polynomial.double.len()) - 1;
             let mut sum = Self::coefficient(polynomial, at);
+            if at >= 10 {
+                let (square, mut other) = (self * self, Self::coefficient(polynomial, at - 1));
+                while at >= 5 {
+                    at -= 2;
+                    sum = sum.mul_add(square, Self::coefficient(polynomial, at));
+                    other = other.mul_add(square, Self::coefficient(polynomial, at - 1));
+                }
+                at -= 1;
+                sum = sum.mul_add(self, other);
+            }
             while at > 0 {
                 at -= 1;
                 sum = sum.mul_add(self, Self::coefficient(polynomial, at));

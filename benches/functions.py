@@ -1,0 +1,203 @@
+#!/usr/bin/env python3
+"""Times every function and reduction of the language's table, over every type, beside the best of some peers.
+
+    functions.py cpu                                  all of them, beside NumPy and SciPy
+    functions.py cpu --only tan sum --types f32 u8    some of them
+    functions.py cuda --costliest                     a sample of 20, beside torch.compile and JAX
+    functions.py cpu --save cpu.json --seconds 100    a part of the sweep; run it again for the next
+
+docs/functions.md gives the method.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from cases import DTYPES, Case
+from runners import Failure, Fusefold, Worker, output
+
+ROOT = Path(__file__).parent.parent
+START = time.monotonic()
+# The table's other families make views, matrices and Python's own values.
+NOT_SWEPT = {"mod", "arrays", "products", "python"}
+ROW = re.compile(r"^\s+[A-Z]\w* ([a-z]\w*?)_?\(([\w, ]+)[;)]", re.MULTILINE)
+
+# The calls of the rows that need more than an array for each required parameter. The data is in [0, 1) or [0, 100).
+CALLS = {
+    "where": ["where(x < y, x, y)"],
+    "clip": ["clip(x, 0, 1)"],
+    "arccosh": ["arccosh(x + 1)"],
+    "pow": ["pow(x, y)", "x ** 1.7", "x ** 3"],
+    "floor_divide": ["floor_divide(x, y)", "x // 7"],
+    "remainder": ["remainder(x, y)", "x % 7"],
+    "polyval": ["polyval([3, 2, 1], x)"],
+    "matrix_norm": ["matrix_norm(x.reshape(1024, -1))"],
+}
+
+# Sums hide no arithmetic behind a store, and 16-bit data leaves half the time for it.
+COSTLIEST = {
+    "f32": [
+        "mean(x ** 1.7)", "sum(sin(x) * log(x + 1))", "sum(x ** y)", "sum(gammaln(x))", "sum(erfc(x))", "sum(tan(x))",
+        "sum(arcsinh(x))", "sum(logaddexp(x, y))", "sum(logit(x))", "sum(arctan2(x, y))", "sum(x % y)",
+    ],
+    "bf16": ["mean(tanh(x))", "x * expit(x)", "x * erf(x)"],
+    "f64": ["sum(exp(x))", "sum(log(x))", "mean(x ** 1.7)", "sum(sin(x))"],
+    "i64": ["sum(x % 23)"],
+    "u8": ["x // 7"],
+}  # fmt: skip
+
+# Microseconds by runner. None stands for a program that it refuses.
+Times = dict[str, float | None]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("device", help="fusefold's device; the peers run on the CPU if that is `cpu`, and else on CUDA")
+    add("--peers", nargs="+", help="default: numpy on the CPU, and else inductor and jax")
+    add("--only", nargs="+", default=[], help="names of functions")
+    add("--types", nargs="+", default=list(DTYPES), choices=DTYPES)
+    add("--costliest", action="store_true", help="time the sample of programs that arithmetic bounds on a GPU")
+    add("--elements", type=int, help="of each input (default: 4 million on the CPU, and else 512 MiB of them)")
+    add("--fusefold", default=str(ROOT / "target/release/fusefold"), help="the binary to time")
+    add("--save", type=Path, help="a JSON file of times; the cases that it already has are not timed again")
+    add("--seconds", type=float, default=float("inf"), help="start no case after this long")
+    return parser.parse_args()
+
+
+def table() -> dict[str, list[str]]:
+    """The calls of each row."""
+    files = [file for file in sorted((ROOT / "src/tree/table").glob("*.rs")) if file.stem not in NOT_SWEPT]
+    rows = [row for file in files for row in ROW.findall(file.read_text())]
+    return {
+        name: CALLS.get(name, [f"{name}({', '.join('xyz'[: len(required.split(','))])})"]) for name, required in rows
+    }
+
+
+def choose(arguments: argparse.Namespace) -> dict[str, Case]:
+    rows = table()
+    if unknown := set(arguments.only) - rows.keys():
+        sys.exit(f"error: the table has no function named {', '.join(sorted(unknown))}")
+    calls = [call for name, calls in rows.items() if name in (arguments.only or rows) for call in calls]
+    cases: dict[str, Case] = {}
+    for dtype in arguments.types:
+        bits = int(re.sub(r"\D", "", dtype) or 8)
+        elements = arguments.elements or (1 << 22 if arguments.device == "cpu" else (1 << 32) // bits)
+        for program in COSTLIEST.get(dtype, []) if arguments.costliest else calls:
+            inputs = {name: f"{dtype}:{elements}" for name in "xyz" if re.search(rf"\b{name}\b", program)}
+            cases[f"{dtype} {program}"] = {"group": dtype, "program": program, "inputs": inputs}
+    return cases
+
+
+class Team:
+    """Processes of one peer, which compile their shares of the cases at once, and are then timed one at a time."""
+
+    def __init__(self, name: str, gpu: bool, size: int, scratch: Path, stack: contextlib.ExitStack) -> None:
+        self.name, self.gpu = name, gpu
+        self.workers = [Worker(name, gpu, 60, scratch) for _ in range(size)]
+        for worker in self.workers:
+            stack.callback(worker.close)
+
+    def prepare(self, number: int, cases: list[Case]) -> str:
+        """Compiles the share of the worker with this number, and gives its version."""
+        worker = self.workers[number]
+        version = worker.ready()
+        for case in cases[number :: len(self.workers)] if self.name != "numpy" else []:
+            with contextlib.suppress(Failure):  # it fails again when it is timed
+                worker.call("warm", case)
+        return version
+
+    def time(self, number: int, case: Case) -> float:
+        return self.workers[number % len(self.workers)].call("warm_us", case, 50 if self.gpu else 1)
+
+
+def sweep(arguments: argparse.Namespace, cases: dict[str, Case], times: dict[str, Times]) -> None:
+    gpu = arguments.device != "cpu"
+    peers = arguments.peers or (["inductor", "jax"] if gpu else ["numpy"])
+    # Many processes share the GPU's memory, and each has one core.
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TORCHINDUCTOR_COMPILE_THREADS="1")
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        size = max((os.cpu_count() or 1) // 3, 1) if gpu else 1
+        teams = [Team(name, gpu, min(size, len(cases)), scratch, stack) for name in peers]
+        listed = json.loads(output(arguments.fusefold, "devices", "--json"))
+        fusefold = Fusefold(arguments.fusefold, arguments.device, listed, scratch, [])
+        print(fusefold.ready())
+
+        def own_time(case: Case) -> float | None:
+            try:
+                return fusefold.measure(case)["queued_us" if gpu else "median_us"]
+            except Failure as failure:
+                if "error: " not in str(failure) and "hint: " not in str(failure):
+                    raise
+                return None
+
+        # The peers' imports leave a GPU alone, so that time is not lost.
+        early = {name: own_time(case) for name, case in cases.items()} if gpu else {}
+        jobs = [(team, number) for team in teams for number in range(len(team.workers))]
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            print(*dict.fromkeys(pool.map(lambda job: job[0].prepare(job[1], list(cases.values())), jobs)), sep=", ")
+        for number, (name, case) in enumerate(cases.items()):
+            if time.monotonic() - START > arguments.seconds:
+                return print(f"{len(cases) - number} cases are left")
+            times[name] = {"fusefold": early[name] if gpu else own_time(case)}
+            for team in teams:
+                times[name][team.name] = None
+                with contextlib.suppress(Failure):
+                    times[name][team.name] = team.time(number, case)
+            print(f"[{time.monotonic() - START:5.1f} s] {describe(name, times[name])}", flush=True)
+
+
+def best_peer(times: Times) -> float | None:
+    return min((micros for name, micros in times.items() if name != "fusefold" and micros), default=None)
+
+
+def lead(times: Times) -> float | None:
+    own, best = times["fusefold"], best_peer(times)
+    return best / own if own and best else None
+
+
+def describe(name: str, times: Times) -> str:
+    each = ", ".join(f"{runner} {f'{micros:.0f} us' if micros else 'refuses'}" for runner, micros in times.items())
+    return f"{name:36} {f'{ratio:6.2f}' if (ratio := lead(times)) else ' ' * 6}  {each}"
+
+
+def summarise(times: dict[str, Times], floor: float) -> None:
+    leads = {name: ratio for name, each in times.items() if (ratio := lead(each))}
+    print("\n| type | cases | mean lead | least | under", floor, "|\n|---|--:|--:|--:|--:|")
+    for dtype in [*DTYPES, "all"]:
+        if own := [ratio for name, ratio in leads.items() if dtype in (name.split()[0], "all")]:
+            under = sum(ratio < floor for ratio in own)
+            print(f"| {dtype} | {len(own)} | {statistics.geometric_mean(own):.2f} | {min(own):.2f} | {under} |")
+    slow = sorted((name for name in leads if leads[name] < floor), key=leads.__getitem__)
+    refused = [name for name, each in times.items() if not each["fusefold"] and best_peer(each)]
+    for title, names in (f"Under {floor}", slow), ("Refused, though a peer takes it", refused):
+        if names:
+            print(f"\n{title}:", *(describe(name, times[name]) for name in names), sep="\n")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    cases = choose(arguments)
+    times = json.loads(arguments.save.read_text()) if arguments.save and arguments.save.exists() else {}
+    try:
+        if left := {name: case for name, case in cases.items() if name not in times}:
+            sweep(arguments, left, times)
+    except (OSError, Failure) as error:
+        sys.exit(f"error: {error}")
+    finally:
+        if arguments.save:
+            arguments.save.write_text(json.dumps(times, indent=0))
+    summarise({name: times[name] for name in cases if name in times}, 0.67 if arguments.device == "cpu" else 0.95)
+
+
+if __name__ == "__main__":
+    main()
