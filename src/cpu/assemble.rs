@@ -9,6 +9,7 @@ use super::code::{Class, Code, Instruction, Site};
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
+use super::rules::narrow::{self, Source};
 use super::rules::{Pattern, copying, narrowing, rules_for, widening};
 use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
 
@@ -131,7 +132,15 @@ impl Assembler {
 
     fn assemble_at(&mut self, level: Level, goals: &Goals) -> Code {
         let mut roots: Vec<Val> = goals.keep.iter().map(|goal| goal.0).collect();
-        roots.extend(goals.stores.iter().flatten().map(|goal| goal.0));
+        let (ir, leaves) = (&mut self.ir, &self.leaves);
+        let mut narrowed =
+            |value, site: &Site| narrow::narrowed(ir, value, site.access.dtype, |leaf| source(&leaves[leaf].0));
+        let stores: Vec<Vec<(Val, &Site)>> = goals
+            .stores
+            .iter()
+            .map(|slot| slot.iter().map(|(value, site)| (narrowed(*value, site), site)).collect())
+            .collect();
+        roots.extend(stores.iter().flatten().map(|goal| goal.0));
         roots.extend(goals.folds.iter().flat_map(|fold| &fold.operands));
         roots.extend(goals.effects.iter().flat_map(|effect| &effect.operands));
         let users = self.survey(level, &roots);
@@ -152,7 +161,7 @@ impl Assembler {
             let operands = computed(&effect.operands, &mut steps);
             steps.push(Step::Effect(effect, operands));
         }
-        for (slot, stores) in goals.stores.iter().enumerate() {
+        for (slot, stores) in stores.iter().enumerate() {
             stores.iter().for_each(|goal| self.select(goal.0, &mut choices, &mut steps));
             steps.extend(stores.iter().map(|(value, site)| Step::Store(self.same_bits(*value), site, slot)));
         }
@@ -279,7 +288,8 @@ impl Assembler {
     }
 
     fn class(&self, value: Val) -> Class {
-        Class { size: self.ir.ty(value).bytes(), uniform: self.traits[&value].1 }
+        let size = narrow::lane_bytes(&self.ir, value, |leaf| source(&self.leaves[leaf].0));
+        Class { size, uniform: self.traits[&value].1 }
     }
 
     fn take(&mut self, class: Class) -> Reg {
@@ -397,8 +407,9 @@ impl Assembler {
     /// Loads `value`, or if `args` has a displacement, gathers it.
     fn load(&mut self, (site, slot): (Site, usize), value: Val, out: Reg, args: Registers, code: &mut Code) {
         let (dtype, site) = (site.access.dtype, site.into());
-        let widens =
-            widening(dtype).map(|kernel| (kernel, self.take(Class { size: dtype.size(), ..self.class(value) })));
+        let widens = widening(dtype)
+            .filter(|_| self.registers[out].size != dtype.size())
+            .map(|kernel| (kernel, self.take(Class { size: dtype.size(), ..self.class(value) })));
         let raw = widens.map_or(out, |(_, raw)| raw);
         self.on_all_lanes(args, code, |args| match args.first() {
             Some(&displacement) => Instruction::Gather { out: raw, site, slot, displacement },
@@ -429,7 +440,9 @@ impl Assembler {
     /// `unshared` says that nothing later reads `from`.
     fn store(&mut self, mut from: Reg, mut unshared: bool, site: &Site, slot: usize, code: &mut Code) {
         let (dtype, class) = (site.access.dtype, self.registers[from]);
-        if let Some(kernel) = narrowing(dtype).or(class.uniform.then(|| copying(class.size))) {
+        if let Some(kernel) =
+            narrowing(dtype).filter(|_| class.size != dtype.size()).or(class.uniform.then(|| copying(class.size)))
+        {
             let out = self.take(Class { size: dtype.size(), uniform: false });
             code.push(Instruction::Kernel { out, kernel, args: [from][..].into() });
             self.release(out);
@@ -444,6 +457,14 @@ impl Assembler {
             }
             _ => Instruction::Store { from, site, slot },
         });
+    }
+}
+
+fn source(leaf: &Leaf) -> Source {
+    match leaf {
+        Leaf::Load { site, .. } => Source::Load(site.access.dtype),
+        Leaf::Number(_) => Source::Number,
+        Leaf::Register(_) | Leaf::Corner { .. } | Leaf::Ramp { .. } => Source::Other,
     }
 }
 

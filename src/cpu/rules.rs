@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::kernel::{Kernel, kernel};
+use super::kernel::{Kernel, kernel, sized};
 use super::lane::*;
 use super::math;
 use crate::dtype::DType;
@@ -30,7 +30,7 @@ pub struct Rule {
 pub fn rules_for(op: Op, ty: Ty) -> &'static [Rule] {
     static RULES: LazyLock<Table> = LazyLock::new(|| {
         let mut table = Table::default();
-        for family in [single_operations, casts, packing, routines, fused] {
+        for family in [single_operations, casts, packing, routines, fused, narrow::rules] {
             family(&mut table);
         }
         table
@@ -92,6 +92,8 @@ macro_rules! rules {
         add($table, <$out>::TY, Rule { pattern: $pattern, operands: &[$(<$lane>::TY),+], kernel })
     }};
 }
+
+pub mod narrow;
 
 fn single_operations(table: &mut Table) {
     rules!(table, Flag, i32, u32, i64, u64, f32, f64 => {
@@ -304,7 +306,7 @@ pub fn narrowing(dtype: DType) -> Option<Kernel> {
 
 /// The kernel that copies lanes of `size` bytes.
 pub fn copying(size: usize) -> Kernel {
-    if size == 4 { kernel!(|a: u32| -> u32 { a }) } else { kernel!(|a: u64| -> u64 { a }) }
+    sized!(size, Word => kernel!(|a: Word| -> Word { a }))
 }
 
 #[cfg(test)]

@@ -175,7 +175,9 @@ impl Table for C {
         let reused =
             site.divisor.is_some_and(|divisor| divisor.is_shared || site.constant(site.args.len() - 1).is_some());
         site.spell(&match site.op {
-            Op::Const(_) | Op::Input(_) | Op::Array(_) => unreachable!("a kernel has no such operation"),
+            Op::Const(_) | Op::Input(_) | Op::Array(_) | Op::InLanesOf(..) => {
+                unreachable!("a kernel has no such operation")
+            }
             Op::Cast => return self.cast(site),
             Op::Bitcast => self.bitcast(site.from, site.to, "$a"),
             Op::Select => "$a ? $b : $c".into(),

@@ -228,7 +228,9 @@ impl Table for Wgsl {
         let is_zero = |at| site.constant(at).map(|constant| constant.to_float() == 0.0);
         let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
         site.spell(&match site.op {
-            Op::Const(_) | Op::Input(_) | Op::Array(_) => unreachable!("a kernel has no such operation"),
+            Op::Const(_) | Op::Input(_) | Op::Array(_) | Op::InLanesOf(..) => {
+                unreachable!("a kernel has no such operation")
+            }
             _ if self.is_pair(site.from)
                 && let Some(pattern) = Wgsl::of_pairs(site) =>
             {

@@ -20,6 +20,7 @@ pub fn eval(op: Op, ty: Ty, args: &[Scalar]) -> Scalar {
         Op::Const(bits) => Scalar { ty, bits },
         Op::Input(_) | Op::Opaque => a,
         Op::Array(_) => b,
+        Op::InLanesOf(..) => unreachable!("it is never folded"),
         Op::Cast => a.cast(ty),
         Op::Bitcast => Scalar { ty, bits: a.bits },
         Op::Select if a.bits != 0 => b,

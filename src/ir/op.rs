@@ -37,6 +37,8 @@ macro_rules! operations {
             /// Its operands and its result are under reproducible mode's rule for zero.
             Pinned(&'static Op),
             Array(ArrayOp),
+            /// An operation on the low bits of `U32`s, read as this narrow type. Only the CPU's assembler makes it.
+            InLanesOf(DType, &'static Op),
             $($(#[$doc])* $op,)+
         }
 
@@ -53,7 +55,7 @@ macro_rules! operations {
                     Op::Unpack(..) => "unpack",
                     Op::PackHalves(_) => "pack",
                     Op::Math(function) => function.row().name,
-                    Op::Pinned(op) => op.name(),
+                    Op::Pinned(op) | Op::InLanesOf(_, op) => op.name(),
                     Op::Array(_) => "array",
                     $(Op::$op => stringify!($name),)+
                 }
@@ -66,7 +68,7 @@ macro_rules! operations {
                     Op::Narrow(_) | Op::Unpack(..) => 1,
                     Op::PackHalves(_) | Op::Array(_) => 2,
                     Op::Math(function) => function.row().operands.len(),
-                    Op::Pinned(op) => op.arity(),
+                    Op::Pinned(op) | Op::InLanesOf(_, op) => op.arity(),
                     $(Op::$op => const { [$(stringify!($arg)),+].len() },)+
                 }
             }
@@ -79,7 +81,7 @@ macro_rules! operations {
                     Op::Unpack(..) => ty == Ty::U32,
                     Op::PackHalves(_) => ty == Ty::F32,
                     Op::Math(_) | Op::Pinned(_) => ty.is_float(),
-                    Op::Array(_) => true,
+                    Op::Array(_) | Op::InLanesOf(..) => true,
                     $(Op::$op => $takes.contains(&ty),)+
                 }
             }

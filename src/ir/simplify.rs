@@ -7,7 +7,8 @@ use super::{ArrayOp, Ir, Node, Op, Scalar, Ty, Val, eval};
 impl Ir {
     pub(super) fn simplify(&mut self, node: Node) -> Option<Val> {
         let (Node { op, ty, operands: [a, b, c] }, args) = (node, node.args());
-        if args.is_empty() {
+        // A constant in narrow lanes must not become a wide one.
+        if args.is_empty() || matches!(op, Op::InLanesOf(..)) {
             return None;
         }
         if let Op::Array(op) = op {

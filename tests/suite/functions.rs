@@ -73,6 +73,48 @@ fn every_row_of_the_table_is_right(target: &str) {
     assert_right(cases.map(|case| case.run(&device, Schedule::default())));
 }
 
+/// The CPU computes such a formula in narrow lanes if it can. A wide output keeps it from that.
+#[test]
+fn narrow_integers_have_the_same_results_in_narrow_lanes() {
+    let (device, mut rng) = (Device::cpu(), fastrand::Rng::with_seed(6));
+    let forms = "(A + B);(A - B);(A * B);(A & B);(A | B);(A ^ B);(~A);(-A);abs(A);sign(A);minimum(A, B);maximum(A, B);\
+                 where(A < B, A, B);where(A >= K, B, K);where(A == B, K, A);where(A, B, A);(A * (B != K));(A // K);(A % K);\
+                 (A >> 3);(A << 2);(A * K + k);where(~(A > K) | (B <= A), A, B);T(S(A) // K);T(S(A) < B);T(abs(S(A)) > K)";
+    let forms: Vec<&str> = forms.split(';').collect();
+    for (own, other) in [("uint8", "int8"), ("int8", "uint8"), ("uint16", "int16"), ("int16", "uint16")].repeat(60) {
+        let mut formula = String::from("A");
+        for depth in (0..=rng.u32(1..4)).rev() {
+            let part = |letter| match letter {
+                'A' | 'B' if depth == 0 => ["x", "y", "y[::-1]", "x[3]"][rng.usize(0..4)].into(),
+                'A' | 'B' => forms[rng.usize(0..forms.len())].into(),
+                'K' => [1, 2, 3, 7, 8, 100, 127][rng.usize(0..7)].to_string(),
+                'T' => own.into(),
+                'S' => other.into(),
+                letter => letter.to_string(),
+            };
+            formula = formula.chars().map(part).collect();
+        }
+        let [x, y] =
+            [(); 2].map(|()| std::iter::repeat_with(|| rng.i16(..) >> rng.u32(0..16)).take(777).collect::<Vec<_>>());
+        let stored = format!("x = {own}(a); y = {own}(b)")
+            .parse::<Program>()
+            .unwrap()
+            .bind("a", &x)
+            .bind("b", &y)
+            .on(&device)
+            .eval()
+            .unwrap();
+        let results = |text: String| {
+            let call = text.parse::<Program>().unwrap().call().on(&device).bind("k", 5);
+            let outputs = stored.iter().fold(call, |call, (name, tensor)| call.bind(name, tensor)).eval().unwrap();
+            outputs.iter().map(|(_, tensor)| decode(tensor).unwrap()).collect::<Vec<_>>()
+        };
+        let formula = format!("_f = {formula} + k * 0 + (x ^ y ^ x ^ y)");
+        let wide = results(format!("{formula}; f = int32(_f); g = int32(_f > x)"));
+        assert_eq!(results(format!("{formula}; f = _f; g = _f > x")), wide, "{formula} of {own}");
+    }
+}
+
 /// A literal divisor is folded, and a named one has its reciprocal taken as the kernel runs.
 fn integers_divide_by_a_number(target: &str) {
     let Some(device) = device(target) else { return };
