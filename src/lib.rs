@@ -58,8 +58,8 @@ mod tune;
 #[cfg(feature = "files")]
 pub use api::files;
 pub use api::{
-    Argument, Call, Device, Element, Explanation, ForeignArray, HostArray, OpenOptions, Outputs, Partial, Shard,
-    StageExplanation, Tensor, TuneOptions,
+    Argument, Call, Device, Element, Explanation, ForeignArray, HostArray, OpenOptions, Outputs, Partial, Repeat,
+    Repeated, Shard, StageExplanation, Tensor, TuneOptions,
 };
 pub use diagnostic::{Diagnostic, Mistake};
 pub use driver::{DeviceInfo, DeviceKind};

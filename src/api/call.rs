@@ -13,8 +13,7 @@ use crate::dsl::{Expr, Operand, Program, flatten};
 use crate::error::{Error, Result};
 use crate::graph::OutputValue;
 use crate::limits::Limits;
-use crate::plan::{Role, Stage};
-use crate::runtime::{Given, OutputSpec, Planned, Recorder, Request};
+use crate::runtime::{Executable, Given, OutputSpec, Planned, Recorder, Request};
 use crate::schedule::Schedule;
 use crate::tree::{Number, Tree};
 
@@ -78,11 +77,10 @@ numbers!(Number, bool, i8, u8, i16, u16, i32, u32, i64, u64, isize, usize, f32, 
 #[derive(Clone)]
 #[must_use = "a call does nothing until it is evaluated"]
 pub struct Call<'a> {
-    tree: Arc<Tree>,
+    pub(super) tree: Arc<Tree>,
     /// One for each of the tree's inputs.
     values: SmallVec<[Value<'a>; 4]>,
-    /// Each with its place among the tree's outputs, or else the name that is none of theirs.
-    destinations: Vec<(Result<usize, String>, Tensor)>,
+    destinations: Vec<(String, Tensor)>,
     device: Option<Device>,
     pins: Schedule,
 }
@@ -143,13 +141,8 @@ impl<'a> Call<'a> {
     /// Has an output written into `tensor`, which must have its type and shape and may have any strides. The output
     /// of a bare expression is `result`.
     pub fn output(mut self, name: &str, tensor: &Tensor) -> Self {
-        let is_it = |&at: &usize| match &self.tree.outputs[at].0 {
-            Some(own) => **own == *name,
-            None => self.tree.output_name(at) == name,
-        };
-        let output = (0..self.tree.outputs.len()).find(is_it).ok_or_else(|| name.to_owned());
-        self.destinations.retain(|(own, _)| *own != output);
-        self.destinations.push((output, tensor.clone()));
+        self.destinations.retain(|(own, _)| own != name);
+        self.destinations.push((name.into(), tensor.clone()));
         self
     }
 
@@ -182,18 +175,6 @@ impl<'a> Call<'a> {
     pub fn may_fault(&self) -> Result<bool> {
         let device = self.device();
         Ok(self.answered(&device, |request| device.executable(request))?.1.may_fault_later())
-    }
-
-    /// The names of the inputs whose memory it would write to. It plans the call each time, and runs nothing.
-    pub fn updated_inputs(&self) -> Result<Vec<&str>> {
-        let device = self.device();
-        let (Request { key, .. }, Planned { plan, .. }) = self.planned(&device)?;
-        let stored: Vec<Role> =
-            plan.stages.iter().flat_map(Stage::targets).map(|to| plan.buffers[to.buffer].role).collect();
-        let is_updated =
-            |input: &Input| matches!(input, Input::Array(view) if stored.contains(&Role::Input(view.buffer)));
-        let inputs = self.tree.inputs.iter().zip(&key.signature.inputs);
-        Ok(inputs.filter(|(_, input)| is_updated(input)).filter_map(|(name, _)| name.as_deref()).collect())
     }
 
     /// Runs the program. It does not wait for a GPU: reading an output does, and so does [`Device::wait`].
@@ -235,10 +216,11 @@ impl<'a> Call<'a> {
             };
             request.input(view.map_or(Input::Unbound, Input::Array));
         }
-        for (output, tensor) in &self.destinations {
+        for (name, tensor) in &self.destinations {
             device.check_owns(tensor)?;
-            let names = || Vec::from_iter((0..self.tree.outputs.len()).map(|output| self.tree.output_name(output)));
-            let output = *output.as_ref().map_err(|name| no_output(name, names().iter().map(String::as_str)))?;
+            let names = || (0..self.tree.outputs.len()).map(|output| self.tree.output_name(output));
+            let unknown = || no_output(name, names().collect::<Vec<_>>().iter().map(String::as_str));
+            let output = names().position(|own| own == *name).ok_or_else(unknown)?;
             let view = request.view(Given::Device(&tensor.0.lease), tensor.dtype(), &tensor.0.layout);
             request.key.signature.destinations.push((output, view));
         }
@@ -246,7 +228,7 @@ impl<'a> Call<'a> {
     }
 
     /// `attempt` on the request, and that with the sizes that only the data knows.
-    fn answered<T>(&self, device: &Device, attempt: impl Fn(&Request<'_>) -> Result<T>) -> Result<(Request<'_>, T)> {
+    pub(super) fn answered<T>(&self, device: &Device, attempt: impl Fn(&Request<'_>) -> Result<T>) -> Result<(Request<'_>, T)> {
         let mut request = self.request(device)?;
         device.runtime().answering(&mut request, attempt).map(|outcome| (request, outcome))
     }
@@ -261,12 +243,22 @@ impl<'a> Call<'a> {
             None => runtime.answering(&mut request, |request| device.executable(request))?,
             Some(_) => device.executable(&request)?,
         };
-        let leases = runtime.run(&executable, &request.given, &request.numbers, recorder)?;
+        let mut leases = runtime.run(&executable, &request.given, &request.numbers, recorder)?;
         // A GPU is already at work, so what follows adds nothing to the time that a call takes.
+        self.outputs(device, &executable, |at| Tensor::output(device, &executable.outputs[at], leases[at].take()))
+    }
+
+    /// The outputs of a call that has run. `made` gives each new one, by its place.
+    pub(super) fn outputs(
+        &self,
+        device: &Device,
+        executable: &Executable,
+        mut made: impl FnMut(usize) -> Result<Tensor>,
+    ) -> Result<Outputs> {
         let mut tensors = SmallVec::new();
-        for (output, lease) in executable.outputs.iter().zip(leases) {
+        for (at, output) in executable.outputs.iter().enumerate() {
             tensors.push(match output.value {
-                OutputValue::New(_) | OutputValue::Interleaved(..) => Tensor::output(device, output, lease)?,
+                OutputValue::New(_) | OutputValue::Interleaved(..) => made(at)?,
                 OutputValue::Updated(at) => match self.values.get(at) {
                     Some(Value::Host(array)) => device.tensor(HostArray::clone(array))?,
                     Some(value) => value.tensor().cloned().ok_or_else(|| Error::Data("a number was updated".into()))?,

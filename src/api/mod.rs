@@ -23,6 +23,7 @@ pub use element::Element;
 pub use explain::{Explanation, StageExplanation};
 pub use host::HostArray;
 pub use interop::foreign::ForeignArray;
+pub use interop::repeat::{Repeat, Repeated};
 pub use outputs::Outputs;
 pub use scale::{Partial, Shard};
 pub use tensor::Tensor;

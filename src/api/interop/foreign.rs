@@ -121,7 +121,7 @@ impl Device {
         Ok(tensors.into_iter().map(|tensor| tensor.expect("each array is in a group")).collect())
     }
 
-    unsafe fn memory_at(&self, bytes: Range<u64>, dtype: DType, owner: Option<Handle>) -> Result<Memory> {
+    pub(super) unsafe fn memory_at(&self, bytes: Range<u64>, dtype: DType, owner: Option<Handle>) -> Result<Memory> {
         #[cfg(feature = "cuda")]
         if self.limits().is_some() {
             self.driver::<crate::driver::cuda::Cuda>("CUDA or CPU")?;

@@ -9,6 +9,8 @@ mod nalgebra;
 mod ndarray;
 #[cfg(feature = "opencl")]
 mod opencl;
+pub mod repeat;
+mod targets;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
