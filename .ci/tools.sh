@@ -20,6 +20,6 @@ need_packages() {
 need_python() {
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     [[ -x target/python/bin/pip ]] || python3 -m venv target/python
-    target/python/bin/pip install --quiet --disable-pip-version-check "$@"
+    target/python/bin/python -m pip install --quiet --disable-pip-version-check "$@"
     PATH="$PWD/target/python/bin:$PATH"
 }

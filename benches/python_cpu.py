@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Times the Python package on NumPy's arrays: against numexpr and bottleneck, on a tiny input, and as an import.
+
+    pip install numexpr bottleneck && python_cpu.py
+
+It prints Markdown. A lead is the peer's time over fusefold's, and each result is checked against the peer's.
+"""
+
+import functools
+import statistics
+import subprocess
+import sys
+import timeit
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import bottleneck
+import numexpr
+import numpy as np
+
+import fusefold
+
+SIDE = 2048
+# Texts that mean the same to both. numexpr takes one reduction, which must come last.
+FORMULAS = [
+    "2 * x + 3 * y",
+    "x * y - 4.1 * x > 2.5 * y",
+    "0.25 * x**3 + 0.75 * x**2 - 1.5 * x - 2",
+    "sin(x) ** 2 + cos(y) ** 2",
+    "where(x > y, sqrt(x * x + y * y), exp(-x))",
+    "sum(x * y)",
+    "sum((x - y) ** 2, axis=1)",
+    "max(abs(x - y), axis=0)",
+]
+NAN_REDUCTIONS = ["nansum", "nanmean", "nanstd", "nanvar", "nanmin", "nanmax", "nanargmin", "nanargmax"]
+
+Call = Callable[[], Any]
+
+
+def seconds(*calls: Call) -> list[float]:
+    """The median time of each, as they take turns."""
+    counts = [max(1, int(0.01 / min(timeit.repeat(call, number=1, repeat=3)))) for call in calls]
+    rounds = [[timeit.timeit(call, number=n) / n for call, n in zip(calls, counts, strict=True)] for _ in range(7)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def against_numexpr(dtype: str) -> Iterator[tuple[str, Call, Call]]:
+    x, y = np.random.default_rng(0).random((2, SIDE, SIDE)).astype(dtype)
+    for text in FORMULAS:
+        theirs = functools.partial(numexpr.evaluate, text, {"x": x, "y": y})
+        yield f"`{text}`", functools.partial(fusefold.evaluate, text, x=x, y=y), theirs
+
+
+def against_bottleneck(dtype: str) -> Iterator[tuple[str, Call, Call]]:
+    uniform, chance = np.random.default_rng(0).random((2, SIDE, SIDE))
+    x = np.where(chance < 0.1, np.nan, uniform).astype(dtype)
+    for name in NAN_REDUCTIONS:
+        for axis in (None, 0, 1):
+            ours, theirs = (functools.partial(getattr(it, name), x, axis=axis) for it in (fusefold, bottleneck))
+            yield f"`{name}(x, axis={axis})`", ours, theirs
+
+
+def compare(peer: str, cases: Callable[[str], Iterator[tuple[str, Call, Call]]]) -> None:
+    print(f"\n| {SIDE} x {SIDE} | type | fusefold, ms | {peer}, ms | lead |\n|---|---|--:|--:|--:|")
+    leads = []
+    for dtype in ("float64", "float32"):
+        for name, ours, theirs in cases(dtype):
+            # The peers' float32 sums are serial, and lose digits.
+            assert np.mean(np.isclose(ours(), theirs(), rtol=2e-2 if dtype == "float32" else 1e-9, atol=1e-6)) > 0.999
+            own, other = seconds(ours, theirs)
+            leads.append(other / own)
+            print(f"| {name} | {dtype} | {own * 1e3:.2f} | {other * 1e3:.2f} | {leads[-1]:.2f} |")
+    print(f"\nOver {peer}: a mean lead of {statistics.geometric_mean(leads):.2f}, and {min(leads):.2f} at worst.")
+
+
+def tiny() -> None:
+    x, total = np.ones(100), fusefold.jit(lambda x: np.sum(x))
+    calls: dict[str, Call] = {
+        "numpy.sum(x)": lambda: np.sum(x),
+        "a function under jit": lambda: total(x),
+        "fusefold.sum(x)": lambda: fusefold.sum(x),
+        'evaluate("sum(x)", x=x)': lambda: fusefold.evaluate("sum(x)", x=x),
+    }
+    times = seconds(*calls.values())
+    print("\n| the sum of 100 elements | us | times NumPy's |\n|---|--:|--:|")
+    for name, time in zip(calls, times, strict=True):
+        print(f"| {name} | {time * 1e6:.2f} | {time / times[0]:.2f} |")
+
+
+def importing() -> None:
+    script = (
+        "from time import perf_counter as t; a = t(); import numpy; b = t(); import fusefold; print(b - a, t() - b)"
+    )
+    runs = [subprocess.check_output([sys.executable, "-c", script]).split() for _ in range(15)]
+    numpy, own = (statistics.median(map(float, times)) for times in zip(*runs, strict=True))
+    print(f"\nImporting NumPy takes {numpy * 1e3:.1f} ms, and fusefold {own * 1e3:.1f} ms more: {own / numpy:.0%}.")
+
+
+if __name__ == "__main__":
+    compare(f"numexpr {numexpr.__version__}", against_numexpr)
+    compare(f"bottleneck {bottleneck.__version__}", against_bottleneck)
+    tiny()
+    importing()
