@@ -228,7 +228,11 @@ impl<'a> Call<'a> {
     }
 
     /// `attempt` on the request, and that with the sizes that only the data knows.
-    pub(super) fn answered<T>(&self, device: &Device, attempt: impl Fn(&Request<'_>) -> Result<T>) -> Result<(Request<'_>, T)> {
+    pub(super) fn answered<T>(
+        &self,
+        device: &Device,
+        attempt: impl Fn(&Request<'_>) -> Result<T>,
+    ) -> Result<(Request<'_>, T)> {
         let mut request = self.request(device)?;
         device.runtime().answering(&mut request, attempt).map(|outcome| (request, outcome))
     }

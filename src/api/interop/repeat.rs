@@ -51,11 +51,15 @@ impl Call<'_> {
     /// A quick way to make this call again, as [`eval_into`](Self::eval_into) does with row-major targets. Its places are
     /// these inputs, which must be all that have values, and then the targets.
     ///
-    /// There is none unless every array is a [foreign](Device::tensors_from_foreign) one that overlaps no other.
+    /// There is none unless every array is a [foreign](Device::tensors_from_foreign) one that overlaps no other, and
+    /// no size depends on the data.
     pub fn repeat<'n>(&self, inputs: impl IntoIterator<Item = &'n str>) -> Result<Option<Repeat>> {
         let device = self.device();
-        let request = self.request(&device)?;
-        let (signature, executable) = (&request.key.signature, device.executable(&request)?);
+        let (request, executable) = self.answered(&device, |request| device.executable(request))?;
+        let signature = &request.key.signature;
+        if !signature.answers.is_empty() {
+            return Ok(None);
+        }
         let named = |name: &str| request.key.tree.inputs.iter().position(|own| own.as_deref() == Some(name));
         let (mut places, mut views) = (Vec::new(), Vec::<&View>::new());
         for name in inputs {
