@@ -22,7 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cases import DTYPES, Case
-from runners import Failure, Fusefold, Worker, output
+from peers import COMPILERS
+from runners import Failure, Fusefold, Team, output
 
 ROOT = Path(__file__).parent.parent
 START = time.monotonic()
@@ -97,37 +98,16 @@ def choose(arguments: argparse.Namespace) -> dict[str, Case]:
     return cases
 
 
-class Team:
-    """Processes of one peer, which compile their shares of the cases at once, and are then timed one at a time."""
-
-    def __init__(self, name: str, gpu: bool, size: int, scratch: Path, stack: contextlib.ExitStack) -> None:
-        self.name, self.gpu = name, gpu
-        self.workers = [Worker(name, gpu, 60, scratch) for _ in range(size)]
-        for worker in self.workers:
-            stack.callback(worker.close)
-
-    def prepare(self, number: int, cases: list[Case]) -> str:
-        """Compiles the share of the worker with this number, and gives its version."""
-        worker = self.workers[number]
-        version = worker.ready()
-        for case in cases[number :: len(self.workers)] if self.name != "numpy" else []:
-            with contextlib.suppress(Failure):  # it fails again when it is timed
-                worker.call("warm", case)
-        return version
-
-    def time(self, number: int, case: Case) -> float:
-        return self.workers[number % len(self.workers)].call("warm_us", case, 50 if self.gpu else 1)
-
-
 def sweep(arguments: argparse.Namespace, cases: dict[str, Case], times: dict[str, Times]) -> None:
     gpu = arguments.device != "cpu"
     peers = arguments.peers or (["inductor", "jax"] if gpu else ["numpy"])
-    # Many processes share the GPU's memory, and each has one core.
-    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TORCHINDUCTOR_COMPILE_THREADS="1")
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1")  # each of many processes has one core
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         size = max((os.cpu_count() or 1) // 3, 1) if gpu else 1
-        teams = [Team(name, gpu, min(size, len(cases)), scratch, stack) for name in peers]
+        teams = [Team(name, gpu, min(size, len(cases)), 60, scratch) for name in peers]
+        for team in teams:
+            stack.callback(team.close)
         listed = json.loads(output(arguments.fusefold, "devices", "--json"))
         fusefold = Fusefold(arguments.fusefold, arguments.device, listed, scratch, [])
         print(fusefold.ready())
@@ -142,9 +122,9 @@ def sweep(arguments: argparse.Namespace, cases: dict[str, Case], times: dict[str
 
         # The peers' imports leave a GPU alone, so that time is not lost.
         early = {name: own_time(case) for name, case in cases.items()} if gpu else {}
-        jobs = [(team, number) for team in teams for number in range(len(team.workers))]
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            print(*dict.fromkeys(pool.map(lambda job: job[0].prepare(job[1], list(cases.values())), jobs)), sep=", ")
+        print(*(team.ready() for team in teams), sep=", ")
+        with ThreadPoolExecutor(len(teams)) as pool:
+            list(pool.map(lambda team: team.name in COMPILERS and team.warm(list(cases.values())), teams))
         for number, (name, case) in enumerate(cases.items()):
             if time.monotonic() - START > arguments.seconds:
                 return print(f"{len(cases) - number} cases are left")
@@ -152,7 +132,7 @@ def sweep(arguments: argparse.Namespace, cases: dict[str, Case], times: dict[str
             for team in teams:
                 times[name][team.name] = None
                 with contextlib.suppress(Failure):
-                    times[name][team.name] = team.time(number, case)
+                    times[name][team.name] = team.call("warm_us", case, 50 if gpu else 1)
             print(f"[{time.monotonic() - START:5.1f} s] {describe(name, times[name])}", flush=True)
 
 

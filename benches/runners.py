@@ -7,19 +7,23 @@ import contextlib
 import json
 import multiprocessing
 import os
+import select
 import signal
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol
 
 from cases import Case
-from peers import NATIVE, PEERS
+from peers import PEERS, written_for
 from record import Figures
 
 CACHES = "FUSEFOLD_CACHE_DIR CUDA_CACHE_PATH __GL_SHADER_DISK_CACHE_PATH TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR"
+CACHES += " CUPY_CACHE_DIR"
 PATIENCE_S = 120  # for what is no peer's case: imports, a build, and fusefold with its check
+TOLERANCE = 1e-3  # of a check in one process, which has to allow for a count that gains what lies on its edge
 
 
 class Failure(Exception):
@@ -52,7 +56,13 @@ def output(*command: str | Path, env: dict[str, str] | None = None) -> str:
     return done.stdout.strip()
 
 
+def arguments_of(case: Case) -> list[str]:
+    return [f"{name}={spec}" for name, spec in case["inputs"].items()]
+
+
 class Fusefold:
+    """The command, in a new process with empty caches for each case."""
+
     def __init__(self, binary: str, device: str, listed: list[dict], scratch: Path, flags: list[str]) -> None:
         self.binary, self.device, self.listed, self.scratch, self.flags = binary, device, listed, scratch, flags
 
@@ -63,13 +73,54 @@ class Fusefold:
         return f"{output(self.binary, '--version')} ({found[0]['driver']})"
 
     def measure(self, case: Case) -> Figures:
-        inputs = [f"{name}={spec}" for name, spec in case["inputs"].items()]
+        inputs = arguments_of(case)
+        if any("~" in argument for argument in inputs):
+            raise Failure("the command's random inputs are uniform: time this case with --sweep")
         flags = ["--device", self.device, *self.flags, "--json", "--"]
         text = output(self.binary, "bench", *flags, case["program"], *inputs, env=empty_caches(self.scratch))
         return {key: value for key, value in json.loads(text).items() if key != "device"}
 
     def close(self) -> None:
         pass
+
+
+class Sweep:
+    """The library, in one process of sweep.rs for all the cases. That is replaced if it dies or overruns."""
+
+    def __init__(self, binary: Path, device: str, scratch: Path, flags: list[str]) -> None:
+        self.command, self.scratch = [str(binary), device, "--serve", *flags], scratch
+        self.start()
+
+    def start(self) -> None:
+        env, pipe = os.environ | empty_caches(self.scratch), subprocess.PIPE
+        self.process = subprocess.Popen(self.command, stdin=pipe, stdout=pipe, text=True, env=env)
+
+    def receive(self) -> Any:
+        assert self.process.stdout
+        answered = select.select([self.process.stdout], [], [], PATIENCE_S)[0]
+        if answered and (line := self.process.stdout.readline()):
+            return json.loads(line)
+        self.close()
+        raise Failure("its process died" if answered else f"not finished in {PATIENCE_S} s")
+
+    def ready(self) -> str:
+        return self.receive()
+
+    def measure(self, case: Case) -> Figures:
+        if self.process.poll() is not None:
+            self.start()
+            self.ready()
+        print(json.dumps([case["program"], " ".join(arguments_of(case))]), file=self.process.stdin, flush=True)
+        figures = self.receive()
+        if "error" in figures:
+            raise Failure(figures["error"][:300])
+        if (off_by := figures.pop("off_by", 0)) > TOLERANCE:
+            raise Failure(f"off the CPU's outputs by {off_by:.1e} of their largest, in {figures['queued_us']:.1f} us")
+        return figures
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
 
 
 class Cub:
@@ -97,15 +148,14 @@ class Cub:
 def serve(name: str, gpu: bool, env: dict[str, str], parent: Connection) -> None:
     """A worker's life: it sends its version, and then the outcome of each method that it is asked to call."""
     os.setpgrp()  # so that its compilers can be ended with it
-    os.environ.update(env)
+    os.environ.update(env, XLA_PYTHON_CLIENT_PREALLOCATE="false")  # others share the GPU's memory
     peer = PEERS[name](gpu)
     parent.send(peer.version)
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has gone
         while True:
             method, *arguments = parent.recv()
             try:
-                outcome = getattr(peer, method)(*arguments)
-                parent.send(None if callable(outcome) else outcome)
+                parent.send(getattr(peer, method)(*arguments))
             except Exception as error:
                 parent.send(Failure(f"{error!r:.300}"))
 
@@ -137,10 +187,6 @@ class Worker:
     def ready(self) -> str:
         return self.receive(PATIENCE_S)
 
-    def measure(self, case: Case) -> Figures | None:
-        program = case.get("native") if self.name == NATIVE else case["program"]
-        return None if program is None else self.call("measure", program, case)
-
     def call(self, method: str, *arguments: object) -> Any:
         """What that method of the peer gives."""
         if self.pipe.closed:
@@ -160,3 +206,38 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.join()
+
+
+class Team:
+    """Processes of one peer, which can compile their shares of the cases at once, and are timed one at a time."""
+
+    def __init__(self, name: str, gpu: bool, size: int, deadline_s: float, scratch: Path) -> None:
+        self.name, self.workers = name, [Worker(name, gpu, deadline_s, scratch) for _ in range(size)]
+        self.owners: dict[str, Worker] = {}
+
+    def ready(self) -> str:
+        return [worker.ready() for worker in self.workers][0]
+
+    def warm(self, cases: list[Case]) -> None:
+        waiting = iter([written for case in cases if (written := written_for(self.name, case))])
+
+        def work(worker: Worker) -> None:
+            for case in waiting:
+                self.owners[repr(case)] = worker
+                with contextlib.suppress(Failure):  # it is tried again when it is timed
+                    worker.call("warm", case)
+
+        with ThreadPoolExecutor(len(self.workers)) as pool:
+            list(pool.map(work, self.workers))
+
+    def call(self, method: str, case: Case, *arguments: object) -> Any:
+        """What that method gives in the worker that has the case, or None if the case is not for this peer."""
+        written = written_for(self.name, case)
+        return written and self.owners.get(repr(written), self.workers[0]).call(method, written, *arguments)
+
+    def measure(self, case: Case) -> Figures | None:
+        return self.call("measure", case)
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()

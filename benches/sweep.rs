@@ -2,14 +2,15 @@
 //!
 //! `cargo bench --bench sweep -- DEVICE [TABLE] [--only NAME,...] [--check] [--tune]`
 //!
-//! A line of the table is `name | program | inputs`, with inputs as the command takes random ones.
+//! A line of the table is `name | program | inputs`, with inputs as in cases.toml. With `--serve`, compare.py gives the cases.
 
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use fusefold::{Call, Candidate, DType, Device, Fate, OpenOptions, Outputs, Program};
+use fusefold::{Call, Candidate, DType, Device, Fate, OpenOptions, Outputs, Program, Tensor};
+use serde_json::json;
 
 #[derive(Parser)]
 struct Arguments {
@@ -26,51 +27,90 @@ struct Arguments {
     /// Also tune each case, and print the default and the chosen schedule where they differ. No profile is read or kept.
     #[arg(long)]
     tune: bool,
+    /// Read each case from standard input, as the JSON `[program, inputs]`, and answer with a line of JSON.
+    #[arg(long, conflicts_with_all = ["only", "tune"])]
+    serve: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-/// The call of `program` on hashed values, which are the same on every device and are made where they are used.
-fn bind(program: &Program, inputs: &str, device: &Device) -> Result<Call<'static>> {
-    let mut call = program.call().on(device);
-    for (seed, input) in inputs.split_whitespace().enumerate() {
-        let (name, value) = input.split_once('=').context("an input is NAME=VALUE")?;
-        let Some((dtype, shape)) = value.split_once(':') else {
-            call.set(name, value.parse::<f64>()?)?;
-            continue;
-        };
-        let dtype: DType = serde_json::from_value(dtype.into())?;
-        let shape: Vec<i64> = shape.split('x').map(str::parse).collect::<Result<_, _>>()?;
-        let hash = "_h = (uint32(arange(n)) + seed) * 2654435761; _h = (_h ^ _h >> 15) * 2246822519";
-        let value = match dtype {
-            DType::Bool => "_h >> 31 > 0".to_string(),
-            _ if dtype.is_float() => format!("{dtype}(float32(_h >> 8) / 16777216)"),
-            _ => format!("{dtype}((_h >> 8) % 100)"),
-        };
-        let fill: Program = format!("{hash}; {value}").parse()?;
-        let fill = fill.bind("n", shape.iter().product::<i64>()).bind("seed", seed as i64 * 1_000_003).on(device);
-        call.set(name, &fill.eval()?.tensor()?.reshape(shape)?)?;
-    }
-    Ok(call)
+/// The array that `TYPE:SHAPE[%BOUND][~FORMULA]` describes. Its values are hashed, so they are the same on every device
+/// and are made where they are used.
+fn array(spec: &str, seed: i64, device: &Device) -> Result<Tensor> {
+    let (spec, formula) = spec.split_once('~').unwrap_or((spec, "u"));
+    let (spec, bound) = spec.split_once('%').unwrap_or((spec, "100"));
+    let (dtype, shape) = spec.split_once(':').context("an array is TYPE:SHAPE")?;
+    let dtype: DType = serde_json::from_value(dtype.into())?;
+    let shape: Vec<i64> = shape.split('x').map(str::parse).collect::<Result<_, _>>()?;
+    let value = match dtype {
+        DType::Bool => "v < 0.5".to_string(),
+        _ if dtype.is_complex() => format!("{dtype}(v + 1j * uniform(seed + 500009))"),
+        _ if dtype.is_float() => format!("{dtype}(v)"),
+        _ => format!("{dtype}(minimum(int32(v * {bound}), {bound} - 1))"),
+    };
+    let fill: Program = format!(
+        "def uniform(seed):
+    h = (uint32(arange(n)) + seed) * 2654435761; h = (h ^ h >> 15) * 2246822519
+    return float32((h ^ h >> 13) * 3266489917 >> 8) / 16777216
+u = uniform(seed); t = float32(arange(n)) / n; v = {formula}
+return {value}"
+    )
+    .parse()?;
+    let fill = fill.bind("n", shape.iter().product::<i64>()).bind("seed", seed).on(device);
+    Ok(fill.eval()?.tensor()?.reshape(shape)?)
 }
 
-/// Microseconds per call, queued: the best of three batches.
-fn time(call: &Call, device: &Device) -> Result<f64> {
-    let batch = |calls: u32| {
+fn bytes(tensor: &Tensor) -> usize {
+    tensor.size() * tensor.dtype().size()
+}
+
+/// The call, and the bytes of its inputs.
+fn bind(program: &Program, inputs: &str, device: &Device) -> Result<(Call<'static>, usize)> {
+    let (mut call, mut total) = (program.call().on(device), 0);
+    for (place, input) in inputs.split_whitespace().enumerate() {
+        let (name, value) = input.split_once('=').context("an input is NAME=VALUE")?;
+        if let Ok(number) = value.parse::<f64>() {
+            call.set(name, number)?;
+            continue;
+        }
+        let tensor = array(value, place as i64 * 400_000_009 % (1 << 31), device)?;
+        total += bytes(&tensor);
+        call.set(name, &tensor)?;
+    }
+    Ok((call, total))
+}
+
+/// Microseconds per call: the median of `samples` batches of `calls`, with one wait after each batch.
+fn median(call: &Call, device: &Device, samples: usize, calls: usize) -> Result<f64> {
+    let batch = |_| {
         let start = Instant::now();
         (0..calls).try_for_each(|_| call.eval().map(drop))?;
         device.wait()?;
-        Ok(start.elapsed().as_secs_f64() * 1e6 / f64::from(calls))
+        Ok(start.elapsed().as_secs_f64() * 1e6 / calls as f64)
     };
-    batch(1)?;
-    let calls = (5000.0 / batch(1)?).clamp(1.0, 50.0) as u32;
-    (0..3).try_fold(f64::INFINITY, |best, _| batch(calls).map(|time: f64| best.min(time)))
+    device.wait()?;
+    let mut times = (0..samples).map(batch).collect::<Result<Vec<f64>>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[samples / 2])
+}
+
+/// How many calls, from 1 to `most`, take about 10 ms.
+fn fitting(call: &Call, device: &Device, most: usize) -> Result<usize> {
+    Ok(((10_000.0 / median(call, device, 1, 1)?) as usize).clamp(1, most))
+}
+
+/// Microseconds per call, queued.
+fn time(call: &Call, device: &Device) -> Result<f64> {
+    median(call, device, 1, 1)?;
+    median(call, device, 3, fitting(call, device, 50)?)
 }
 
 /// The largest difference between two outputs, as a share of the largest value.
 fn distance(got: &Outputs, want: &Outputs) -> Result<f64> {
-    let measure: Program = "max(abs(float64(a) - float64(b))) / maximum(max(abs(float64(b))), 1e-300)".parse()?;
+    let measure: Program = "_a = a + float64(0); _b = b + float64(0); _both = isnan(_a) & isnan(_b) | (_a == _b)
+max(where(_both, 0, abs(_a - _b))) / max(abs(_b), where=isfinite(_b), initial=1e-300)"
+        .parse()?;
     got.iter().zip(want.iter()).try_fold(0.0, |worst: f64, ((_, got), (_, want))| {
         let distance: f64 = measure.bind("a", &got.to_device(&Device::cpu())?).bind("b", want).eval()?.item()?;
         Ok(if distance.is_nan() { f64::INFINITY } else { worst.max(distance) })
@@ -80,11 +120,11 @@ fn distance(got: &Outputs, want: &Outputs) -> Result<f64> {
 /// Runs one case, and gives its bandwidth in GB/s and the rest of its line of the report.
 fn run(program: &str, inputs: &str, device: &Device, arguments: &Arguments) -> Result<(f64, String)> {
     let program: Program = program.parse()?;
-    let call = bind(&program, inputs, device)?;
+    let (call, _) = bind(&program, inputs, device)?;
     let (plan, micros) = (call.explain()?, time(&call, device)?);
     let mut report = format!("{micros:9.1} us, {} passes", plan.passes);
     if arguments.check {
-        let want = bind(&program, inputs, &Device::cpu())?.eval()?;
+        let want = bind(&program, inputs, &Device::cpu())?.0.eval()?;
         report += &format!(", off by {:.0e}", distance(&call.eval()?, &want)?);
     }
     if arguments.tune {
@@ -100,12 +140,41 @@ fn run(program: &str, inputs: &str, device: &Device, arguments: &Arguments) -> R
     Ok((plan.bytes_moved as f64 / micros / 1e3, report))
 }
 
+/// The figures of `fusefold bench --json` for one case, from fewer calls. With `--check`, `off_by` is its [`distance`].
+fn figures(case: &str, device: &Device, arguments: &Arguments) -> Result<serde_json::Value> {
+    let (program, inputs): (String, String) = serde_json::from_str(case)?;
+    let program: Program = program.parse()?;
+    let (call, read) = bind(&program, &inputs, device)?;
+    let mut figures = json!({
+        "first_ms": median(&call, device, 1, 1)? / 1e3,
+        "queued_us": time(&call, device)?,
+        "median_us": median(&call, device, fitting(&call, device, 1000)?, 1)?,
+        "bytes": read + call.eval()?.iter().map(|(_, tensor)| bytes(tensor)).sum::<usize>(),
+    });
+    if arguments.check {
+        let want = bind(&program, &inputs, &Device::cpu())?.0.eval()?;
+        figures["off_by"] = distance(&call.eval()?, &want)?.min(f64::MAX).into();
+    }
+    Ok(figures)
+}
+
+fn serve(device: &Device, arguments: &Arguments) -> Result<()> {
+    println!("{}", json!(format!("fusefold {} ({})", env!("CARGO_PKG_VERSION"), device.info().driver)));
+    for case in std::io::stdin().lines() {
+        println!("{}", figures(&case?, device, arguments).unwrap_or_else(|error| json!({"error": error.to_string()})));
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let (table, cache) = (std::fs::read_to_string(&arguments.table)?, tempfile::tempdir()?);
+    let cache = tempfile::tempdir()?;
     let options = OpenOptions { cache_dir: Some(cache.path().into()), ..OpenOptions::default() };
     let device = Device::open_with(&arguments.device, &options)?;
-    let untuned = device.profile();
+    if arguments.serve {
+        return serve(&device, &arguments);
+    }
+    let (table, untuned) = (std::fs::read_to_string(&arguments.table)?, device.profile());
     println!("{device}");
     let mut speeds: Vec<f64> = Vec::new();
     for line in table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {

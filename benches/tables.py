@@ -17,6 +17,7 @@ LABELS = {
     "inductor-tuned": "torch.compile, autotuned",
     "jax": "JAX",
     "numpy": "NumPy",
+    "cupy": "CuPy",
     CUB: "CUB",
 }
 MISSING = "-"
