@@ -44,6 +44,7 @@ pub fn capacity() -> Capacity {
         line_bytes: 1 << 16,
         scan_block: 1 << 11,
         tables: Tables::Private,
+        shared_results: 1,
         launch_points: 1 << 13,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,

@@ -25,19 +25,30 @@ impl Writer<'_> {
             let row = ir.mul(elements[0].args[2], pitch);
             let top = ir.add(row, shelf);
             let counter = ir.with(Op::Mul, top, words);
-            let mut slot = w.update(Atomic::Add, Memory::Binding(binding), counter, count);
-            for ((element, wanted), one) in elements.iter().zip(wanted).zip(each) {
+            let filled = w.update(Atomic::Add, Memory::Binding(binding), counter, count);
+            let put = |w: &mut Self, slot: Val, wanted: Val, value: Val| {
                 let ir = w.ir();
-                slot = ir.add(slot, one);
                 let (fits, below) = (ir.le(slot, depth), ir.with(Op::Mul, slot, shelving.shelves * u64::from(words)));
                 let (is_due, first) = (ir.and(wanted, fits), ir.add(counter, below));
                 w.when(is_due, |w| {
-                    for (word, at) in w.words(element.args[0]).into_iter().zip(0..) {
+                    for (word, at) in w.words(value).into_iter().zip(0..) {
                         let index = w.ir().with(Op::Add, first, at);
                         w.push(Stmt::Store { binding, index, words: vec![word] });
                     }
                 });
-            }
+            };
+            // A thread seldom has more than one word.
+            let (ir, mut last) = (w.ir(), elements[0].args[0]);
+            elements.iter().zip(&wanted).skip(1).for_each(|(it, &wanted)| last = ir.select(wanted, it.args[0], last));
+            let (is_alone, next, always) = (ir.with(Op::Eq, count, 1), ir.with(Op::Add, filled, 1), ir.bool(true));
+            let put_each = |w: &mut Self| {
+                let mut slot = filled;
+                for ((element, wanted), one) in elements.iter().zip(wanted).zip(each) {
+                    slot = w.ir().add(slot, one);
+                    put(w, slot, wanted, element.args[0]);
+                }
+            };
+            w.branch(is_alone, |w| put(w, next, always, last), put_each);
         });
     }
 }

@@ -20,6 +20,9 @@ const SERIAL_BITS: u32 = 3;
 /// A thread's points in one block: for each run of neighbours, the operands at each point.
 pub type Runs = Vec<Vec<Vec<Val>>>;
 
+/// The state of the lanes that a scan has passed, if there are others, and that of all lanes.
+type OfLanes = (Option<State>, State);
+
 /// A reducer whose merges go towards one end of the axis.
 #[derive(Clone, Copy)]
 struct Directed<'a>(&'a Reducer, Reach);
@@ -115,16 +118,15 @@ impl<'a> Writer<'a> {
         blocks.into_iter().map(scanned).collect()
     }
 
-    /// For each of `states`, that of the lanes that the scan has passed, if there are others, and that of all lanes.
     fn scan_lanes(
         &mut self,
         directed @ Directed(reducer, reach): Directed<'a>,
         states: Vec<State>,
         bits: u32,
-    ) -> Vec<(Option<State>, State)> {
+    ) -> Vec<OfLanes> {
         let (lane, empty) = (self.lane(), reducer.identity(self.ir()));
         let lane = if reach == Reach::After { self.ir().not(lane) } else { lane };
-        let mut lanes: Vec<(Option<State>, State)> = states.into_iter().map(|state| (None, state)).collect();
+        let mut lanes: Vec<OfLanes> = states.into_iter().map(|state| (None, state)).collect();
         let mut merged = 0;
         while merged != bits {
             let next = lowest(bits & !merged, 1);
@@ -223,7 +225,7 @@ impl<'a> Writer<'a> {
             let totals = counts.iter().map(|&[a, b]| vec![w.ir().add(a, b)]).collect();
             let of_lanes = w.scan_lanes(Directed(counting, Reach::Before), totals, bits);
             // How many counters lie wholly before the rank, in the low 12 bits, and their total above those.
-            let passed = |((counts, (earlier, _)), now): ((&[Val; 2], (Option<State>, _)), &[Val])| {
+            let passed = |((counts, (earlier, _)), now): ((&[Val; 2], OfLanes), &[Val])| {
                 let (ir, mut through, mut passed) = (w.ir(), earlier.map_or(zero, |state| state[0]), zero);
                 for &count in counts {
                     through = ir.add(through, count);

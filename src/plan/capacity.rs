@@ -18,6 +18,8 @@ pub struct Capacity {
     /// The length of the blocks of a scan that has several.
     pub scan_block: u64,
     pub tables: Tables,
+    /// The most results that share each load of an element, and the work on it, by being in one thread.
+    pub shared_results: u64,
     /// The fewest points whose gathers cost more than a further stage would.
     pub launch_points: u64,
     /// The most bindings for a stage's loads and stores together.

@@ -166,11 +166,16 @@ impl Stage {
         // For each value: what is known, what stands for it, and unless it needs data, a break in its formula.
         let (mut known, mut breaks) =
             (rustc_hash::FxHashMap::<Val, (Known, Val, Result<Option<Break>, ()>)>::default(), Vec::new());
+        // The points that fill up the last block of a line count too, and tell themselves apart by their positions.
+        let mut axes = self.axes.to_vec();
+        if let Some(line) = self.line() {
+            axes[line.axis].extent = axes[line.axis].extent.next_multiple_of(line.block);
+        }
         for value in self.ir.reachable(&roots) {
             let node = self.ir.node(value);
             let (args, made): (Vec<&Known>, Vec<Val>) =
                 node.args().iter().map(|arg| (&known[arg].0, known[arg].1)).unzip();
-            let own = self.know(node, &args);
+            let own = self.know(node, &args, &axes);
             let needs_data = self.operand_of(value).is_some() && matches!(own, Known::Nothing(_));
             let mut first_break = node
                 .args()
@@ -203,8 +208,8 @@ impl Stage {
     }
 
     /// What follows for a node from what is known of its operands.
-    fn know(&self, node: Node, args: &[&Known]) -> Known {
-        let (axes, still) = (&self.axes[..], |first| Linear { first, slopes: vec![0; self.axes.len()] });
+    fn know(&self, node: Node, args: &[&Known], axes: &[Axis]) -> Known {
+        let still = |first| Linear { first, slopes: vec![0; axes.len()] };
         let is_integer = !node.ty.is_float() && node.ty != Ty::Bool;
         let choice =
             |decided: Result<bool, _>, [under, over]: [Linear; 2]| decided.map(|it| if it { under } else { over });

@@ -29,6 +29,7 @@ mod task;
 mod trim;
 mod unroll;
 mod verify;
+mod widen;
 
 pub use capacity::{Capacity, Tables, Window};
 pub use cost::instructions;
@@ -56,6 +57,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);
     }
+    widen::widen(&mut tasks);
     store::store_broadcast(&mut tasks);
     for id in tasks.live() {
         oversize::split_gathers(&mut tasks, id);

@@ -231,8 +231,11 @@ pub struct Tasks {
     /// What the numbers of `ArrayOp::Along` stand for.
     pub along: IndexSet<Along>,
     /// The tasks of [`Tasks::share`], by what they compute.
-    pub shared: FxHashMap<(Job, Vec<Val>, Shape, Mask, Option<TaskId>), TaskId>,
+    pub shared: FxHashMap<Computed, TaskId>,
 }
+
+/// A task's job, values, shape, reduced axes and flag.
+type Computed = (Job, Vec<Val>, Shape, Mask, Option<TaskId>);
 
 impl Tasks {
     pub fn new(graph: &Graph, capacity: Capacity) -> Tasks {

@@ -1,4 +1,5 @@
-//! Reducers made from another: the half that makes states, the half that merges them, and one result alone.
+//! Reducers made from another: the half that makes states, the half that merges them, and one result alone, and
+//! the same with its merges the other way round.
 
 use super::{Field, Monoid, Order, Reducer, Shortcut, State, Steps, Tile};
 use crate::ir::{Ir, Val};
@@ -14,6 +15,10 @@ pub struct Merging(pub Reducer);
 /// A reducer with only one of its results.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Selected(pub Reducer, pub usize);
+
+/// A reducer that is given its elements from the last to the first.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Backwards(pub Reducer);
 
 /// The methods of a reducer whose state is that of `self.0`.
 macro_rules! same_state {
@@ -94,5 +99,35 @@ impl Monoid for Selected {
 
     fn selects(&self) -> Option<(&Reducer, usize)> {
         Some((&self.0, self.1))
+    }
+}
+
+impl Monoid for Backwards {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn order(&self) -> Order {
+        self.0.order()
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.0.fields()
+    }
+
+    fn lift(&self, ir: &mut Ir, args: &[Val]) -> State {
+        self.0.lift(ir, args)
+    }
+
+    fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
+        self.0.merge(ir, b, a)
+    }
+
+    fn settle(&self, ir: &mut Ir, state: &[Val]) -> State {
+        self.0.settle(ir, state)
+    }
+
+    fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
+        self.0.finish(ir, state)
     }
 }

@@ -28,7 +28,7 @@ use crate::ir::{Ir, Op, Scalar, Ty, Val};
 pub use basic::{Custom, Operator};
 pub use exact::ExactSum;
 pub use extremum::ArgExtremum;
-pub use halves::{Merging, Partial, Selected};
+pub use halves::{Backwards, Merging, Partial, Selected};
 pub use logsumexp::LogSumExp;
 pub use norm::Norm;
 pub use product::Product;

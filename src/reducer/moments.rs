@@ -191,6 +191,19 @@ impl Moments {
         parts
     }
 
+    /// The references of a settled state, and its sums in the order of their powers.
+    pub(super) fn split(&self, ir: &mut Ir, state: &[Val]) -> (Vec<Val>, Vec<Val>) {
+        let Parts { references, sums, .. } = self.parts(ir, state);
+        (references, sums.into_iter().map(|sum| sum.0).collect())
+    }
+
+    /// The opposite of [`Moments::split`], where there are no weights.
+    pub(super) fn joined(&self, ir: &mut Ir, references: Vec<Val>, sums: &[Val]) -> State {
+        let mut parts = Parts { references, ..self.empty(ir) };
+        parts.sums.iter_mut().zip(sums).for_each(|(own, &sum)| own.0 = sum);
+        self.flat(parts)
+    }
+
     fn place(&self, powers: Powers) -> usize {
         self.powers.iter().position(|&known| known == powers).expect("lower powers are kept too")
     }

@@ -3,8 +3,11 @@
 use super::moments::{Anchor, Moments, Powers, Statistic};
 use super::*;
 
+/// A reducer's arguments for a value at a place.
+type Arguments = fn(f64, usize) -> Vec<Scalar>;
+
 /// Each reducer, with a way to draw its arguments from a number and its place.
-fn reducers() -> Vec<(Reducer, fn(f64, usize) -> Vec<Scalar>)> {
+fn reducers() -> Vec<(Reducer, Arguments)> {
     fn single(value: f64) -> Scalar {
         Scalar::float(Ty::F32, value)
     }

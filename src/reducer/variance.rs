@@ -15,6 +15,17 @@ impl Variance {
         Variance(Moments::new(ty, vec![Anchor::Mean], results))
     }
 
+    /// The state that has these sums of the powers 0, 1 and 2 of the distances from `centre`, which is near the mean.
+    pub fn state(&self, ir: &mut Ir, centre: Val, sums: [Val; 3]) -> State {
+        self.0.joined(ir, vec![centre], &sums)
+    }
+
+    /// The centre and the sums of a settled state.
+    pub fn parts(&self, ir: &mut Ir, state: &[Val]) -> (Val, [Val; 3]) {
+        let (references, sums) = self.0.split(ir, state);
+        (references[0], [sums[0], sums[1], sums[2]])
+    }
+
     /// The result, from the sums of the powers 0, 1 and 2 of the distances from anything near the mean.
     pub fn from_sums(ir: &mut Ir, [count, drift, squares]: [Val; 3]) -> Val {
         let count = ir.with(Op::Max, count, 1);

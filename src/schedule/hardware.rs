@@ -11,6 +11,8 @@ pub const SECTOR_BYTES: u64 = 32;
 /// The lanes that run in step on NVIDIA and Apple GPUs. Elsewhere it is as good a width as any.
 pub const WARP: u64 = 32;
 
+/// An axis this short is held whole by one thread.
+pub const TINY_AXIS: u64 = 8;
 /// How much of a resident row a thread holds: 32 registers, half of what it has at half occupancy.
 pub const ROW_BYTES_PER_THREAD: u64 = 128;
 /// The same where it also holds a compensated state for each of its columns.

@@ -14,7 +14,7 @@ pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Tiling};
 
 use self::hardware::{
-    CROSSED_ROW_BYTES_PER_THREAD, LAUNCH_POINTS, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK,
+    CROSSED_ROW_BYTES_PER_THREAD, LAUNCH_POINTS, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, TINY_AXIS,
 };
 use crate::error::{Error, Result};
 use crate::limits::Limits;
@@ -99,6 +99,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         line_bytes: threads * LINE_BYTES_PER_THREAD,
         scan_block: crate::knob("BLOCK", SCAN_BLOCK),
         tables: Tables::Shared,
+        shared_results: TINY_AXIS,
         launch_points: if limits.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS },
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,

@@ -2,10 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::hardware::HEAVY_MERGE;
+use super::hardware::{HEAVY_MERGE, WARP};
 use super::stream::{NEAR, Stream, streams};
-use crate::ir::Ty;
-use crate::plan::{Access, Action, Density, Line, Outflow, Sink, Stage, instructions};
+use crate::ir::{ArrayOp, Op, Ty};
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::{Access, Action, Density, Line, Operand, Outflow, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
 
 /// What a point costs in a fold by key that atomics cannot do, where it is compared with all those of its group.
@@ -31,6 +32,10 @@ pub(super) struct Traffic {
     pub clash: bool,
     /// Whether the space is far larger than any array, so that arithmetic bounds the stage.
     pub pairs: bool,
+    /// The kept axis for the lanes of such a stage: if there is one, an axis along which they all read the same row.
+    pub across: Option<usize>,
+    /// Whether a gather's address follows from the position along a reduced axis, so that neighbours there are near.
+    pub walks: bool,
     /// The operations for one point.
     pub cost: u64,
     /// The same, by the axes that they change along, as bits. Points that differ along no such axis share them.
@@ -91,8 +96,19 @@ impl Traffic {
         let repeated = |axis: usize| {
             costs.iter().filter(|&(&bits, _)| bits != 0 && bits >> axis & 1 == 0).map(|it| it.1).sum::<u64>()
         };
+        let kept = || stage.axes(Kept).rev();
+        let in_rows = || major.iter().filter(|(it, _)| stage.axes(Reduced).any(|axis| it.strides[axis] != 0));
+        let is_shared = |&axis: &usize| stage.axes[axis].extent >= WARP && in_rows().all(|it| it.0.strides[axis] == 0);
+        let walks = nodes.clone().filter(|node| node.op == Op::Array(ArrayOp::Gather)).any(|gather| {
+            let operands = stage.ir.inputs(&gather.args()[1..]).into_iter().map(|at| &stage.operands[at]);
+            let mut positions =
+                operands.filter_map(|it| if let Operand::Index { strides, .. } = it { Some(strides) } else { None });
+            positions.any(|strides| stage.axes(Reduced).next_back().is_some_and(|axis| strides[axis] == 1))
+        });
         Traffic {
             line,
+            walks,
+            across: kept().find(is_shared).or(kept().next()),
             shared_table_bytes: tables(true).map(table_bytes).sum(),
             dense_table_bytes: stage.sinks.iter().filter_map(dense).map(table_bytes).sum(),
             private_table_bytes: tables(false).map(table_bytes).sum(),
@@ -102,6 +118,7 @@ impl Traffic {
                 .find(|&axis| !stage.axes[axis].is_reduced() && repeated(axis) >= 16.max(formulas / 3)),
             pairs: !stage.folds.is_empty()
                 && line.is_none()
+                && !walks
                 && !stage.resident
                 && stage.axes.len() > 1
                 && stage.points() / 16 > largest,

@@ -8,7 +8,7 @@ use super::{Space, carries};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::task::{Task, Tasks};
 use crate::plan::{Along, LineOp, Reach};
-use crate::reducer::{Merging, Reducer, State, choose};
+use crate::reducer::{Backwards, Merging, Order, Reducer, State, choose};
 
 const NOTE: &str = "a scan is computed in the pass that uses it";
 
@@ -16,17 +16,19 @@ const NOTE: &str = "a scan is computed in the pass that uses it";
 pub fn formula(tasks: &mut Tasks, task: &Task, reducer: &Reducer) -> Task {
     let (line, (reducer, result)) = (Space::of(task, "the totals of a scan's blocks"), reducer.source());
     let (axis, length) = (line.axis(), line.row());
-    let scan = |tasks: &mut Tasks, args: &[Val], reach| {
+    let scan = |tasks: &mut Tasks, reducer: &Reducer, args: &[Val], reach| {
         let state = scanned(tasks, &line, reducer, args, reach);
         task.computed_by(reducer.finish(&mut tasks.graph.ir, &state)[result]).noting(NOTE)
     };
     if tasks.leading_read(&line, &task.values).strides(line.shape.len())[axis] >= 0 {
-        return scan(tasks, &task.values, Reach::Before);
+        return scan(tasks, reducer, &task.values, Reach::Before);
     }
     // Blocks are cut in the order of memory, where a reader that flips the scan of a flipped array finds them whole.
     let flip = |tasks: &mut Tasks, values: &[Val]| tasks.cut(values, (&line, axis), length - 1, &[(length, -1)]).0;
     let args = flip(tasks, &task.values);
-    let backwards = scan(tasks, &args, Reach::After);
+    let turned =
+        if reducer.order() == Order::Matters { Reducer::new(Backwards(reducer.clone())) } else { reducer.clone() };
+    let backwards = scan(tasks, &turned, &args, Reach::After);
     let backwards = tasks.add(backwards);
     task.computed_by(flip(tasks, &[backwards])[0])
 }

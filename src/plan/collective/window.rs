@@ -8,14 +8,16 @@ use super::Space;
 use super::ordered::{Spans, spans, states};
 use super::scan::{block_number, in_blocks, of_block};
 use crate::graph::{Leaf, Placement, Strides};
-use crate::ir::Val;
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::plan::Reach;
 use crate::plan::task::{Task, Tasks};
-use crate::reducer::{Element, Merging, Order, Reducer, Shortcut, State, Tile};
+use crate::reducer::{Element, Meaning, Merging, Order, Reducer, Shortcut, State, Tile, Variance, choose};
 
 /// The longest window that is written out, and the most nodes that this may take.
 const SHORT: u64 = 16;
 const MOST_NODES: u64 = 4096;
+/// A middle of up to so many blocks is reduced where it is used, and a longer one in a pass of its own.
+const NEARBY_BLOCKS: u64 = 2;
 /// Windows that overlap no more than this are left as a plain reduction, which finds most of its elements in the cache.
 const MOST_OVERLAP: u64 = 8;
 
@@ -124,29 +126,133 @@ fn slide(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], windo
     }
 
     let has_blocks = tasks.line_axis(args, line.shape.len()).is_some();
-    let (args, outputs) = (if has_blocks { tasks.stored(line, args) } else { args.to_vec() }, line.with_row(count));
+    let args = if has_blocks { tasks.stored(line, args) } else { args.to_vec() };
+    let is_centred = reducer.meaning() == Meaning::SquaredDeviations && args[0] == tasks.graph.ir.bool(true);
+    let longest = if is_centred { 2 * length / 3 } else { length - 1 };
     let usual = tasks.blocks(line, &args, 2 * reducer.stored_bytes()).usual;
-    let block = usual.min(1 << (length - 1).ilog2()).min(count.next_power_of_two());
-    let [suffix, prefix] = [(0, Reach::After), (length - 1, Reach::Before)].map(|(by, reach)| {
-        let args = shifted(tasks, &args, by);
-        in_blocks(tasks, &outputs, reducer, &args, (block, reach))
-    });
-    // The last block may be short, and its middle longer by as much.
-    let last = (count - 1) / block;
-    let shared = middles(
-        tasks,
-        line,
-        reducer,
-        &args,
-        Spans { start: block, count: last, step: block, length: length - 1 - block },
-    );
-    let (tail, number) = (
-        spans(tasks, line, reducer, &args, Spans::one(count..last * block + length - 1)),
-        block_number(tasks, &outputs, block),
-    );
-    let middle = of_block(tasks, &outputs, (shared, line.with_row(last)), number, &tail);
-    let most = reducer.merge(&mut tasks.graph.ir, &suffix, &middle);
-    reducer.merge(&mut tasks.graph.ir, &most, &prefix)
+    let block = usual.min(1 << longest.ilog2()).min(count.next_power_of_two());
+    let cut = Cut { line, outputs: line.with_row(count), length, block };
+    if is_centred { cut.deviations(tasks, reducer, &args) } else { cut.states(tasks, reducer, &args) }
+}
+
+/// Windows of `length` that start at each point of `outputs`, in blocks.
+struct Cut<'a> {
+    line: &'a Space,
+    outputs: Space,
+    length: u64,
+    block: u64,
+}
+
+impl Cut<'_> {
+    /// `values`, so much further along than each window's start.
+    fn shifted(&self, tasks: &mut Tasks, values: &[Val], by: u64) -> Vec<Val> {
+        tasks.cut(values, (self.line, self.line.axis()), by, &[(self.outputs.row(), 1)]).0
+    }
+
+    /// How much further along each end of a window is, and which part of a block there belongs to it.
+    fn ends(&self) -> [(u64, Reach); 2] {
+        [(0, Reach::After), (self.length - 1, Reach::Before)]
+    }
+
+    fn scan(&self, tasks: &mut Tasks, reducer: &Reducer, args: &[Val], reach: Reach) -> State {
+        in_blocks(tasks, &self.outputs, reducer, args, (self.block, reach))
+    }
+
+    fn middle_length(&self) -> u64 {
+        self.length - 1 - self.block
+    }
+
+    fn states(&self, tasks: &mut Tasks, reducer: &Reducer, args: &[Val]) -> State {
+        let [suffix, prefix] = self.ends().map(|(by, reach)| {
+            let args = self.shifted(tasks, args, by);
+            self.scan(tasks, reducer, &args, reach)
+        });
+        let middle = self.middle(tasks, reducer, args, |tasks| self.of_middle(tasks, reducer, args, |_, args| args));
+        let most = reducer.merge(&mut tasks.graph.ir, &suffix, &middle);
+        reducer.merge(&mut tasks.graph.ir, &most, &prefix)
+    }
+
+    /// The state of the middle of each point's block. One that is short comes from `nearby`, in the same pass.
+    fn middle(
+        &self,
+        tasks: &mut Tasks,
+        reducer: &Reducer,
+        args: &[Val],
+        nearby: impl FnOnce(&mut Tasks) -> State,
+    ) -> State {
+        let (&Cut { line, length, block, .. }, count) = (self, self.outputs.row());
+        let (whole, number) = (count / block, block_number(tasks, &self.outputs, block));
+        // A short block at the end has a middle that is longer by as much.
+        let rest = if count % block == 0 { count..count } else { count..whole * block + length - 1 };
+        let tail = spans(tasks, line, reducer, args, Spans::one(rest));
+        if whole > 0 && self.middle_length() <= NEARBY_BLOCKS * block {
+            let (own, is_whole) = (nearby(tasks), tasks.with_size(Op::Lt, number, whole));
+            return if count % block == 0 { own } else { choose(&mut tasks.graph.ir, is_whole, &own, &tail) };
+        }
+        let each = Spans { start: block, count: whole, step: block, length: self.middle_length() };
+        let shared = middles(tasks, line, reducer, args, each);
+        of_block(tasks, &self.outputs, (shared, line.with_row(whole)), number, &tail)
+    }
+
+    /// At each point of a whole block, the state of its middle, whose elements are `formula` of `values`.
+    fn of_middle(
+        &self,
+        tasks: &mut Tasks,
+        reducer: &Reducer,
+        values: &[Val],
+        formula: impl Fn(&mut Ir, Vec<Val>) -> Vec<Val>,
+    ) -> State {
+        let position = tasks.position(&self.outputs, self.outputs.axis(), Ty::U32);
+        let (within, empty) =
+            (tasks.graph.ir.with(Op::And, position, self.block - 1), reducer.identity(&mut tasks.graph.ir));
+        let (merging, mut parts) = (Reducer::new(Merging(reducer.clone())), Vec::new());
+        for start in (0..self.middle_length()).step_by(self.block as usize) {
+            let (values, belongs) = (
+                self.shifted(tasks, values, self.block + start),
+                tasks.with_size(Op::Lt, within, self.middle_length() - start),
+            );
+            let ir = &mut tasks.graph.ir;
+            let args = formula(ir, values);
+            let own = reducer.lift(ir, &args);
+            let own = choose(ir, belongs, &own, &empty);
+            parts.push(self.scan(tasks, &merging, &own, Reach::Whole));
+        }
+        parts.into_iter().reduce(|a, b| reducer.merge(&mut tasks.graph.ir, &a, &b)).unwrap_or(empty)
+    }
+
+    /// As [`Cut::states`] for a variance, from plain sums of the distances from the middle's mean. The middle is about a
+    /// third of a window or more, so the squares about its mean are at most about three times those about the window's.
+    fn deviations(&self, tasks: &mut Tasks, reducer: &Reducer, args: &[Val]) -> State {
+        let (values, ty) = (&args[1..], tasks.graph.ir.ty(args[1]));
+        let (variance, sum) = (Variance::new(ty), Reducer::repeating(Op::Add, ty, self.block));
+        let power = |ir: &mut Ir, value: Val, centre: Val, power: usize| {
+            let distance = ir.sub(value, centre);
+            vec![if power == 1 { distance } else { ir.mul(distance, distance) }]
+        };
+        let middle = self.middle(tasks, reducer, args, |tasks| {
+            let about = |tasks: &mut Tasks, centre, order| {
+                self.of_middle(tasks, &sum, values, |ir, own| power(ir, own[0], centre, order))[0]
+            };
+            // Measured from an element, the mean of constant data is exact however large that is.
+            let top = self.of_middle(tasks, &Reducer::repeating(Op::Max, ty, 0), values, |_, own| own)[0];
+            let (drop, count) = (about(tasks, top, 1), tasks.size(ty, self.middle_length()));
+            let share = tasks.graph.leaf(Leaf::Size(Scalar::float(ty, (self.middle_length() as f64).recip())), ty);
+            let centre = tasks.graph.ir.fma(drop, share, top);
+            let sums = [count, about(tasks, centre, 1), about(tasks, centre, 2)];
+            variance.state(&mut tasks.graph.ir, centre, sums)
+        });
+        let (centre, mut sums) = variance.parts(&mut tasks.graph.ir, &middle);
+        sums[0] = tasks.size(ty, self.length);
+        for (by, reach) in self.ends() {
+            let own = self.shifted(tasks, values, by)[0];
+            for order in [1, 2] {
+                let term = power(&mut tasks.graph.ir, own, centre, order);
+                let more = self.scan(tasks, &sum, &term, reach)[0];
+                sums[order] = tasks.graph.ir.add(sums[order], more);
+            }
+        }
+        variance.state(&mut tasks.graph.ir, centre, sums)
+    }
 }
 
 /// As [`spans`]. Where they overlap much, they are windows over the totals of whole steps, with what is left over.

@@ -25,6 +25,7 @@ impl Chooser<'_> {
         };
         let line = match (self.stage.axes[inner].is_reduced(), self.stage.resident) {
             _ if self.traffic.clash => (LINE_BYTES / (u64::from(self.axes[inner].span) * narrowest)).clamp(8, WARP),
+            (true, _) if self.traffic.walks => power_below(LINE_BYTES / block),
             (true, _) => power_below((LINE_BYTES / block).min(self.need(inner) / per_lane)),
             (false, true) => power_below(64 / block).min(WARP),
             (false, false) => WARP,
@@ -103,7 +104,7 @@ impl Chooser<'_> {
     /// Spreads the threads of a group, or of a cluster, over the axes, and gives the cluster's size.
     pub(super) fn lanes(&mut self) -> u32 {
         let Some(last) = self.axes.len().checked_sub(1) else { return 1 };
-        let last = self.innermost_first(Kept).first().copied().filter(|_| self.traffic.pairs).unwrap_or(last);
+        let last = self.traffic.across.filter(|_| self.traffic.pairs).unwrap_or(last);
         // The axis that is contiguous, once tiny ones are held whole.
         let inner = (0..=last).rev().find(|&axis| self.need(axis) > 1).unwrap_or(last);
         let (contiguous, clash, line) = (self.stage.axes[inner].role, self.traffic.clash, self.line(inner));

@@ -162,7 +162,7 @@ impl Chooser<'_> {
             // More results for each thread: each load of a pair then serves more points.
             let enough =
                 self.needs(Kept).saturating_mul(self.needs(Reduced)) >= 16 * u64::from(self.limits.compute_units);
-            if let (Some(&axis), true) = (self.innermost_first(Kept).first(), enough) {
+            if let (Some(axis), true) = (self.traffic.across, enough) {
                 self.add_items(axis, 4 / self.points(Kept));
             }
             left = self.pins.items.map_or(4, u64::from);

@@ -3,12 +3,9 @@
 use super::{Chooser, power_below};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Buffer};
-use crate::schedule::hardware::{SECTOR_BYTES, VECTOR_BYTES};
+use crate::schedule::hardware::{SECTOR_BYTES, TINY_AXIS, VECTOR_BYTES};
 use crate::schedule::stream::NEAR;
 use crate::schedule::traffic::{Flow, memory_order};
-
-/// An axis this short is held whole by one thread.
-const TINY: u64 = 8;
 
 /// The most neighbouring bytes for one thread. With more, each load of a subgroup touches too many cache lines.
 const BLOCK_BYTES: u64 = 64;
@@ -51,7 +48,7 @@ impl Chooser<'_> {
             let (extent, mut loads) = (self.stage.axes[axis].extent, self.traffic.major(Flow::In));
             let is_shared = loads.all(|load| load.strides[axis] == 0 && load.spread.is_none()) && !self.stage.resident;
             drop(loads);
-            if is_shared && extent <= TINY.min(self.room(axis)) && extent == self.axes[axis].piece {
+            if is_shared && extent <= TINY_AXIS.min(self.room(axis)) && extent == self.axes[axis].piece {
                 self.axes[axis].span = extent as u32;
             }
         }
@@ -59,7 +56,7 @@ impl Chooser<'_> {
             let mut held = 1;
             for axis in memory_order(&access) {
                 let (stride, tile) = (access.strides[axis].unsigned_abs(), self.axes[axis]);
-                let small = tile.piece <= TINY.max(width - 1).min(self.room(axis));
+                let small = tile.piece <= TINY_AXIS.max(width - 1).min(self.room(axis));
                 let fills_vector = tile.piece.is_power_of_two() && tile.piece <= width;
                 let uncut = tile.piece == self.stage.axes[axis].extent;
                 if small
@@ -87,7 +84,7 @@ impl Chooser<'_> {
         }
         // A thread's rows, and planes, share the loads of their neighbours. With more than 8, too few threads fit.
         let vectors = self.axes.last().is_some_and(|tile| tile.span > 1);
-        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [4, 2] };
+        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [crate::knob("ROWS", 4), 2] };
         for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans) {
             self.widen(axis, span);
         }

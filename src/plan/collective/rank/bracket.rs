@@ -43,7 +43,7 @@ pub fn bracket(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
     let [below, up_to_low, up_to_high] =
         [is_below, is_up_to_low, is_up_to_high].map(|it| tasks.count(space, it, counting));
     let expected = (share * space.row() as f64) as u64;
-    let shelves = (expected / WORDS_PER_SHELF).clamp(1, MOST_SHELVES);
+    let shelves = (expected / crate::knob("SHELF", WORDS_PER_SHELF)).clamp(1, MOST_SHELVES);
     let shelves = if expected <= longest_on_chip(tasks, query.word) { 1 } else { 1 << shelves.ilog2() };
     let shelving = Shelving { rows: space.rows(), shelves, depth: expected / shelves * 5 / 4 + 256 };
     let row = tasks.index(Placement::contiguous(&kept.shape), Ty::U32);

@@ -4,7 +4,6 @@
 use super::Query;
 use crate::graph::{Collective, Leaf};
 use crate::ir::{Op, Ty, Val};
-use crate::plan::Density;
 use crate::plan::collective::Space;
 use crate::plan::task::Tasks;
 use crate::reducer::{Reducer, SmallSum};
@@ -23,9 +22,7 @@ pub fn radix(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
         let rest = tasks.graph.ir.apply(Op::Xor, &[query.word, found]);
         let digit = tasks.graph.ir.with(Op::Shr, rest, low);
         let (counted, reducer) = (shrunk(tasks, space, digit), Reducer::new(SmallSum::of(space.row(), (0, 1))));
-        let density = if high == query.bits { Density::Most } else { Density::Few };
-        let counts =
-            tasks.collect(&Space { density, ..counted.clone() }, Collective::ByKey { reducer, size }, vec![one, digit]);
+        let counts = tasks.collect(&counted, Collective::ByKey { reducer, size }, vec![one, digit]);
         let counts = tasks.graph.ir.cast(counts, counting);
         let through = tasks.collect(
             &counted.with_row(size),
