@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times every function and reduction of the language's table, over every type, beside the best of some peers.
+"""Times every elementwise function and reduction of the language, over every type, beside the best of some peers.
 
     functions.py cpu                                  all of them, beside NumPy and SciPy
     functions.py cpu --only tan sum --types f32 u8    some of them
@@ -27,8 +27,8 @@ from runners import Failure, Fusefold, Team, output
 
 ROOT = Path(__file__).parent.parent
 START = time.monotonic()
-# The table's other families make views, matrices and Python's own values.
-NOT_SWEPT = {"mod", "arrays", "products", "python"}
+# The table's other families need inputs of their own, and have cases in families.toml.
+SWEPT = ["elementwise", "numerics", "reductions"]
 ROW = re.compile(r"^\s+[A-Z]\w* ([a-z]\w*?)_?\(([\w, ]+)[;)]", re.MULTILINE)
 
 # The calls of the rows that need more than an array for each required parameter. The data is in [0, 1) or [0, 100).
@@ -76,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def table() -> dict[str, list[str]]:
     """The calls of each row."""
-    files = [file for file in sorted((ROOT / "src/tree/table").glob("*.rs")) if file.stem not in NOT_SWEPT]
+    files = [ROOT / f"src/tree/table/{family}.rs" for family in SWEPT]
     rows = [row for file in files for row in ROW.findall(file.read_text())]
     return {
         name: CALLS.get(name, [f"{name}({', '.join('xyz'[: len(required.split(','))])})"]) for name, required in rows

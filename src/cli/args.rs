@@ -14,6 +14,7 @@ Examples:
   fusefold eval 'softmax(a * x, axis=1)' 'x=[[1,2],[3,4]]' a=0.5 --json
   fusefold eval 'rms(w, axis=1)' w=model.safetensors:lm_head.weight --out rows.npy
   fusefold eval 'lo = min(w); hi = max(w)' 'w=model.safetensors:*.weight'
+  fusefold eval 'mean(x, by=k, size=5)' x=f32:1000000 k=i32:1000000%5
   fusefold info model.safetensors
   fusefold explain 'mean(((x - mean(x)) / std(x)) ** 4)' x=f32:1000000
   fusefold emit 'sum(x * y)' x=f32:1000000 y=f32:1000000 --dialect wgsl
@@ -31,7 +32,7 @@ The program's inputs:
   x=f32:4096x512             seeded random data: floats in [0, 1), integers in [0, 100)
   k=i32:1000000%50           seeded random integers in [0, 50)
   x=f32:-1x512@dump.bin      a raw little-endian file; one extent may be -1
-Types: bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64";
+Types: bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64, c64, c128";
 
 const DEVICE: &str = "cuda, opencl, wgpu or cpu, optionally with :N [default: the best GPU that can run it, else cpu]";
 const PROGRAM: &str = "NumPy text, such as 'sqrt(sum(x * x))', or @FILE";
