@@ -75,6 +75,4 @@ def is_attribute(name: str) -> bool:
 
 def is_method(name: str) -> bool:
     """Whether NumPy's arrays have this method, and the language does too."""
-    # These change the array, where the functions of the same names do not.
-    is_function = name in table_names() and name not in ("sort", "partition", "resize")
-    return callable(getattr(np.ndarray, name, None)) and (is_function or f"ndarray.{name}" in table_names())
+    return callable(getattr(np.ndarray, name, None)) and not table_names().isdisjoint([name, f"ndarray.{name}"])

@@ -1,5 +1,6 @@
 """Reductions that a user defines."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ class Reducer(Function[Any]):
     Its state is one number or a tuple of them. `identity` is the state of no elements, `lift` gives the state of one
     element of each array, `merge` that of two states together, and `finish` the result. Each is an elementwise formula
     in NumPy. Elements are merged in any order and grouping, so `merge` must be associative and commutative.
+    If it is `ordered`, it need not commute: its first state is always that of the earlier elements.
 
         runner_up = Reducer(
             identity=(-np.inf, -np.inf),
@@ -37,6 +39,8 @@ class Reducer(Function[Any]):
         lift: Callable[..., Any],
         merge: Callable[[Any, Any], Any],
         finish: Callable[[Any], Any] = lambda state: state,
+        *,
+        ordered: bool = False,
     ) -> None:
         from ._trace import current
         from ._tracing import formula
@@ -50,14 +54,22 @@ class Reducer(Function[Any]):
             (finish, [fields]),
         )
         formulas = _core.Formulas([formula(function, parameters) for function, parameters in parts])
+        formulas = formulas.ordered() if ordered else formulas
 
-        def reduce(*arrays: Any, **keywords: Any) -> Any:
-            if len(arrays) != count:
-                raise TypeError(f"this reducer takes {count} arrays and keywords such as `axis`, not {len(arrays)}")
-            trace = current()
-            return trace.value("reduce", formulas, [arrays], keywords)
+        def body(step: str) -> Callable[..., Any]:
+            def fold(*arrays: Any, **keywords: Any) -> Any:
+                if len(arrays) != count:
+                    raise TypeError(f"this reducer takes {count} arrays and keywords such as `axis`, not {len(arrays)}")
+                return current().value(step, formulas, [arrays], keywords)
 
-        self._body, self._definition = reduce, (identity, lift, merge, finish)
+            return fold
+
+        self._body, self._scan = body("reduce"), Function(body("scan"))
+        self._definition = functools.partial(Reducer, ordered=ordered), (identity, lift, merge, finish)
+
+    def scan(self, *arrays: Any, **keywords: Any) -> Any:
+        """At each element, the reduction of those up to it: along one `axis`, or else of all as a vector."""
+        return self._scan(*arrays, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reducer, self._definition
+        return self._definition

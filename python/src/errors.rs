@@ -11,7 +11,7 @@ pub fn with_message(error: &Error, message: String) -> PyErr {
         Error::Program(diagnostic) => match diagnostic.kind() {
             Mistake::Name => UnsupportedError::new_err(message),
             Mistake::Type => PyTypeError::new_err(message),
-            Mistake::Shape if diagnostic.message().starts_with("index ") => PyIndexError::new_err(message),
+            Mistake::Index => PyIndexError::new_err(message),
             _ => PyValueError::new_err(message),
         },
         Error::Data(_) | Error::Schedule(_) => PyValueError::new_err(message),

@@ -85,6 +85,7 @@ impl Recorder {
             "subscript" => Step::Subscript,
             "store" => Step::Store,
             "reduce" => Step::Reduce(&detail.cast::<Formulas>()?.get().0),
+            "scan" => Step::Scan(&detail.cast::<Formulas>()?.get().0),
             _ => return Err(PyValueError::new_err(format!("no step is called {kind}"))),
         };
         let mut trace = lock(&self.trace);
@@ -154,6 +155,10 @@ impl Formulas {
     fn new(formulas: [(Bound<'_, Recorder>, Vec<usize>); 4]) -> PyResult<Formulas> {
         let traces = formulas.each_ref().map(|(recorder, results)| (lock(&recorder.get().trace), results));
         trace::Formulas::new(traces.each_ref().map(|(trace, results)| (&trace.0, &results[..]))).map(Formulas).raise()
+    }
+
+    fn ordered(&self) -> Formulas {
+        Formulas(self.0.clone().ordered())
     }
 }
 

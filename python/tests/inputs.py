@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 INEXACT = ["float32", "float64", "complex64", "complex128"]
 DTYPES = [*INEXACT, "float16", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+REAL = [it for it in DTYPES if it[0] != "c"]
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0]
 EXTENTS = st.sampled_from([3, 2, 1, 5, 17, 0])
 
@@ -61,7 +62,8 @@ class Inputs:
     # Arrays of one shape, with `axis` and `axes` among its axes.
     a = cached_property(lambda self: self.array(self.shape))
     floats = cached_property(lambda self: self.array(self.shape, ["float32", "float64"]))
-    finite = cached_property(lambda self: self.array(self.shape, [it for it in DTYPES if it[0] != "c"], False))
+    finite = cached_property(lambda self: self.array(self.shape, REAL, False))
+    real = cached_property(lambda self: self.array(self.shape, REAL))
     mask = cached_property(lambda self: self.array(self.shape, ["bool"]))
     weights = cached_property(lambda self: self.rng.integers(1, 5, self.shape).astype("float32"))
     axis = cached_property(lambda self: self.draw(st.integers(-len(self.shape), len(self.shape) - 1)))
@@ -77,7 +79,42 @@ class Inputs:
     u = cached_property(lambda self: self.array(self.sides[:1]))
     v = cached_property(lambda self: self.array(self.sides[1:]))
     triples = cached_property(lambda self: self.array((self.sides[0], 3)))
+    points = cached_property(lambda self: self.array(self.sides, REAL, False))
+    cube = cached_property(lambda self: self.array((self.sides[0], 2, self.sides[1])))
+    chosen = cached_property(lambda self: self.array(self.sides[:1], ["bool"]))
 
+    def indices(self, shape, low, high):
+        dtype = np.dtype(self.draw(st.sampled_from(["int64", "int32", "int8", "uint8", "uint32"])))
+        low = 0 if dtype.kind == "u" else low
+        return self.rng.integers(low, max(high, low + 1), shape).astype(dtype)
+
+    # Indices: of the first axis of `a`, of `axis`, of `m`, and perhaps of nothing. They repeat, and may be negative.
+    length = cached_property(lambda self: self.draw(EXTENTS))
+    index = cached_property(lambda self: self.indices(self.length, -self.shape[0], self.shape[0]))
+    along = cached_property(lambda self: self.indices(self.shape, -self.shape[self.axis], self.shape[self.axis]))
+    starts = cached_property(lambda self: self.indices(self.length, 0, self.shape[self.axis]))
+    rows = cached_property(lambda self: self.indices(self.length, -self.sides[0], self.sides[0]))
+    columns = cached_property(lambda self: self.indices(self.length, -self.sides[1], self.sides[1]))
+    wild = cached_property(lambda self: self.indices(self.length, -self.count + 1, self.count + 2))
+    keys = cached_property(lambda self: self.indices(self.shape, 0, 4))
+
+    line = cached_property(lambda self: self.array((self.length,), REAL))
+    edges = cached_property(lambda self: np.cumsum(self.rng.integers(1, 5, self.count + 1) / 2) - 3)
+
+    # Even bins, and their edges with the neighbours of those on each side.
+    bins = cached_property(lambda self: self.draw(st.sampled_from([7, 10, 1, 100])))
+    span = cached_property(lambda self: self.draw(st.sampled_from([(0, 1), (-0.3, 0.7), (1.1, 9), (-1e6, 1e-3)])))
+
+    @cached_property
+    def on_edges(self):
+        edges = np.linspace(*self.span, self.bins + 1).astype(self.draw(st.sampled_from(["float32", "float64"])))
+        return np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
+
+    # Windows both short and long.
+    series = cached_property(lambda self: self.array((self.draw(st.sampled_from([150, 70, 9])),), REAL))
+    width = cached_property(lambda self: self.draw(st.sampled_from([3, 64, 1, 9, 33])))
+
+    fraction = cached_property(lambda self: self.draw(st.sampled_from([0.5, 0.3, 0.0, 1.0, 0.875, 0.99])))
     element = cached_property(lambda self: self.array((), ["float32", "float64"], False)[()])
     number = cached_property(lambda self: self.draw(st.sampled_from([0.5, 2, -1.25, 3.0, 0.0, 1])))
     count = cached_property(lambda self: self.draw(st.integers(1, 4)))

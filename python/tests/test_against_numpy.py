@@ -14,8 +14,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import own
 import pytest
 import scipy
+import scipy.integrate
+import scipy.signal
+import scipy.spatial
 import scipy.special
 from hypothesis import HealthCheck, given, note, seed, settings
 from hypothesis import strategies as st
@@ -26,25 +30,22 @@ import fusefold
 EXAMPLES = int(os.environ.get("FUSEFOLD_TEST_EXAMPLES", 8))
 DEVICE = os.environ.get("FUSEFOLD_TEST_DEVICE", "cpu")
 MODULES = {"np": np, "scipy": scipy, "special": scipy.special, "math": math}
-# The functions that are fusefold's own, in NumPy.
-OWN = {
-    "sqnorm": lambda a, **axes: np.sum(a * a, **axes),
-    "rms": lambda a, **axes: np.sqrt(np.mean(a * a, **axes)),
-}
 # Python's syntax and bookkeeping, which compute nothing. The Rust tests compare those with Python.
 NOT_NUMERIC = re.compile(r"builtins\.|list\.|errstate|array_namespace")
 
-# Where the two differ: the cases, and when that applies. The first three are listed in docs/language.md.
+# Where the two differ: the cases, and when that applies. The first five are listed in docs/language.md.
 DIFFERENCES = [
-    (r"nanarg|average|\*\*|pow", lambda it: it.failed),
+    (r"nanarg|average", lambda it: it.failed),
     (r"\*\*|pow|round|hypot", lambda it: "b" in it.kinds),
     (r"special\.", lambda it: "e" in it.codes),
+    (r"quantile|percentile|unwrap", lambda it: it.has_least_integer),
+    (r"\.at\(m.*u\[", lambda it: len(it.kinds - {"u"}) > 1),
     # SciPy refuses some empty arrays and gives others a wrong shape, and NumPy drops the type of an empty matrix.
-    (r"softmax|logsumexp|corrcoef|cov", lambda it: it.is_empty),
-    # Here it is fusefold that is off: in the type, in the type again, and in a NaN where an infinity should win.
-    (r"reciprocal", lambda it: "b" in it.kinds),
-    (r"clip", lambda it: {"u", "i", "f"} <= it.kinds),
-    (r"hypot\.reduce", lambda it: "f" in it.kinds and np.isnan(it.inputs.a).any()),
+    (r"softmax|logsumexp|corrcoef|cov|signal|cdist|cumulative_trap|bincount\(keys", lambda it: it.is_empty),
+    # An index that picks no element is not checked, and NumPy fails on some empty arrays that have quantiles.
+    (r"index|wild|rows|columns|along|starts|take|chosen|median|quantile", lambda it: it.failed and it.is_empty),
+    # SciPy has no loop for half floats.
+    (r"signal", lambda it: "e" in it.codes),
 ]
 
 
@@ -91,6 +92,7 @@ class Example:
         arrays = [value for value in self.values.values() if isinstance(value, np.ndarray)]
         self.kinds, self.codes = {it.dtype.kind for it in arrays}, {it.dtype.char for it in arrays}
         self.is_empty = any(it.size == 0 for it in arrays)
+        self.has_least_integer = any(it.dtype.kind == "i" and np.iinfo(it.dtype).min in it for it in arrays)
         self.wanted, self.wide = self.in_numpy(lambda array: array), self.in_numpy(widened)
         self.failed = isinstance(self.wanted, Exception)
 
@@ -110,12 +112,12 @@ class Example:
     def in_numpy(self, change):
         with warnings.catch_warnings(action="ignore"):
             try:
-                return flattened(self.function(OWN)(**self.arguments(change)))
-            except (TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError) as error:
+                return flattened(self.function(own.names(self.case))(**self.arguments(change)))
+            except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError) as error:
                 return error
 
     def traced(self):
-        function = self.function({name: getattr(fusefold, name) for name in OWN})
+        function = self.function({name: getattr(fusefold, name) for name in own.names(self.case)})
         return fusefold.jit(function, device=DEVICE)(**self.arguments())
 
     def as_text(self):
@@ -140,7 +142,7 @@ class Example:
         wide = self.wanted if isinstance(self.wide, Exception) else self.wide
         for got, want, exact in zip(results, self.wanted, wide, strict=True):
             got, want = np.asarray(got), np.asarray(want)
-            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got!r} is not like {want!r}"
             assert np.all(self.is_close(got, want) | self.is_close(got, exact)), f"{got!r} is not {want!r}"
 
     def is_close(self, got, want):

@@ -278,7 +278,7 @@ def test_a_tally_counts_traces():
         (lambda x: x if x.sum() > 0 else -x, TypeError, "a branch"),
         (lambda x: [1, 2][x.argmax()], TypeError, "an index of a list"),
         (lambda x: np.fft.rfft(x), fusefold.UnsupportedError, "numpy.fft.rfft"),
-        (lambda x: np.unique(x), fusefold.UnsupportedError, "numpy.unique"),
+        (lambda x: np.fft.fft(x), fusefold.UnsupportedError, "numpy.fft.fft"),
         (lambda x: scipy.special.j0(x), fusefold.UnsupportedError, "j0"),
         (lambda x: scipy.stats.skew(x), fusefold.UnsupportedError, "scipy.stats.skew"),
         (lambda x: np.linalg.det(TABLE.reshape(2, 3)[:, 1:]), fusefold.UnsupportedError, "numpy.linalg.det"),
@@ -344,6 +344,14 @@ def test_traces_are_bounded_and_go_with_their_function():
     table = make()
     gc.collect()
     assert table() is None
+
+
+def test_a_reducer_of_ones_own_in_order_by_key_and_running():
+    latest = fusefold.Reducer(np.nan, lambda x: x, lambda a, b: np.where(np.isnan(b), a, b), ordered=True)
+    x, keys = np.array([3, np.nan, 7, np.nan, 5, np.nan]), np.array([0, 0, 1, 1, 0, 1])
+    assert latest(x) == 5 and latest.scan(x).tolist() == [3, 3, 7, 7, 5, 5]
+    assert_same(fusefold.jit(lambda x: latest.scan(x.reshape(2, 3), axis=1)[:, -1])(x), np.array([7.0, 5.0]))
+    assert fusefold.Reducer(0, lambda x: np.isnan(x) * 1, lambda a, b: a + b)(x, by=keys, size=3).tolist() == [1, 2, 0]
 
 
 def test_a_reducer_of_ones_own():
