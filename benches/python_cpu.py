@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Times the Python package on NumPy's arrays: against numexpr and bottleneck, on a tiny input, and as an import.
 
-    pip install numexpr bottleneck && python_cpu.py
+    pip install numexpr bottleneck && python_cpu.py [numexpr nan move tiny import]
 
 It prints Markdown. A lead is the peer's time over fusefold's, and each result is checked against the peer's.
 """
 
 import functools
+import itertools
 import statistics
 import subprocess
 import sys
@@ -33,6 +34,8 @@ FORMULAS = [
     "max(abs(x - y), axis=0)",
 ]
 NAN_REDUCTIONS = ["nansum", "nanmean", "nanstd", "nanvar", "nanmin", "nanmax", "nanargmin", "nanargmax"]
+MOVING = ["sum", "mean", "std", "var", "min", "max", "argmax", "median"]
+WINDOWS = [10, 500]
 
 Call = Callable[[], Any]
 
@@ -60,13 +63,28 @@ def against_bottleneck(dtype: str) -> Iterator[tuple[str, Call, Call]]:
             yield f"`{name}(x, axis={axis})`", ours, theirs
 
 
+def moving(x: np.ndarray, name: str, window: int, axis: int) -> Any:
+    """As bottleneck has it: NaN until the first window is full, and an index that counts back from the newest."""
+    windows = np.lib.stride_tricks.sliding_window_view(x, window, axis)
+    full = getattr(np, name)(windows[..., ::-1] if name == "argmax" else windows, -1).astype(x.dtype)
+    return np.pad(full, [(window - 1, 0) if at == axis else (0, 0) for at in range(x.ndim)], constant_values=np.nan)
+
+
+def against_moving(dtype: str) -> Iterator[tuple[str, Call, Call]]:
+    x, fused = np.random.default_rng(0).random((SIDE, SIDE)).astype(dtype), fusefold.jit(moving)
+    for name, window, axis in itertools.product(MOVING, WINDOWS, (0, 1)):
+        theirs = functools.partial(getattr(bottleneck, f"move_{name}"), x, window, axis=axis)
+        yield f"`move_{name}(x, {window}, axis={axis})`", functools.partial(fused, x, name, window, axis), theirs
+
+
 def compare(peer: str, cases: Callable[[str], Iterator[tuple[str, Call, Call]]]) -> None:
     print(f"\n| {SIDE} x {SIDE} | type | fusefold, ms | {peer}, ms | lead |\n|---|---|--:|--:|--:|")
     leads = []
     for dtype in ("float64", "float32"):
         for name, ours, theirs in cases(dtype):
             # The peers' float32 sums are serial, and lose digits.
-            assert np.mean(np.isclose(ours(), theirs(), rtol=2e-2 if dtype == "float32" else 1e-9, atol=1e-6)) > 0.999
+            tolerance = 2e-2 if dtype == "float32" else 1e-9
+            assert np.mean(np.isclose(ours(), theirs(), tolerance, atol=1e-6, equal_nan=True)) > 0.999, name
             own, other = seconds(ours, theirs)
             leads.append(other / own)
             print(f"| {name} | {dtype} | {own * 1e3:.2f} | {other * 1e3:.2f} | {leads[-1]:.2f} |")
@@ -96,8 +114,14 @@ def importing() -> None:
     print(f"\nImporting NumPy takes {numpy * 1e3:.1f} ms, and fusefold {own * 1e3:.1f} ms more: {own / numpy:.0%}.")
 
 
+PARTS: dict[str, Call] = {
+    "numexpr": lambda: compare(f"numexpr {numexpr.__version__}", against_numexpr),
+    "nan": lambda: compare(f"bottleneck {bottleneck.__version__}", against_bottleneck),
+    "move": lambda: compare(f"bottleneck {bottleneck.__version__}", against_moving),
+    "tiny": tiny,
+    "import": importing,
+}
+
 if __name__ == "__main__":
-    compare(f"numexpr {numexpr.__version__}", against_numexpr)
-    compare(f"bottleneck {bottleneck.__version__}", against_bottleneck)
-    tiny()
-    importing()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -41,8 +41,16 @@ struct Details {
     span: Option<Range<usize>>,
     /// The place, as it is shown.
     place: String,
-    /// The binder's number for an integer that would mend it, if the data were asked for its value.
-    lacks: Option<usize>,
+    lacks: Option<Lack>,
+}
+
+/// What would mend a mistake, if the data were asked for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lack {
+    /// The value of the integer with this number among the binder's objects.
+    Integer(usize),
+    /// The lengths of selections.
+    Lengths,
 }
 
 impl Diagnostic {
@@ -51,12 +59,12 @@ impl Diagnostic {
         Diagnostic(Box::new(Details { kind, message, hint: None, span: None, place: String::new(), lacks: None }))
     }
 
-    pub(crate) fn lacking(mut self, integer: usize) -> Diagnostic {
-        self.0.lacks = Some(integer);
+    pub(crate) fn lacking(mut self, lack: Lack) -> Diagnostic {
+        self.0.lacks = Some(lack);
         self
     }
 
-    pub(crate) fn lacks(&self) -> Option<usize> {
+    pub(crate) fn lacks(&self) -> Option<Lack> {
         self.0.lacks
     }
 

@@ -44,6 +44,8 @@ DIFFERENCES = [
     (r"softmax|logsumexp|corrcoef|cov|signal|cdist|cumulative_trap|bincount\(keys", lambda it: it.is_empty),
     # An index that picks no element is not checked, and NumPy fails on some empty arrays that have quantiles.
     (r"index|wild|rows|columns|along|starts|take|chosen|median|quantile", lambda it: it.failed and it.is_empty),
+    # NumPy's reciprocal of the integer 0 depends on the processor.
+    (r"reciprocal", lambda it: it.kinds <= {"i", "u", "b"} and not it.inputs.x.all()),
     # SciPy has no loop for half floats.
     (r"signal", lambda it: "e" in it.codes),
 ]

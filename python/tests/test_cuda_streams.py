@@ -157,8 +157,6 @@ def test_two_frameworks_are_refused():
 
 
 def test_a_fault_in_the_data_is_raised_by_its_call(on):
-    if not hasattr(fusefold, "take"):
-        pytest.skip("the language has no gathers")
     x, lookup = on.full(1), fusefold.jit(lambda x, at: x[at.astype(int)].max())
     with pytest.raises(IndexError, match=f"(?s){SIZE}.*test_cuda_streams.py"):
         lookup(x, on.full(SIZE))

@@ -51,6 +51,18 @@ def test_views_and_empty_arrays(on):
         assert_same(tuple(map(on.numpy, got)), (view(X) + 1, view(X).sum()))
 
 
+def test_gathers_keys_ranks_and_scans(on):
+    def summary(x, keys):
+        large = x[x > np.median(x)]
+        return x[0, keys].cumsum(), np.bincount(keys, x[1]).astype(x.dtype), np.diff(large).max()
+
+    keys, fused = np.arange(40, dtype=np.int32) % 7, fusefold.jit(summary)
+    for own in (keys, keys // 2):
+        assert_same(tuple(map(on.numpy, fused(on.array(X), on.array(own)))), summary(X, own))
+    with pytest.raises(IndexError, match="40"):
+        fusefold.take(on.array(X[0]), on.array(keys * 0 + 40))
+
+
 def test_constants_and_what_is_closed_over(on):
     weights, bias = np.ones(40, np.float32), on.array(X[0])
     fused = fusefold.jit(lambda x: x * np.hanning(40).astype(np.float32) * weights + bias)

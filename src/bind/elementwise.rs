@@ -3,7 +3,7 @@
 use super::args::Args;
 use super::promotion::{self, Class, Type, Typing, class, is_integer, is_narrow, promote, range};
 use super::rules::formula;
-use super::selection::{Axes, not_compacted};
+use super::selection::{Axes, needs_length};
 use super::value::{Nature, Passing, Term, Value, Weak};
 use super::{Binder, formulas, hints};
 use crate::diagnostic::{Checked, Diagnostic, Mistake, mistake};
@@ -16,7 +16,7 @@ use crate::tree::Function;
 pub(super) fn not_data(value: &Value) -> Diagnostic {
     match value {
         Value::Path(path) => hints::unknown_member(path),
-        Value::Selection(_) => not_compacted(),
+        Value::Selection(_) => needs_length(),
         _ => mistake!(Type, "expected an array or a number, but found {}", value.describe()),
     }
 }
@@ -54,7 +54,7 @@ impl Binder<'_> {
     /// The type that holds all of these, once each is an array.
     pub(super) fn common_type(&self, values: &[Value]) -> Checked<DType> {
         let types = values.iter().map(|value| self.own_type(value)).collect::<Checked<Vec<_>>>()?;
-        Ok(self.settled(types.iter().copied().fold(DType::Bool, promote), types))
+        Ok(self.settled(promotion::promote_all(types.iter().copied()), types))
     }
 
     /// The type of a quotient of these.
@@ -319,6 +319,10 @@ impl Binder<'_> {
     pub(super) fn clip(&mut self, args: &Args) -> Checked<Value> {
         let (mut value, own) = (args[0].clone(), self.type_of(&args[0])?);
         let limits = (is_integer(own.dtype) && !own.weak).then(|| range(own.dtype));
+        if !own.weak {
+            let operands: Vec<Value> = args.all().filter(|it| !it.is_none()).cloned().collect();
+            value = self.cast(&value, self.choice_type(&operands)?)?;
+        }
         for (name, function) in [("min", Function::Maximum), ("max", Function::Minimum)] {
             // An integer bound that no element can pass is no bound, even where it does not fit the type.
             let is_idle = |bound: &Value| match (bound, &limits) {

@@ -148,6 +148,23 @@ pub fn times_logarithm(ir: &mut Ir, x: &[Val], logarithm: Math) -> Val {
     ir.select(absent, unless_nan, product)
 }
 
+pub fn softplus(ir: &mut Ir, x: &[Val]) -> Val {
+    let zero = ir.int(ir.ty(x[0]), 0);
+    ir.apply(Op::Math(Math::Logaddexp), &[zero, x[0]])
+}
+
+pub fn log_expit(ir: &mut Ir, x: &[Val]) -> Val {
+    let negated = ir.neg(x[0]);
+    let log = softplus(ir, &[negated]);
+    ir.neg(log)
+}
+
+pub fn ndtr(ir: &mut Ir, x: &[Val]) -> Val {
+    let scaled = scale(ir, x[0], -std::f64::consts::FRAC_1_SQRT_2);
+    let twice = math(ir, Math::Erfc, scaled);
+    scale(ir, twice, 0.5)
+}
+
 pub fn entr(ir: &mut Ir, x: &[Val]) -> Val {
     let (negated, lowest) = (ir.neg(x[0]), ir.float(ir.ty(x[0]), f64::NEG_INFINITY));
     let (entropy, negative) = (times_logarithm(ir, &[negated, x[0]], Math::Log), ir.with(Op::Lt, x[0], 0));

@@ -112,6 +112,16 @@ impl Binder<'_> {
         object.source.is_none() && object.pending.iter().any(|(region, _)| same_elements(region, &array.layout))
     }
 
+    /// Whether the formula of `value` reads the memory that `array` has, if it has any.
+    pub(super) fn reads_memory_of(&mut self, value: &Value, array: &Value) -> Checked<bool> {
+        let (Value::Array(array), part @ Value::Array(_)) = (array.leading(), value.leading()) else {
+            return Ok(false);
+        };
+        let (val, memory) = (self.term(part)?.val, self.objects[array.object].source);
+        let mut reads = self.graph.ir.inputs(&[val]).into_iter().filter_map(|leaf| self.graph.leaves[leaf].read());
+        Ok(reads.any(|(source, _)| Some(source) == memory))
+    }
+
     /// The array's elements, if they are known as a formula.
     pub(super) fn formula(&mut self, array: &Array) -> Option<Val> {
         let object = &self.objects[array.object];

@@ -159,7 +159,8 @@ impl Binder<'_> {
         self.joined(&parts.into_iter().collect::<Checked<Vec<_>>>()?, axis)
     }
 
-    pub(super) fn trapezoid(&mut self, args: &Args) -> Checked<Value> {
+    /// The areas of the trapezoids under `y`, and their axis.
+    fn trapezoids(&mut self, args: &Args) -> Checked<(Value, Value)> {
         let (y, axis) = (self.data(&args[0])?, self.axis(args, &args[0], -1)?);
         let widths = match args.get("x") {
             None => self.number_or(args, "dx", 1.0),
@@ -170,7 +171,59 @@ impl Binder<'_> {
             Some(x) => formula!(self, Diff(x, 1, (Value::size(args.integer_or("axis", -1)?)))),
         };
         let heights = formula!(self, Add((self.part(&y, axis, 1..)?), (self.part(&y, axis, ..-1)?)));
-        Ok(formula!(self, Sum(Divide(Multiply(widths, heights), 2.0), (Value::size(args.integer_or("axis", -1)?)))))
+        Ok((formula!(self, Divide(Multiply(widths, heights), 2.0)), Value::size(args.integer_or("axis", -1)?)))
+    }
+
+    pub(super) fn trapezoid(&mut self, args: &Args) -> Checked<Value> {
+        let (areas, axis) = self.trapezoids(args)?;
+        Ok(formula!(self, Sum(areas, axis)))
+    }
+
+    pub(super) fn cumulative_trapezoid(&mut self, args: &Args) -> Checked<Value> {
+        let ((areas, axis), initial) = (self.trapezoids(args)?, args.get("initial"));
+        if initial.is_some_and(|initial| self.known(initial) != Some(0.0)) {
+            return Err(mistake!(Type, "the `initial` of `{}` must be `None` or 0", args.name));
+        }
+        let keywords = [(Some("axis"), axis), (Some("include_initial"), Value::int(initial.is_some().into()))];
+        self.call_with(Function::CumulativeSum, [(None, areas)].into_iter().chain(keywords).collect())
+    }
+
+    pub(super) fn unwrap(&mut self, args: &Args) -> Checked<Value> {
+        let (phases, axis) = (self.as_type(&args[0], None)?, self.axis(args, &args[0], -1)?);
+        let (period, along) = (self.number_or(args, "period", std::f64::consts::TAU), Value::size(axis as u64));
+        let steps = formula!(self, Diff(phases, 1, along));
+        let dtype = self.choice_type(&[steps.clone(), period.clone()])?;
+        let exact_half = formula!(self, Divide(period, 2));
+        let half = if dtype.is_float() { exact_half.clone() } else { formula!(self, FloorDivide(period, 2)) };
+        let wrapped = formula!(self, Subtract(Remainder(Add(steps, half), period), half));
+        // A step of half a period keeps its direction.
+        let is_tie = formula!(self, LogicalAnd(Equal(wrapped, Negative(exact_half)), Greater(steps, 0)));
+        let is_small = formula!(self, Less(Abs(steps), (args.get("discont").unwrap_or(&exact_half))));
+        let turns = formula!(self, Where(is_small, false, Subtract(Where(is_tie, half, wrapped), steps)));
+        let later = formula!(self, Add((self.part(&phases, axis, 1..)?), Cumsum(turns, along)));
+        let parts = [self.part(&phases, axis, ..1)?, later].map(|part| self.cast(&part, dtype));
+        self.joined(&parts.into_iter().collect::<Checked<Vec<_>>>()?, axis)
+    }
+
+    pub(super) fn cdist(&mut self, args: &Args) -> Checked<Value> {
+        let shapes = [self.extents(&args[0])?, self.extents(&args[1])?];
+        if !matches!([&shapes[0][..], &shapes[1][..]], [[_, own], [_, other]] if own == other) {
+            let [a, b] = shapes.map(|shape| tuple(&shape).to_string());
+            return Err(mistake!(Shape, "`cdist` takes two matrices with as many columns, not shapes {a} and {b}"));
+        }
+        let dtype = Some(self.settled(DType::F64, [self.own_type(&args[0])?, self.own_type(&args[1])?]));
+        let (a, b) = (formula!(self, ExpandDims((self.as_type(&args[0], dtype)?), 1)), self.as_type(&args[1], dtype)?);
+        let (gaps, last) = (formula!(self, Subtract(a, b)), Value::int(-1));
+        Ok(match args.option("metric", &["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine"])? {
+            "euclidean" => formula!(self, Sqrt(Sqnorm(gaps, last))),
+            "sqeuclidean" => formula!(self, Sqnorm(gaps, last)),
+            "cityblock" => formula!(self, Sum(Abs(gaps), last)),
+            "chebyshev" => formula!(self, Max(Abs(gaps), last)),
+            _ => {
+                let lengths = formula!(self, Multiply(Sqrt(Sqnorm(a, last)), Sqrt(Sqnorm(b, last))));
+                formula!(self, Clip(Subtract(1, Divide(Sum(Multiply(a, b), last), lengths)), 0, 2))
+            }
+        })
     }
 
     /// `holds`, or else that both arguments are NaN if the call counts those as equal.
@@ -218,6 +271,7 @@ impl Binder<'_> {
         if own.part().is_float() {
             return Ok(formula!(self, Divide(1, x)));
         }
+        let x = if own == DType::Bool { self.cast(x, DType::I8)? } else { x.clone() };
         Ok(formula!(self, Multiply(x, Equal(Abs(x), 1))))
     }
 

@@ -72,7 +72,10 @@ impl Binder<'_> {
         if value.form() == Some(Form::Tuple) {
             return Err(mistake!(Type, "an output cannot be a tuple").with_hint("take each item with `nth`"));
         }
-        let value = self.data(value)?;
+        let mut value = self.data(value)?;
+        if value.selection().is_some() && self.is_counted(&value)? {
+            value = self.by_rank(&value)?;
+        }
         if value.selection().is_some() {
             let error = mistake!(Shape, "a selection by a mask cannot be an output, as its length depends on the data");
             return Err(error.with_hint(

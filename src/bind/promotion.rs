@@ -78,9 +78,15 @@ pub struct Type {
     pub weak: bool,
 }
 
+/// [`promote`] is not associative: `int8` and `uint8` each fit `float16`, and their `int16` does not. So as in NumPy,
+/// this starts from the highest class.
+pub fn promote_all(dtypes: impl Iterator<Item = DType> + Clone) -> DType {
+    dtypes.clone().fold(dtypes.max_by_key(|&dtype| class(dtype)).unwrap_or(DType::Bool), promote)
+}
+
 /// `np.result_type`.
 pub fn common(types: &[Type]) -> DType {
-    let join = |weak| types.iter().filter(|ty| ty.weak == weak).fold(DType::Bool, |all, ty| promote(all, ty.dtype));
+    let join = |weak| promote_all(types.iter().filter(|ty| ty.weak == weak).map(|ty| ty.dtype));
     match (join(false), join(true)) {
         (DType::Bool, weak) => weak,
         (strong, DType::C128) if strong.is_float() => promote(strong, DType::C64),

@@ -8,6 +8,7 @@ use super::value::{Array, Nature, Passing, Value, Weak};
 use super::{Binder, formulas, types};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
+use crate::graph::Fault;
 use crate::ir::{Ir, Val};
 use crate::layout::tuple;
 use crate::tree::Function;
@@ -252,7 +253,13 @@ impl Binder<'_> {
                 self.number(number.into(), Passing::Constant)
             }
             array => {
-                let cast = self.cast(array, self.settled(dtype, [self.type_of(array)?.dtype]))?;
+                let (own, mut array) = (self.type_of(array)?.dtype, array.clone());
+                if dtype == DType::I64 && own.is_float() && self.is_scalar(&array) {
+                    let fits = formula!(self, Less(Abs(array), (self.constant(2f64.powi(63)))));
+                    let fault = || mistake!(Value, "{} cannot be made an integer of 64 bits", Fault::VALUE);
+                    array = self.require(&fits, &array, &fault)?;
+                }
+                let cast = self.cast(&array, self.settled(dtype, [own]))?;
                 return Ok(self.weakened(cast));
             }
         };

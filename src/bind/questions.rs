@@ -4,12 +4,12 @@
 //! answer in the signature. So every graph has fixed shapes, and a repeated call finds all its plans in the cache.
 
 use super::sequence::Form;
-use super::value::{Nature, Term, Value};
+use super::value::{Nature, Value};
 use super::{Binder, Signature};
-use crate::diagnostic::{Checked, Diagnostic, mistake};
+use crate::diagnostic::{Checked, Diagnostic, Lack, mistake};
 use crate::dtype::DType;
 use crate::graph::{Graph, Output, OutputValue, Source};
-use crate::ir::{Scalar, Ty};
+use crate::ir::{Scalar, Ty, Val};
 use crate::layout::Shape;
 use crate::tree::{Kind, NodeId, Tree};
 
@@ -62,19 +62,13 @@ impl Question {
 impl Binder<'_> {
     /// The value of an integer of rank 0. `refusal` says what it is needed for.
     pub(super) fn ask(&mut self, integer: &Value, refusal: impl FnOnce() -> Diagnostic) -> Checked<i128> {
-        let Term { val, dtype, .. } = self.term(integer)?;
+        let val = self.term(integer)?.val;
         if let Some(known) = self.known_scalar(val) {
             return Ok(known.to_int());
         }
         self.asked += 1;
         match self.signature.answers.get(self.asked - 1) {
-            Some(&answer) => {
-                let answer = Scalar::int(Ty::of(dtype), answer.into());
-                // What was unknown may follow from this.
-                self.constants.retain(|_, known| known.is_some());
-                self.constants.insert(val, Some(answer));
-                Ok(answer.to_int())
-            }
+            Some(&answer) => Ok(self.learn(val, answer)),
             None if self.asking == Asking::Guess => Ok(1),
             None if self.asked > MAX_QUESTIONS => {
                 let error =
@@ -88,6 +82,15 @@ impl Binder<'_> {
         }
     }
 
+    /// Takes note that the integer `val` is `answer`, and gives that in its own type.
+    pub(super) fn learn(&mut self, val: Val, answer: i64) -> i128 {
+        let answer = Scalar::int(self.graph.ir.ty(val), answer.into());
+        // What was unknown may follow from this.
+        self.constants.retain(|_, known| known.is_some());
+        self.constants.insert(val, Some(answer));
+        answer.to_int()
+    }
+
     /// An argument that is a count, which the data is asked for if need be.
     pub(super) fn extent_given(&mut self, value: &Value, role: &str) -> Checked<u64> {
         match value.count(role) {
@@ -96,9 +99,11 @@ impl Binder<'_> {
         }
     }
 
-    /// The value of `node`, with any integer among its operands asked for if its value turns out to be needed.
+    /// The value of `node`, with any integer or selection among its operands asked about if that turns out to be needed.
     pub(super) fn evaluate_asking(&mut self, node: NodeId) -> Checked<Value> {
         let (kind, operands) = (&self.tree.nodes[node].kind, &self.tree.nodes[node].args);
+        let callee = operands.first().map(|&callee| &self.tree.nodes[callee]);
+        let receiver = callee.filter(|callee| matches!(callee.kind, Kind::Method(_))).map(|method| method.args[0]);
         let mut replaced = Vec::new();
         let outcome = loop {
             let error = match self.evaluate(node) {
@@ -107,7 +112,7 @@ impl Binder<'_> {
             };
             let before = replaced.len();
             // A list that is assigned to must stay the same list.
-            for &operand in &operands[usize::from(*kind == Kind::Store)..] {
+            for &operand in operands[usize::from(*kind == Kind::Store)..].iter().chain(&receiver) {
                 let value = self.values[operand].clone();
                 value.walk(&mut |_| ())?;
                 if let Some(known) = self.with_answer(&value, &error)? {
@@ -123,11 +128,12 @@ impl Binder<'_> {
         outcome
     }
 
-    /// `value` with the integer that `error` lacks made known, if that is in it. It has been walked, so this may recurse.
+    /// `value` with what `error` lacks made known, if that is in it. It has been walked, so this may recurse.
     fn with_answer(&mut self, value: &Value, error: &Diagnostic) -> Checked<Option<Value>> {
         match value {
+            _ if error.lacks() == Some(Lack::Lengths) && value.selection().is_some() => self.by_rank(value).map(Some),
             Value::Array(array)
-                if Some(array.object) == error.lacks()
+                if error.lacks() == Some(Lack::Integer(array.object))
                     && array.layout.shape.is_empty()
                     && self.known(value).is_none() =>
             {

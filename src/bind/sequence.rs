@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Binder;
 use super::args::Args;
-use super::selection::not_compacted;
+use super::selection::needs_length;
 use super::value::Value;
 use crate::diagnostic::{Checked, mistake};
 use crate::layout::{Index, MAX_RANK, clamp_range, position};
@@ -150,7 +150,7 @@ impl Binder<'_> {
         }
         match value.listing() {
             Some(sequence) => Ok(sequence.items.borrow().len() as u64),
-            None if value.selection().is_some_and(|it| it.axes.0[0].is_some()) => Err(not_compacted()),
+            None if value.selection().is_some_and(|it| it.axes.0[0].is_some()) => Err(needs_length()),
             None => self.extents(value)?.first().copied().ok_or_else(|| mistake!(Shape, "a scalar has no length")),
         }
     }

@@ -1,9 +1,11 @@
 //! Statistics of floats: means, variances and the softmax family.
 
 use super::Binder;
-use super::formulas::math;
+use super::args::Args;
+use super::formulas::{is_finite, math};
 use super::promotion::smallest_float;
 use super::reductions::{Over, Reduced};
+use super::rules::formula;
 use super::value::{Value, Weak};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
@@ -95,10 +97,34 @@ impl Binder<'_> {
         [peak, math(&mut self.graph.ir, Math::Log1p, rest)]
     }
 
-    pub(super) fn logsumexp(&mut self, over: &Over) -> Checked<Reduced> {
-        let (val, dtype) = self.floats(over)?;
-        let [peak, log] = self.peak_and_log_sum(over, val);
-        Ok((self.graph.ir.add(log, peak), dtype))
+    pub(super) fn logsumexp(&mut self, args: &Args) -> Checked<Value> {
+        if let Some(scales) = args.get("b") {
+            return self.scaled_logsumexp(args, scales);
+        }
+        self.reduce(args, false, |it, over| {
+            let (val, dtype) = it.floats(over)?;
+            let [peak, log] = it.peak_and_log_sum(over, val);
+            Ok((it.graph.ir.add(log, peak), dtype))
+        })
+    }
+
+    /// `log(sum(b * exp(a)))`. As in SciPy, a scale of 0 leaves its element out, whatever that is.
+    fn scaled_logsumexp(&mut self, args: &Args, scales: &Value) -> Checked<Value> {
+        let dtype = self.float_type_of(&[&args[0], scales])?;
+        let (exponents, scales) = (self.as_type(&args[0], Some(dtype))?, self.as_type(scales, Some(dtype))?);
+        let exponents = formula!(self, Where(scales, exponents, (self.constant(f64::NEG_INFINITY))));
+        let (space, terms) = self.space(args, &[exponents, scales])?;
+        let (peak, ir) = (self.repeat(&space, Op::Max, terms[0].val), &mut self.graph.ir);
+        let (is_usable, zero) = (is_finite(ir, peak), ir.int(Ty::of(dtype), 0));
+        let peak = ir.select(is_usable, peak, zero);
+        let (each, ir) = (self.at_elements(&space, (peak, dtype)), &mut self.graph.ir);
+        let shifted = ir.sub(terms[0].val, each);
+        let power = math(ir, Math::Exp, shifted);
+        let term = ir.mul(terms[1].val, power);
+        let (sum, ir) = (self.repeat(&space, Op::Add, term), &mut self.graph.ir);
+        let log = math(ir, Math::Log, sum);
+        let val = ir.add(log, peak);
+        self.result(args, &space, (val, dtype))
     }
 
     /// The elements in the type that `exp` gives them.

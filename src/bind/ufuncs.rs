@@ -73,6 +73,13 @@ impl Binder<'_> {
                 let parity = self.call(Function::BitwiseAnd, &[&count, &Value::int(1)])?;
                 self.cast(&parity, DType::Bool)?
             }
+            // An infinity wins over NaN, as it does not in a norm.
+            (Function::Hypot, _) => {
+                let norm = self.call_with(reduction, given.clone())?;
+                given[0].1 = self.call(Function::IsInf, &[&array])?;
+                let (has_infinity, infinity) = (self.call_with(Function::Any, given)?, self.constant(f64::INFINITY));
+                self.call(Function::Where, &[&has_infinity, &infinity, &norm])?
+            }
             _ => self.call_with(reduction, given)?,
         };
         match args.get("initial").filter(|_| !takes(&"initial")) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::View;
 use super::selection::Selection;
 use super::sequence::{Form, Sequence};
-use crate::diagnostic::{Checked, mistake};
+use crate::diagnostic::{Checked, Lack, mistake};
 use crate::dtype::DType;
 use crate::graph::Placement;
 use crate::ir::{Scalar, Ty, Val};
@@ -202,7 +202,7 @@ impl Value {
             Value::Array(array)
                 if array.layout.shape.is_empty() && !matches!(array.nature, Nature::Scalar(Some(_))) =>
             {
-                let error = mistake!(Type, "only the data knows {role}").lacking(array.object);
+                let error = mistake!(Type, "only the data knows {role}").lacking(Lack::Integer(array.object));
                 return Err(error.with_hint("give the integer as a number, not as an array"));
             }
             _ => return Err(mistake!(Type, "{role} must be an integer, not {}", self.describe())),

@@ -88,15 +88,15 @@ impl Call<'_> {
                 request.given.iter().filter_map(|given| if let Given::Device(it) = given { Some(*it) } else { None });
             given.chain(targets[..at].iter().map(|other| &*other.0.lease)).all(|other| !other.overlaps(&target.0.lease))
         };
-        if targets.iter().all(Tensor::is_like_new) && targets.iter().enumerate().all(is_apart) {
-            if let Some(outputs) = &device.roles(&request, &executable)?.outputs {
-                let mut given = request.given.clone();
-                given.extend(outputs.iter().filter_map(target_of).map(|target| Given::Device(&target.0.lease)));
-                device.runtime().run(&executable, &given, &request.numbers, None)?;
-                let made =
-                    |at: usize| target_of(&at).cloned().ok_or_else(|| Error::Data("an output is missing".into()));
-                return self.outputs(&device, &executable, made);
-            }
+        if targets.iter().all(Tensor::is_like_new)
+            && targets.iter().enumerate().all(is_apart)
+            && let Some(outputs) = &device.roles(&request, &executable)?.outputs
+        {
+            let mut given = request.given.clone();
+            given.extend(outputs.iter().filter_map(target_of).map(|target| Given::Device(&target.0.lease)));
+            device.runtime().run(&executable, &given, &request.numbers, None)?;
+            let made = |at: usize| target_of(&at).cloned().ok_or_else(|| Error::Data("an output is missing".into()));
+            return self.outputs(&device, &executable, made);
         }
         // A text may turn out to have outputs that it does not show. Those cannot be given a tensor, and are copied.
         let (named, shown) = (new.iter().map(|&at| &specs[at].name).zip(targets), |at| self.tree.output_name(at));

@@ -28,6 +28,16 @@ pub fn at_axis(axis: usize, item: Item) -> Vec<Item> {
     std::iter::repeat_n(Item::Basic(Index::ALL), axis).chain([item]).collect()
 }
 
+/// How many elements of a matrix lie on and below this diagonal.
+fn lower_triangle([rows, columns]: [u64; 2], diagonal: i128) -> i128 {
+    // Of rows that have 1, 2 and so on up to `last` elements, each cut to the width.
+    let total = |last: i128| {
+        let (last, full) = (last.max(0), last.clamp(0, columns.into()));
+        full * (full + 1) / 2 + (last - full) * i128::from(columns)
+    };
+    total(diagonal + i128::from(rows)) - total(diagonal)
+}
+
 impl Binder<'_> {
     /// An argument that holds integers, or bools that count as such.
     pub(in crate::bind) fn integers_given(&mut self, value: &Value, role: &str) -> Checked<Value> {
@@ -73,7 +83,7 @@ impl Binder<'_> {
         }
         let mut axes = self.axes_of(&array)?;
         if axes.0[axis].is_some() {
-            return Err(crate::bind::selection::not_compacted());
+            return Err(crate::bind::selection::needs_length());
         }
         let (whole, own, mut index) = (array.whole(), axes.spans()[axis].start, indices.clone());
         if axes.has_masks() {
@@ -101,12 +111,25 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn put_along_axis(&mut self, args: &Args) -> Checked<Value> {
-        let (whole, items, axes) = match args.get("axis") {
-            Some(_) => self.along_axis(args)?,
-            None => self.call(Function::Flat, &[&args[0]]).and_then(|flat| self.along_axis(&args.on(&flat)))?,
+        let put = |it: &mut Self, array: &Value| {
+            let (whole, items, axes) = it.along_axis(&args.on(array))?;
+            let values = it.arranged(&args[2], &axes)?;
+            it.scatter(&whole, (&items, Outside::Raise), &values, None)
         };
-        let values = self.arranged(&args[2], &axes)?;
-        self.scatter(&whole, (&items, Outside::Raise), &values, None).map(|()| Value::NONE)
+        if args.get("axis").is_some() { put(self, &args[0]) } else { self.update_flat(&args[0], put) }?;
+        Ok(Value::NONE)
+    }
+
+    /// Updates `array` as a vector. If that is no view of it, a copy is updated and written back.
+    fn update_flat(&mut self, array: &Value, update: impl FnOnce(&mut Self, &Value) -> Checked<()>) -> Checked<()> {
+        if self.layout_of(array)?.reshape(&[-1])?.is_some() {
+            let flat = formula!(self, Flat(array));
+            return update(self, &flat);
+        }
+        let copy = formula!(self, Flatten(array));
+        update(self, &copy)?;
+        formula!(self, Copyto(array, Reshape(copy, Shape(array))));
+        Ok(())
     }
 
     /// `values` as a vector, repeated or cut to the shape of `model`.
@@ -119,8 +142,9 @@ impl Binder<'_> {
 
     pub(in crate::bind) fn put(&mut self, args: &Args) -> Checked<Value> {
         let indices = formula!(self, Ravel((self.integers_given(&args[1], "the indices of `put`")?)));
-        let (flat, values) = (formula!(self, Flat((args[0]))), self.cycled(&args[2], &indices)?);
-        self.scatter(&flat, (&[Item::Integers(indices)], mode(args)?), &values, None).map(|()| Value::NONE)
+        let (values, outside) = (self.cycled(&args[2], &indices)?, mode(args)?);
+        self.update_flat(&args[0], |it, flat| it.scatter(flat, (&[Item::Integers(indices)], outside), &values, None))?;
+        Ok(Value::NONE)
     }
 
     pub(in crate::bind) fn putmask(&mut self, args: &Args) -> Checked<Value> {
@@ -198,7 +222,15 @@ impl Binder<'_> {
             (true, shape) => shape[..].try_into().map_err(|_| mistake!(Shape, "`{}` takes a matrix", args.name))?,
             _ => [args[0].count("an extent")?, args.get("m").unwrap_or(&args[0]).count("an extent")?],
         };
-        Ok(formula!(self, Nonzero((self.diagonal_mask(extents, args.integer_or("k", 0)?, relation)?))))
+        let offset = args.integer_or("k", 0)?;
+        let indices = formula!(self, Nonzero((self.diagonal_mask(extents, offset, relation)?)));
+        let count = match relation {
+            Function::GreaterEqual => lower_triangle(extents, offset.into()),
+            _ => lower_triangle([extents[1], extents[0]], -i128::from(offset)),
+        };
+        let length = formula!(self, Len(Subscript(indices, 0)));
+        self.term(&length).map(|length| self.learn(length.val, count as i64))?;
+        Ok(indices)
     }
 
     pub(in crate::bind) fn diag_indices(&mut self, length: u64, rank: u64) -> Checked<Value> {

@@ -136,11 +136,13 @@ impl Binder<'_> {
         if is_small && (uses / MANY_USES < own.iter().product() || self.is_cheap(term.val)) {
             return term.clone();
         }
-        let source = self.copy_of(term.val, &own, term.dtype);
-        Term {
-            val: self.graph.leaf(Leaf::Read(source, Placement::contiguous(&own)), Ty::of(term.dtype)),
-            ..term.clone()
-        }
+        self.stored(term, &own)
+    }
+
+    /// `term`, from new memory of this shape, which broadcasts to its own.
+    pub(super) fn stored(&mut self, term: &Term, shape: &[u64]) -> Term {
+        let read = Leaf::Read(self.copy_of(term.val, shape, term.dtype), Placement::contiguous(shape));
+        Term { val: self.graph.leaf(read, Ty::of(term.dtype)), ..term.clone() }
     }
 
     /// Whether a formula is one read and a few quick operations.

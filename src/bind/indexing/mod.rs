@@ -209,7 +209,7 @@ impl Binder<'_> {
                 (&Item::Basic(range), mask) if mask.is_none() || range == Index::ALL => {
                     sorted.keep(range, mask.cloned())
                 }
-                (Item::Basic(_), _) => return Err(super::selection::not_compacted()),
+                (Item::Basic(_), _) => return Err(super::selection::needs_length()),
                 (Item::Integers(index), None) => sorted.pick(Index::ALL, [index.clone()], axis),
                 (Item::Integers(ranks), Some(mask)) => sorted.pick(Index::ALL, self.places_of(ranks, mask)?, axis),
                 (Item::Mask(mask), _) if used[at] == 0 => {
@@ -232,7 +232,7 @@ impl Binder<'_> {
     fn true_positions(&mut self, mask: &Value, (axes, extents): (&Axes, &[u64])) -> Checked<Vec<Value>> {
         let (own, shape) = (self.axes_of(mask)?, self.extents(mask)?);
         if own.has_masks() && own != *axes {
-            return Err(if axes.has_masks() { different_masks() } else { super::selection::not_compacted() });
+            return Err(if axes.has_masks() { different_masks() } else { super::selection::needs_length() });
         }
         if (0..shape.len()).any(|axis| axes.0[axis].is_none() && shape[axis] != extents[axis]) {
             let (shape, extents) = (tuple(&shape), tuple(extents));

@@ -82,6 +82,14 @@ impl Binder<'_> {
         if picked.shape.contains(&0) || self.shape_of(&picked.base)?.contains(&0) {
             return Ok(());
         }
+        // A kernel that read the memory that it writes, at other places, would have to store the whole target first.
+        let is_few = picked.shape.iter().product::<u64>() < self.shape_of(&picked.base)?.iter().product();
+        if is_few && self.reads_memory_of(&value, &picked.base)? {
+            value = self.each_part(&value, |it, part| {
+                let stored = it.term(part).map(|term| it.stored(&term, &term.shape))?;
+                Ok(it.computed(stored))
+            })?;
+        }
         let writes = self.writes(picked)?;
         let new = match ufunc {
             _ if writes.meeting_shape().iter().product::<u64>() <= MOST_COMPARED => {

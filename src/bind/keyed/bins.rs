@@ -263,7 +263,7 @@ impl Binder<'_> {
     }
 
     fn searched_bin(&mut self, values: &Value, edges: &Value) -> Checked<Value> {
-        let inner = self.sliced(edges, &[Index::from(1..-1)])?;
+        let inner = self.sliced(edges, &crate::s![1..-1])?;
         self.search(&inner, values, Side::Right)
     }
 

@@ -1,8 +1,9 @@
-//! NumPy's own reductions by key: `bincount`, the histograms and `reduceat`.
+//! NumPy's own reductions by key: `bincount`, the histograms, `reduceat` and `unique`.
 
 mod bins;
 mod even;
 mod segments;
+mod unique;
 
 use self::bins::{Binned, EdgeType};
 use super::Binder;

@@ -2,7 +2,8 @@
 //!
 //! A selection is the *whole* array together with its masks. Where NumPy's result has one axis of selected elements,
 //! the whole has every axis of the mask. Formulas work on the wholes, and a reduction leaves out what is not selected.
-//! A function that knows nothing of selections is refused when it asks for one's shape or elements.
+//! A function that knows nothing of selections fails when it asks for one's shape or elements. The data is then
+//! asked for the length, and the function is called again on a gather by rank.
 
 mod order;
 mod views;
@@ -15,7 +16,7 @@ use super::args::Args;
 use super::rules::formula;
 use super::space::Space;
 use super::value::{Term, Value};
-use crate::diagnostic::{Checked, Diagnostic, mistake};
+use crate::diagnostic::{Checked, Diagnostic, Lack, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement, Source};
 use crate::ir::{Ty, Val};
@@ -97,9 +98,8 @@ impl Value {
     }
 }
 
-pub fn not_compacted() -> Diagnostic {
-    let error =
-        mistake!(Shape, "this needs the length or the order of a selection by a mask, which is never compacted");
+pub fn needs_length() -> Diagnostic {
+    let error = mistake!(Shape, "this needs the length of a selection by a mask").lacking(Lack::Lengths);
     error.with_hint("a selection feeds formulas and reductions; `where(mask, x, 0)` keeps every element in its place")
 }
 
@@ -166,7 +166,7 @@ impl Binder<'_> {
                 }
                 (None, Some(mask)) => self.expanded(&whole, span.start, mask)?,
                 (_, Some(_)) => return Err(different_masks()),
-                (_, None) => return Err(not_compacted()),
+                (_, None) => return Err(needs_length()),
             };
         }
         Ok(whole)

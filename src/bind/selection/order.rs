@@ -3,9 +3,10 @@
 //! In general that takes a running count of the mask, which is stored. The first and the last element, and the result
 //! of an `argmax`, take only a reduction.
 
-use super::Mask;
+use super::{Mask, needs_length};
 use crate::bind::Binder;
 use crate::bind::grids::index_type;
+use crate::bind::indexing::{Item, Outside, at_axis};
 use crate::bind::rules::formula;
 use crate::bind::space::Space;
 use crate::bind::value::{Term, Value};
@@ -49,6 +50,32 @@ impl Binder<'_> {
             self,
             Take(value, ranks, (Value::size(axis as u64)), (Value::NONE), (Value::String("clip".into())))
         ))
+    }
+
+    /// A selection as a plain array, which gathers each element by its rank. The data is asked for its lengths.
+    pub(in crate::bind) fn by_rank(&mut self, selection: &Value) -> Checked<Value> {
+        let mut listed = selection.clone();
+        for (axis, mask) in self.axes_of(selection)?.0.iter().enumerate() {
+            let Some(mask) = mask else { continue };
+            let count = self.selected_count(mask);
+            // A guess at it may be too long.
+            let length = mask.size().min(self.ask(&count, needs_length)? as u64);
+            let ranks = self.positions(length, index_type(length), 1)?;
+            listed = self.advanced(&listed, &at_axis(axis, Item::Integers(ranks)), Outside::Raise)?;
+        }
+        self.stand_in_for_view(&listed, &selection.whole());
+        Ok(listed)
+    }
+
+    /// Whether the lengths of a selection are known with no question.
+    pub(in crate::bind) fn is_counted(&mut self, selection: &Value) -> Checked<bool> {
+        for mask in self.axes_of(selection)?.0.iter().flatten() {
+            let count = self.selected_count(mask);
+            if self.term(&count).map(|count| self.known_scalar(count.val))?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The coordinates in the whole of the elements that have these ranks, which may count from the end.

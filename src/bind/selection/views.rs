@@ -1,6 +1,6 @@
 //! The views of a selection that leave its selected axes as they are, and the forms that merge or flatten those.
 
-use super::{Axes, Mask, not_compacted};
+use super::{Axes, Mask, needs_length};
 use crate::bind::Binder;
 use crate::bind::rules::formula;
 use crate::bind::value::Value;
@@ -28,7 +28,7 @@ impl Binder<'_> {
             change(&Layout { shape: tried.clone(), strides, offset: 0 }).ok().flatten()
         };
         let Some(moves) = (0..tried.len()).map(unit).collect::<Option<Vec<Layout>>>() else {
-            return Err(change(&Layout::contiguous(&extents)).err().unwrap_or_else(not_compacted));
+            return Err(change(&Layout::contiguous(&extents)).err().unwrap_or_else(needs_length));
         };
         let (shape, spans) = (&moves[0].shape, axes.spans());
         let moving = |from: usize, to: usize| shape[to] != 1 && moves[from].strides[to] != 0;
@@ -42,7 +42,7 @@ impl Binder<'_> {
                 {
                     origins[to] = Some(from);
                 }
-                _ => return Err(not_compacted()),
+                _ => return Err(needs_length()),
             }
         }
         let whole = self.view(&value.whole(), |layout| {

@@ -106,6 +106,12 @@ macro_rules! elementwise {
                 Gammaln gammaln(x) => op(Special, Op::Math(Math::Gammaln));
                 /// The logistic function, `1 / (1 + exp(-x))`.
                 Expit expit(x) => op(Special, Op::Math(Math::Expit));
+                /// `log(expit(x))`, accurate where that is tiny.
+                LogExpit log_expit(x) => Formula(Special, formulas::log_expit);
+                /// `log(1 + exp(x))`, with no needless overflow.
+                Softplus softplus(x) => Formula(Float, formulas::softplus);
+                /// The distribution function of the standard normal.
+                Ndtr ndtr(x) => Formula(Special, formulas::ndtr);
                 /// `log(x / (1 - x))`, the inverse of `expit`.
                 Logit logit(x) => op(Special, Op::Math(Math::Logit));
                 /// `x * log(y)`, and 0 where `x` is.

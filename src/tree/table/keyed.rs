@@ -11,6 +11,8 @@ macro_rules! keyed {
                 Histogram histogram(a; bins, range, density, weights) => Generic(Binder::histogram);
                 /// The counts of the points `(x, y)` in a grid of bins, and the edges along each axis.
                 Histogram2d histogram2d(x, y; bins, range, density, weights) => Other(Binder::histogram2d);
+                /// The distinct integers, in rising order. The data is asked for their range and their number.
+                Unique unique(ar; return_index, return_inverse, return_counts) => Other(Binder::unique);
             }
             others {
                 Histogramdd histogramdd(sample; bins, range, density, weights) => Other(Binder::histogramdd);

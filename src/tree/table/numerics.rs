@@ -13,6 +13,9 @@ macro_rules! numerics {
                 Gradient gradient(f; rest; axis, edge_order) => Generic(Binder::gradient);
                 /// The integral by the trapezoidal rule, along the last axis or [`axis`](Expr::axis).
                 Trapezoid trapezoid(y; x, dx, axis) "trapz" "scipy.integrate.trapezoid" => Generic(Binder::trapezoid);
+                /// The same up to each element after the first, or with `initial=0` up to each.
+                CumulativeTrapezoid cumulative_trapezoid(y; x, dx, axis, initial) "scipy.integrate.cumulative_trapezoid"
+                    => Generic(Binder::cumulative_trapezoid);
                 /// Whether each element is within `atol + rtol * abs(b)` of `b`.
                 Isclose isclose(a, b; rtol, atol, equal_nan) => Generic(Binder::isclose);
                 /// Whether every element is close to `b`.
@@ -23,6 +26,8 @@ macro_rules! numerics {
                 Polyval polyval(p, x) => Generic(Binder::polyval);
             }
             others {
+                Unwrap unwrap(p; discont, axis; period) => Other(Binder::unwrap);
+                Cdist cdist(XA, XB; metric) "scipy.spatial.distance.cdist" => Other(Binder::cdist);
                 Reciprocal reciprocal(x) => Generic(Binder::reciprocal);
                 FloatPower float_power(x, y) => Generic(Binder::float_power);
                 Heaviside heaviside(x, at_zero) => Other(Binder::heaviside);

@@ -65,8 +65,8 @@ macro_rules! reductions {
                 Sqnorm sqnorm(a; axis, dtype; keepdims, where, by, size) => Reduce(Binder::sqnorm);
                 /// The root of the mean square.
                 Rms rms(a; axis, dtype; keepdims, where, by, size) => Reduce(Binder::rms);
-                /// `log(sum(exp(a)))`, with no needless overflow.
-                Logsumexp logsumexp(a; axis; keepdims, where, by, size) => Reduce(Binder::logsumexp);
+                /// `log(sum(exp(a)))`, with no needless overflow. The keyword `b` scales each exponential.
+                Logsumexp logsumexp(a; axis, b, keepdims; where, by, size) => Other(Binder::logsumexp);
                 /// `exp(a) / sum(exp(a))`, with no needless overflow.
                 Softmax softmax(a; axis; by, size) => Normalise(Binder::softmax);
                 /// The logarithm of `softmax`, accurate where that is tiny.
