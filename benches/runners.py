@@ -23,7 +23,7 @@ from record import Figures
 CACHES = "FUSEFOLD_CACHE_DIR CUDA_CACHE_PATH __GL_SHADER_DISK_CACHE_PATH TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR"
 CACHES += " CUPY_CACHE_DIR"
 PATIENCE_S = 120  # for what is no peer's case: imports, a build, and fusefold with its check
-TOLERANCE = 1e-3  # of a check in one process, which has to allow for a count that gains what lies on its edge
+TOLERANCE = 1e-3  # as a share of an output's largest value; it allows for counts that gain what lies on their edges
 
 
 class Failure(Exception):

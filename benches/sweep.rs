@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use fusefold::{Call, Candidate, DType, Device, Fate, OpenOptions, Outputs, Program, Tensor};
+use fusefold::{Call, Candidate, DType, Device, Fate, OpenOptions, Program, Tensor};
 use serde_json::json;
 
 #[derive(Parser)]
@@ -35,8 +35,7 @@ struct Arguments {
     bench: bool,
 }
 
-/// The array that `TYPE:SHAPE[%BOUND][~FORMULA]` describes. Its values are hashed, so they are the same on every device
-/// and are made where they are used.
+/// The array that `TYPE:SHAPE[%BOUND][~FORMULA]` describes. Its values are hashed on the device.
 fn array(spec: &str, seed: i64, device: &Device) -> Result<Tensor> {
     let (spec, formula) = spec.split_once('~').unwrap_or((spec, "u"));
     let (spec, bound) = spec.split_once('%').unwrap_or((spec, "100"));
@@ -61,24 +60,47 @@ return {value}"
     Ok(fill.eval()?.tensor()?.reshape(shape)?)
 }
 
-fn bytes(tensor: &Tensor) -> usize {
-    tensor.size() * tensor.dtype().size()
+/// A program and its inputs.
+struct Case {
+    program: Program,
+    numbers: Vec<(String, f64)>,
+    arrays: Vec<(String, Tensor)>,
 }
 
-/// The call, and the bytes of its inputs.
-fn bind(program: &Program, inputs: &str, device: &Device) -> Result<(Call<'static>, usize)> {
-    let (mut call, mut total) = (program.call().on(device), 0);
-    for (place, input) in inputs.split_whitespace().enumerate() {
-        let (name, value) = input.split_once('=').context("an input is NAME=VALUE")?;
-        if let Ok(number) = value.parse::<f64>() {
-            call.set(name, number)?;
-            continue;
+impl Case {
+    fn new(program: &str, inputs: &str, device: &Device) -> Result<Case> {
+        let mut case = Case { program: program.parse()?, numbers: Vec::new(), arrays: Vec::new() };
+        for (place, input) in (0..).zip(inputs.split_whitespace()) {
+            let (name, value) = input.split_once('=').context("an input is NAME=VALUE")?;
+            match value.parse() {
+                Ok(number) => case.numbers.push((name.into(), number)),
+                Err(_) => case.arrays.push((name.into(), array(value, place * 400_000_009 % (1 << 31), device)?)),
+            }
         }
-        let tensor = array(value, place as i64 * 400_000_009 % (1 << 31), device)?;
-        total += bytes(&tensor);
-        call.set(name, &tensor)?;
+        Ok(case)
     }
-    Ok((call, total))
+
+    fn call(&self, device: &Device) -> Result<Call<'static>> {
+        let mut call = self.program.call().on(device);
+        self.numbers.iter().try_for_each(|(name, number)| call.set(name, *number))?;
+        self.arrays.iter().try_for_each(|(name, array)| call.set(name, array.to_device(device)?))?;
+        Ok(call)
+    }
+
+    /// How far the outputs of `call` are from the CPU's, as a share of the largest value. An integer may be off by 1,
+    /// as a count gains or loses what lies on its edge.
+    fn distance(&self, call: &Call) -> Result<f64> {
+        let measure: Program = "_a = a + float64(0); _b = b + float64(0); _same = isnan(_a) & isnan(_b) | (_a == _b)
+            max(where(_same, 0, abs(_a - _b) - slack), initial=0) / max(abs(_b), where=isfinite(_b), initial=1e-300)"
+            .parse()?;
+        let want = self.call(&Device::cpu())?.eval()?;
+        call.eval()?.iter().zip(want.iter()).try_fold(0.0, |worst: f64, ((_, got), (_, want))| {
+            let slack = f64::from(!want.dtype().part().is_float() && want.dtype() != DType::Bool);
+            let measured = measure.bind("a", got.to_device(&Device::cpu())?).bind("b", want).bind("slack", slack);
+            let distance: f64 = measured.eval()?.item()?;
+            Ok(if distance.is_nan() { f64::MAX } else { worst.max(distance).min(f64::MAX) })
+        })
+    }
 }
 
 /// Microseconds per call: the median of `samples` batches of `calls`, with one wait after each batch.
@@ -106,26 +128,14 @@ fn time(call: &Call, device: &Device) -> Result<f64> {
     median(call, device, 3, fitting(call, device, 50)?)
 }
 
-/// The largest difference between two outputs, as a share of the largest value.
-fn distance(got: &Outputs, want: &Outputs) -> Result<f64> {
-    let measure: Program = "_a = a + float64(0); _b = b + float64(0); _both = isnan(_a) & isnan(_b) | (_a == _b)
-max(where(_both, 0, abs(_a - _b))) / max(abs(_b), where=isfinite(_b), initial=1e-300)"
-        .parse()?;
-    got.iter().zip(want.iter()).try_fold(0.0, |worst: f64, ((_, got), (_, want))| {
-        let distance: f64 = measure.bind("a", &got.to_device(&Device::cpu())?).bind("b", want).eval()?.item()?;
-        Ok(if distance.is_nan() { f64::INFINITY } else { worst.max(distance) })
-    })
-}
-
 /// Runs one case, and gives its bandwidth in GB/s and the rest of its line of the report.
 fn run(program: &str, inputs: &str, device: &Device, arguments: &Arguments) -> Result<(f64, String)> {
-    let program: Program = program.parse()?;
-    let (call, _) = bind(&program, inputs, device)?;
+    let case = Case::new(program, inputs, device)?;
+    let call = case.call(device)?;
     let (plan, micros) = (call.explain()?, time(&call, device)?);
     let mut report = format!("{micros:9.1} us, {} passes", plan.passes);
     if arguments.check {
-        let want = bind(&program, inputs, &Device::cpu())?.0.eval()?;
-        report += &format!(", off by {:.0e}", distance(&call.eval()?, &want)?);
+        report += &format!(", off by {:.0e}", case.distance(&call)?);
     }
     if arguments.tune {
         let tuning = device.tune(&call)?;
@@ -140,11 +150,13 @@ fn run(program: &str, inputs: &str, device: &Device, arguments: &Arguments) -> R
     Ok((plan.bytes_moved as f64 / micros / 1e3, report))
 }
 
-/// The figures of `fusefold bench --json` for one case, from fewer calls. With `--check`, `off_by` is its [`distance`].
+/// The figures of `fusefold bench --json` for one case, from fewer calls. With `--check`, `off_by` is [`Case::distance`].
 fn figures(case: &str, device: &Device, arguments: &Arguments) -> Result<serde_json::Value> {
     let (program, inputs): (String, String) = serde_json::from_str(case)?;
-    let program: Program = program.parse()?;
-    let (call, read) = bind(&program, &inputs, device)?;
+    let case = Case::new(&program, &inputs, device)?;
+    let call = case.call(device)?;
+    let bytes = |tensor: &Tensor| tensor.size() * tensor.dtype().size();
+    let read: usize = case.arrays.iter().map(|(_, array)| bytes(array)).sum();
     let mut figures = json!({
         "first_ms": median(&call, device, 1, 1)? / 1e3,
         "queued_us": time(&call, device)?,
@@ -152,8 +164,7 @@ fn figures(case: &str, device: &Device, arguments: &Arguments) -> Result<serde_j
         "bytes": read + call.eval()?.iter().map(|(_, tensor)| bytes(tensor)).sum::<usize>(),
     });
     if arguments.check {
-        let want = bind(&program, &inputs, &Device::cpu())?.0.eval()?;
-        figures["off_by"] = distance(&call.eval()?, &want)?.min(f64::MAX).into();
+        figures["off_by"] = case.distance(&call)?.into();
     }
     Ok(figures)
 }
