@@ -7,7 +7,7 @@ export const ARRAYS = {
   f16: globalThis.Float16Array, bf16: Uint16Array, f32: Float32Array,
 };
 
-// Takes a typed array for each input, by name, and gives one for each output.
+// Takes a typed array for each input, by name, and gives one for each output. It throws at a fault in the data.
 export async function run(device, plan, inputs) {
   device.pushErrorScope("validation");
   const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
@@ -47,7 +47,7 @@ export async function run(device, plan, inputs) {
   }
   pass.end();
 
-  const copies = plan.outputs.map(({ buffer }) => {
+  const copies = [...plan.outputs, ...(plan.faults ? [plan.faults] : [])].map(({ buffer }) => {
     const copy = create(buffers[buffer].size, COPY_DST | MAP_READ);
     encoder.copyBufferToBuffer(buffers[buffer], 0, copy, 0, copy.size);
     return copy;
@@ -56,12 +56,15 @@ export async function run(device, plan, inputs) {
   const error = await device.popErrorScope();
   if (error) throw new Error(error.message);
 
+  await Promise.all(copies.map((copy) => copy.mapAsync(GPUMapMode.READ)));
+  const record = plan.faults && new DataView(copies.at(-1).getMappedRange().slice(0));
   const outputs = {};
   for (const [at, { name, dtype, shape }] of plan.outputs.entries()) {
-    await copies[at].mapAsync(GPUMapMode.READ);
     const size = shape.reduce((product, extent) => product * extent, 1);
     outputs[name] = new ARRAYS[dtype](copies[at].getMappedRange(), 0, size).slice();
   }
   [...buffers, ...copies].forEach((buffer) => buffer.destroy());
+  const fault = record?.getUint32(4, true);
+  if (fault) throw new Error(plan.faults.messages[fault - 1].replace("<value>", record.getBigInt64(8, true)));
   return outputs;
 }
