@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Rewrites the tables of docs/performance.md, and draws docs/speed.svg, from the figures that compare.py saved.
+"""Writes the manual's tables and draws docs/speed.svg, from the figures that compare.py saved.
 
-NAME.json fills the lines between `<!-- begin NAME -->` and `<!-- end NAME -->`. The chart shows gpu.json.
+docs/results.md gets every figure of each NAME.json. Its summary also fills the lines of docs/performance.md between
+`<!-- begin NAME -->` and `<!-- end NAME -->`, if that page has them. The chart shows gpu.json.
 """
 
 import argparse
@@ -16,14 +17,16 @@ from record import Record
 HERE = Path(__file__).parent
 CHARTED = "gpu"
 WIN, LOSS, INK = "#2a6fb0", "#d1622b", "#555555"
+HEADING = """# Results
+
+Every case of the benchmarks, with its losses in bold. A lead is the best peer's time over fusefold's, and
+[performance.md](performance.md) has the method. `benches/report.py` writes this page from `benches/results`."""
 
 
 def fill(page: str, name: str, text: str) -> str:
     before, begin, rest = page.partition(f"<!-- begin {name} -->")
     _, end, after = rest.partition(f"<!-- end {name} -->")
-    if not end:
-        raise ValueError(f"performance.md has no markers for {name}.json")
-    return f"{before}{begin}\n\n{text}\n\n{end}{after}"
+    return f"{before}{begin}\n\n{text}\n\n{end}{after}" if end else page
 
 
 def chart(record: Record) -> Figure:
@@ -68,15 +71,17 @@ def main() -> None:
         records = {path.stem: Record.load(path) for path in sorted(arguments.results.glob("*.json"))}
         if not records:
             raise ValueError(f"{arguments.results} holds no JSON file")
-        page = manual.read_text()
+        page, sections = manual.read_text(), [HEADING]
         for name, record in records.items():
             if not tables.ours(record):
                 raise ValueError(f"{name}.json has no figures from fusefold")
-            page = fill(page, name, tables.section(record))
+            page = fill(page, name, tables.summary(record))
+            sections.append(f"## {name}.json\n\n{tables.section(record)}")
         if CHARTED in records:
             with rc_context({"svg.hashsalt": CHARTED}):  # with no date either, the same figures give the same file
                 chart(records[CHARTED]).savefig(arguments.docs / "speed.svg", metadata={"Date": None})
         manual.write_text(page)
+        (arguments.docs / "results.md").write_text("\n\n".join(sections) + "\n")
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 
