@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::block::Block;
-use super::code::{Class, Code, Instruction, Site};
+use super::code::{Class, Code, Instruction, Lanes, Site};
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
@@ -27,9 +27,21 @@ pub enum Level {
 pub enum Leaf {
     Register(Reg),
     Number(usize),
-    Corner { offset: i64, strides: Vec<i64>, slot: usize },
-    Ramp { block: Block, strides: [i64; 2] },
-    Load { site: Site, slot: usize },
+    Corner {
+        offset: i64,
+        strides: Vec<i64>,
+        slot: usize,
+    },
+    Ramp {
+        block: Block,
+        strides: [i64; 2],
+    },
+    Load {
+        site: Site,
+        slot: usize,
+    },
+    /// No value, but the base of an `ArrayOp::Gather` that stands for this instruction.
+    Spread,
 }
 
 /// What a piece of code is for.
@@ -64,9 +76,11 @@ pub struct Assembler {
     pub registers: Vec<Class>,
     /// The types of the results of each operation along an axis.
     pub lines: FxHashMap<u32, Vec<Ty>>,
+    /// The block whose leaves have a lane for each row of the pass's own.
+    pub of_rows: Option<Block>,
     leaves: IndexSet<(Leaf, Level), FxBuildHasher>,
-    /// Each value's level, and whether all its lanes are equal.
-    traits: FxHashMap<Val, (Level, bool)>,
+    /// Each value's level, and which lanes it needs.
+    traits: FxHashMap<Val, (Level, Lanes)>,
     hoisted: FxHashMap<Val, Reg>,
     /// What the code of each level owes to later ones.
     owed: FxHashMap<Level, Vec<(Val, Reg)>>,
@@ -186,21 +200,31 @@ impl Assembler {
         if let Op::Input(number) = self.ir.node(value).op { Some(&self.leaves[number as usize]) } else { None }
     }
 
+    fn lanes_of(&self, leaf: &Leaf) -> Lanes {
+        match leaf {
+            Leaf::Register(register) => self.registers[*register].lanes,
+            Leaf::Number(_) | Leaf::Corner { .. } => Lanes::Uniform,
+            Leaf::Load { site, .. } if site.access.spread.is_none() && site.block.is_uniform(&site.access.strides) => {
+                Lanes::Uniform
+            }
+            Leaf::Load { site: Site { block, .. }, .. } | Leaf::Ramp { block, .. } if Some(*block) == self.of_rows => {
+                Lanes::OfRows
+            }
+            Leaf::Load { .. } | Leaf::Ramp { .. } | Leaf::Spread => Lanes::All,
+        }
+    }
+
     fn survey(&mut self, level: Level, roots: &[Val]) -> Users {
         let mut users = Users::default();
         for value in self.ir.reachable(roots) {
             let node = self.ir.node(value);
             let traits = match self.leaf_of(value) {
-                Some((Leaf::Register(register), level)) => (*level, self.registers[*register].uniform),
-                Some((Leaf::Load { site, .. }, level)) => {
-                    (*level, site.access.spread.is_none() && site.block.is_uniform(&site.access.strides))
-                }
-                Some((leaf, level)) => (*level, !matches!(leaf, Leaf::Ramp { .. })),
+                Some((leaf, level)) => (*level, self.lanes_of(leaf)),
                 None => node
                     .args()
                     .iter()
                     .map(|arg| self.traits[arg])
-                    .fold((Level::Setup, true), |a, b| (a.0.max(b.0), a.1 && b.1)),
+                    .fold((Level::Setup, Lanes::Uniform), |a, b| (a.0.max(b.0), a.1.max(b.1))),
             };
             self.traits.insert(value, traits);
             let held = matches!(self.leaf_of(value), Some((Leaf::Register(_), _)));
@@ -289,7 +313,7 @@ impl Assembler {
 
     fn class(&self, value: Val) -> Class {
         let size = narrow::lane_bytes(&self.ir, value, |leaf| source(&self.leaves[leaf].0));
-        Class { size, uniform: self.traits[&value].1 }
+        Class { size, lanes: self.traits[&value].1 }
     }
 
     fn take(&mut self, class: Class) -> Reg {
@@ -336,8 +360,7 @@ impl Assembler {
                 // One instruction gives all the results, each of which waits in its register for its own step.
                 Step::Compute(value, ..) if let Op::Array(ArrayOp::Along(line, result)) = self.ir.node(value).op => {
                     let outs = lines.entry((line, self.ir.node(value).args()[1])).or_insert_with(|| {
-                        let classes: Vec<Class> =
-                            self.lines[&line].iter().map(|ty| Class { size: ty.bytes(), uniform: false }).collect();
+                        let classes: Vec<Class> = self.lines[&line].iter().map(|ty| Class::whole(ty.bytes())).collect();
                         let outs: Registers = classes.into_iter().map(|class| self.take(class)).collect();
                         self.on_all_lanes(args, &mut code, |args| Instruction::Along {
                             line,
@@ -399,6 +422,7 @@ impl Assembler {
             {
                 return self.load((site.clone(), *slot), value, out, args, code);
             }
+            (_, Op::Array(ArrayOp::Gather), _) => Instruction::Spread { out, from: args[0] },
             (_, op, _) => unreachable!("there is no rule for {op:?} on {:?}", node.ty),
         };
         code.push(instruction);
@@ -426,8 +450,8 @@ impl Assembler {
         let mut spread = Vec::new();
         for arg in args.iter_mut() {
             let class = self.registers[*arg];
-            if class.uniform {
-                let whole = self.take(Class { uniform: false, ..class });
+            if class.is_uniform() {
+                let whole = self.take(Class::whole(class.size));
                 code.push(Instruction::Kernel { out: whole, kernel: copying(class.size), args: [*arg][..].into() });
                 spread.push(whole);
                 *arg = whole;
@@ -441,9 +465,9 @@ impl Assembler {
     fn store(&mut self, mut from: Reg, mut unshared: bool, site: &Site, slot: usize, code: &mut Code) {
         let (dtype, class) = (site.access.dtype, self.registers[from]);
         if let Some(kernel) =
-            narrowing(dtype).filter(|_| class.size != dtype.size()).or(class.uniform.then(|| copying(class.size)))
+            narrowing(dtype).filter(|_| class.size != dtype.size()).or(class.is_uniform().then(|| copying(class.size)))
         {
-            let out = self.take(Class { size: dtype.size(), uniform: false });
+            let out = self.take(Class::whole(dtype.size()));
             code.push(Instruction::Kernel { out, kernel, args: [from][..].into() });
             self.release(out);
             (from, unshared) = (out, true);
@@ -464,7 +488,7 @@ fn source(leaf: &Leaf) -> Source {
     match leaf {
         Leaf::Load { site, .. } => Source::Load(site.access.dtype),
         Leaf::Number(_) => Source::Number,
-        Leaf::Register(_) | Leaf::Corner { .. } | Leaf::Ramp { .. } => Source::Other,
+        Leaf::Register(_) | Leaf::Corner { .. } | Leaf::Ramp { .. } | Leaf::Spread => Source::Other,
     }
 }
 

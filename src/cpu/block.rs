@@ -63,10 +63,20 @@ impl Block {
     pub fn kept(self) -> Block {
         match (self.rows.is_kept(), self.columns.is_kept()) {
             (true, true) => self,
-            (true, false) => Block { rows: Side::NONE, columns: self.rows },
+            (true, false) => self.of_rows(),
             (false, true) => Block { rows: Side::NONE, columns: self.columns },
             (false, false) => Block { rows: Side::NONE, columns: Side::NONE },
         }
+    }
+
+    /// The block with one lane for each row of this one.
+    pub fn of_rows(self) -> Block {
+        Block { rows: Side::NONE, columns: self.rows }
+    }
+
+    /// Whether a value that changes along these `axes`, a bit for each, changes from row to row and not along one.
+    pub fn is_by_rows(self, axes: u64) -> bool {
+        [self.rows, self.columns].map(|side| side.axis.is_some_and(|axis| axes >> axis & 1 == 1)) == [true, false]
     }
 
     /// Whether neighbouring lanes are merged, and halving does not pair them up. They are then transposed first.

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use super::block::Block;
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
-use super::keyed::Loop;
+use super::keyed::Table;
+use super::levels::Level;
 use super::rows::RowKernel;
 use crate::plan::{Access, Axis, Per, Reach, Shelving};
 
@@ -51,6 +52,11 @@ pub enum Instruction {
         site: Box<Site>,
         slot: usize,
         displacement: Reg,
+    },
+    /// Repeats each lane of `from` along one row of the block.
+    Spread {
+        out: Reg,
+        from: Reg,
     },
     /// Sets `outs` to the results of this one of [`Pass::lines`].
     Along {
@@ -101,8 +107,27 @@ pub struct Site {
 pub struct Class {
     /// The bytes of one lane.
     pub size: usize,
-    /// Whether all lanes are equal.
-    pub uniform: bool,
+    pub lanes: Lanes,
+}
+
+/// Which lanes of a block a register has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Lanes {
+    /// A few, as all are equal.
+    Uniform,
+    /// One for each row, as those of a row are equal.
+    OfRows,
+    All,
+}
+
+impl Class {
+    pub fn whole(size: usize) -> Class {
+        Class { size, lanes: Lanes::All }
+    }
+
+    pub fn is_uniform(self) -> bool {
+        self.lanes == Lanes::Uniform
+    }
 }
 
 /// A compiled stage.
@@ -146,23 +171,21 @@ pub enum Line {
         reach: Reach,
         levels: Vec<Vec<Reg>>,
     },
+    /// A scan that has a loop for its levels, with spare registers for the way up and the way down.
+    Plain {
+        level: Level,
+        reach: Reach,
+        block: usize,
+        identity: u64,
+        spare: [Reg; 2],
+    },
     Rank {
         block: usize,
     },
-}
-
-/// A fold by key.
-pub struct Table {
-    pub way: Way,
-    pub entries: usize,
-    /// For each stored field, where the pieces' tables go, one after another; and its bits for no elements.
-    pub fields: Vec<Access>,
-    pub identity: Vec<u64>,
-}
-
-pub enum Way {
-    Loop(Loop),
-    Pairs(Merger),
+    Place {
+        block: usize,
+        count: usize,
+    },
 }
 
 /// The folds that share one visit to a row. Each lane has a state of its own.

@@ -1,37 +1,38 @@
 //! From a stage to a pass: the formulas for each piece of its code, written by the reducers themselves.
 
-use std::borrow::Cow;
-use std::mem::discriminant;
-
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::assemble::{Assembler, Effecting, Goals, Leaf, Level, RowFold};
 use super::block::Block;
-use super::code::{Class, Code, Field, Line, Merger, Pass, Phase, Site, Sweep, Table, Way};
+use super::code::{Class, Code, Field, Lanes, Line, Merger, Pass, Phase, Site, Sweep};
 use super::effect::Effect;
 use super::kernel::Reg;
-use super::keyed::loop_for;
-use super::price::{Choice, choose};
+use super::keyed::{Table, Way, loop_for, outflows};
+use super::levels::level_for;
+use super::prefetch::CACHE_LINE;
+use super::price::Choice;
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
+use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Ir, Op, Scalar, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Action, Along, Buffer, Fold, LineOp, Operand, Outflow, Per, Role, Sink, Stage};
+use crate::plan::{Access, Action, Along, Buffer, Fold, LineOp, Operand, Per, Shelving, Sink, Stage};
 use crate::reducer::{Element, Reducer, State, Tile};
 
 /// An array of up to this many bytes is likely to be in the second-level cache.
 const CACHED_BYTES: u64 = 1 << 19;
 
-/// The pass, and the stages that finish its folds by key, whose memory it adds to `buffers`.
-pub fn compile(stage: &Stage, buffers: &mut Vec<Buffer>) -> (Pass, Vec<Stage>) {
-    // With no folds, no axis needs to be told from another.
-    let mut stage = Cow::Borrowed(stage);
-    if stage.folds.is_empty() && stage.count(Reduced) > 1 {
-        stage.to_mut().axes.iter_mut().for_each(|axis| axis.role = Kept);
-        stage.to_mut().arrange_axes();
-    }
-    let stage = &*stage;
-    let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts } = choose(stage);
+/// A pass, and the stages that go before and after it for the sake of its folds by key.
+pub struct Compiled {
+    pub before: Vec<Stage>,
+    pub pass: Pass,
+    pub after: Vec<Stage>,
+}
+
+/// It adds the memory of the folds by key to `buffers`.
+pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Compiled {
+    let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts, .. } = choice;
     let mut compiler = Compiler {
         stage,
         block,
@@ -43,17 +44,19 @@ pub fn compile(stage: &Stage, buffers: &mut Vec<Buffer>) -> (Pass, Vec<Stage>) {
         results: Vec::new(),
         spread: FxHashMap::default(),
     };
+    compiler.assembler.of_rows = block.rows.axis.map(|_| block.of_rows());
     compiler.results.resize(stage.folds.len(), Vec::new());
     let lines = compiler.lines();
-    let table = |(_, outflow): (_, &Outflow)| {
-        let (fields, bytes, follower) = stage.private_tables(outflow, buffers.len(), 1 << most_cuts);
-        buffers.push(Buffer::new(Role::Temporary, bytes));
-        let merger = compiler.merger(&outflow.reducer);
-        let identity = merger.identity.clone();
-        let way = loop_for(&outflow.reducer).map_or(Way::Pairs(merger), Way::Loop);
-        (Table { way, entries: outflow.entries() as usize, fields, identity }, follower)
-    };
-    let (tables, followers) = stage.keyed_folds().map(table).unzip();
+    let (mut tables, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
+    for outflow in outflows(stage) {
+        let way = loop_for(&outflow.reducer).map_or_else(|| Way::Pairs(compiler.merger(&outflow.reducer)), Way::Loop);
+        let (table, emptying, finishing) = Table::new(stage, outflow, way, 1 << most_cuts, buffers);
+        tables.push(table);
+        before.push(emptying);
+        after.extend(finishing);
+    }
+    // The rest of the setup may scan, and so needs the mergers' constants.
+    let mut setup = compiler.assembler.hoisted_to(Level::Setup);
 
     // With no folds a row is one point, and every sink is in the epilogue.
     let (everywhere, once): (Vec<&Sink>, Vec<&Sink>) =
@@ -69,7 +72,7 @@ pub fn compile(stage: &Stage, buffers: &mut Vec<Buffer>) -> (Pass, Vec<Stage>) {
         phase.before = assembler.hoisted_to(Level::Row(number));
         phase.spread = spread.iter().filter(|(key, _)| key.0 == number).map(|(key, &to)| (key.1, to)).collect();
     }
-    let setup = assembler.hoisted_to(Level::Setup);
+    setup.extend(assembler.hoisted_to(Level::Setup));
     let pass = Pass {
         axes: stage.axes.clone(),
         block,
@@ -88,15 +91,17 @@ pub fn compile(stage: &Stage, buffers: &mut Vec<Buffer>) -> (Pass, Vec<Stage>) {
         most_cuts,
         lines,
         tables,
-        lists: stage
-            .sinks
-            .iter()
-            .filter_map(|sink| {
-                if let Action::Append(shelving, to) = &sink.action { Some((*shelving, to.clone())) } else { None }
-            })
-            .collect(),
+        lists: lists(stage),
     };
-    (pass, followers)
+    Compiled { before, pass, after }
+}
+
+/// The different lists that `stage` appends to.
+fn lists(stage: &Stage) -> Vec<(Shelving, Access)> {
+    let list = |sink: &Sink| {
+        if let Action::Append(shelving, to) = &sink.action { Some((*shelving, to.clone())) } else { None }
+    };
+    stage.sinks.iter().filter_map(list).collect::<IndexSet<_>>().into_iter().collect()
 }
 
 struct Compiler<'a> {
@@ -149,7 +154,7 @@ impl Folding<'_> {
 impl<'a> Compiler<'a> {
     /// A new register with a value in each lane.
     fn variable(&mut self, ty: Ty) -> (Val, Reg) {
-        let register = self.assembler.register(Class { size: ty.bytes(), uniform: false });
+        let register = self.assembler.register(Class::whole(ty.bytes()));
         (self.assembler.leaf(Leaf::Register(register), ty, Level::Always), register)
     }
 
@@ -185,10 +190,21 @@ impl<'a> Compiler<'a> {
             lines.entry(number).or_insert_with(|| match op {
                 LineOp::Scan(reducer, reach) => {
                     let types: Vec<Ty> = reducer.stored_fields().into_iter().map(|(_, ty)| ty).collect();
+                    self.assembler.lines.insert(number, types.clone());
+                    // The loops would be short across a few columns.
+                    let is_narrow = self.block.rows.lined && self.block.columns.lanes < SHORT_ROW;
+                    if let Some(level) = level_for(reducer).filter(|_| !is_narrow) {
+                        let identity = reducer.fields()[reducer.stored_fields()[0].0].identity.bits;
+                        let spare = [(); 2].map(|()| self.variable(types[0]).1);
+                        return Line::Plain { level, reach: *reach, block: *block as usize, identity, spare };
+                    }
                     let levels =
                         (0..block.ilog2()).map(|_| types.iter().map(|&ty| self.variable(ty).1).collect()).collect();
-                    self.assembler.lines.insert(number, types);
                     Line::Scan { merger: self.merger(reducer), reach: *reach, levels }
+                }
+                &LineOp::Place { count } => {
+                    self.assembler.lines.insert(number, vec![node.ty]);
+                    Line::Place { block: *block as usize, count: count as usize }
                 }
                 LineOp::Rank { .. } => {
                     self.assembler.lines.insert(number, vec![node.ty]);
@@ -294,7 +310,7 @@ impl<'a> Compiler<'a> {
         operands.push(result);
         folds.push(RowFold { kernel: rows::position(ty), operands, out });
         let ty = self.stage.ir.ty(fold.args[1]);
-        let (first, ir) = (self.operand(number, ty, None), &mut self.assembler.ir);
+        let (first, ir) = (self.operand(number, ty, None, self.block.kept()), &mut self.assembler.ir);
         let column = ir.cast(column, ty);
         let further = ir.with(Op::Mul, column, self.block.columns.stride(strides));
         vec![result, ir.add(first, further)]
@@ -365,10 +381,6 @@ impl<'a> Compiler<'a> {
         let all: Vec<Val> = sinks.iter().flat_map(|sink| &sink.values).copied().collect();
         let mut values = self.values(&all, slot).into_iter();
         for sink in sinks {
-            // Its number among the stage's sinks of its kind.
-            let alike =
-                self.stage.sinks.iter().filter(|other| discriminant(&other.action) == discriminant(&sink.action));
-            let number = alike.take_while(|&other| !std::ptr::eq(other, *sink)).count();
             let mut operands: Vec<Val> = values.by_ref().take(sink.values.len()).collect();
             let effect = match &sink.action {
                 Action::Store(to) => {
@@ -376,12 +388,17 @@ impl<'a> Compiler<'a> {
                     continue;
                 }
                 Action::Check(fault) => Effect::Check(*fault),
-                Action::FoldByKey(Outflow { reducer, .. }, _) => {
-                    let (entry, state) = (operands.pop(), reducer.lift(&mut self.assembler.ir, &operands));
+                Action::FoldByKey(outflow, _) => {
+                    let reducer = &outflow.reducer;
+                    let entry = operands.pop().map(|entry| Table::clamped(&mut self.assembler.ir, entry, outflow));
+                    let state = reducer.lift(&mut self.assembler.ir, &operands);
                     operands = reducer.stored_fields().into_iter().map(|(at, _)| state[at]).chain(entry).collect();
-                    Effect::FoldByKey(number)
+                    let number = outflows(self.stage).iter().position(|other| other.results == outflow.results);
+                    Effect::FoldByKey(number.expect("it is one of the stage's"))
                 }
-                Action::Append(..) => Effect::Append(number),
+                Action::Append(_, to) => {
+                    Effect::Append(lists(self.stage).iter().position(|list| list.1 == *to).expect("it is one of them"))
+                }
                 Action::Fold(_) => unreachable!("column folds are a stage of their own here"),
             };
             goals.effects.push(Effecting { effect, operands, block, slot: slot.unwrap_or(0) });
@@ -390,15 +407,40 @@ impl<'a> Compiler<'a> {
     }
 
     /// The stage's `values` for the block in `slot`; or with none, for the block of results.
+    ///
+    /// A formula that changes only from row to row is computed in a lane for each, and then spread along them.
     fn values(&mut self, values: &[Val], slot: Option<usize>) -> Vec<Val> {
-        let formula = self.stage.ir.extract(values);
-        let mut operands = FxHashMap::default();
-        for node in &formula.nodes {
-            if let Op::Input(number) = node.op {
-                operands.insert((number as usize, node.ty), self.operand(number as usize, node.ty, slot));
+        let (stage, block) = (self.stage, slot.map_or(self.block.kept(), |_| self.block));
+        // For each value, the lanes that it needs, and itself in those.
+        let mut made = FxHashMap::<Val, (Lanes, Val)>::default();
+        let in_lanes = |this: &mut Self, value: Val, (own, made): (Lanes, Val), lanes: Lanes| {
+            let (node, block) = (stage.ir.node(value), if lanes == Lanes::OfRows { block.of_rows() } else { block });
+            match node.op {
+                Op::Input(number) => this.operand(number as usize, node.ty, slot, block),
+                _ if (own, lanes) != (Lanes::OfRows, Lanes::All) => made,
+                _ => {
+                    let spread = this.assembler.leaf(Leaf::Spread, node.ty, Level::Setup);
+                    this.assembler.ir.make(Op::Array(ArrayOp::Gather), node.ty, &[spread, made])
+                }
             }
+        };
+        for value in stage.ir.reachable(values) {
+            let (node, operand) = (stage.ir.node(value), stage.operand_of(value));
+            let of_args = node.args().iter().map(|arg| made[arg].0).max().unwrap_or(Lanes::Uniform);
+            let lanes = match (node.op, operand.and_then(Operand::strides)) {
+                (_, Some(strides)) if block.columns.stride(strides) != 0 => Lanes::All,
+                (_, Some(strides)) if block.rows.stride(strides) != 0 => Lanes::OfRows,
+                (Op::Array(ArrayOp::Gather), _) if of_args == Lanes::OfRows => Lanes::OfRows,
+                (Op::Array(_), _) => Lanes::All,
+                _ if matches!(operand, Some(Operand::Result { .. })) => Lanes::All,
+                _ => of_args,
+            };
+            // A leaf is made for each user, in the lanes of that one.
+            let args: Vec<Val> = node.args().iter().map(|&arg| in_lanes(self, arg, made[&arg], lanes)).collect();
+            let new = if operand.is_some() { value } else { self.assembler.ir.make(node.op, node.ty, &args) };
+            made.insert(value, (lanes, new));
         }
-        self.assembler.ir.inline(&formula, |_, number, ty| operands[&(number, ty)])
+        values.iter().map(|&value| in_lanes(self, value, made[&value], Lanes::All)).collect()
     }
 
     /// The bytes from a block of `access` to its counterpart in the next tile, where it is too large to be in cache.
@@ -409,16 +451,23 @@ impl<'a> Compiler<'a> {
             (0..axes.len()).rev().find(|&at| axes[at].is_reduced() == along_row && axes[at].extent > block.step(at));
         let blocks = if along_row { self.slots } else { 2 } as i64;
         let elements = next.map_or(0, |axis| access.strides[axis].wrapping_mul(blocks * block.step(axis) as i64));
-        if (self.prefetches || !block.is_dense(&access.strides)) && self.stage.footprint(access) > CACHED_BYTES {
+        // Of the loads that share cache lines, such as the parts of complex numbers, the first fetches for all.
+        let is_just_before = |other: &Access| {
+            let gap = access.offset.wrapping_sub(other.offset).wrapping_mul(access.dtype.size() as i64);
+            (other.buffer, &other.strides) == (access.buffer, &access.strides) && (1..CACHE_LINE as i64).contains(&gap)
+        };
+        if (self.prefetches || !block.is_dense(&access.strides))
+            && self.stage.footprint(access) > CACHED_BYTES
+            && !self.stage.loads().any(is_just_before)
+        {
             elements.wrapping_mul(access.dtype.size() as i64) as isize
         } else {
             0
         }
     }
 
-    fn operand(&mut self, number: usize, ty: Ty, slot: Option<usize>) -> Val {
+    fn operand(&mut self, number: usize, ty: Ty, slot: Option<usize>, block: Block) -> Val {
         let (axes, whole_block) = (&self.stage.axes, self.block);
-        let block = slot.map_or(whole_block.kept(), |_| whole_block);
         // What does not move along a row is the same for every slot.
         let timing = |strides: &[i64]| match (
             whole_block.moves(axes, strides, Reduced),
@@ -456,7 +505,8 @@ impl<'a> Compiler<'a> {
             }
             &Operand::Result { fold, field } => {
                 let phase = self.stage.folds[fold].phase;
-                let class = Class { size: ty.bytes(), uniform: block.kept().lanes() == 1 };
+                let lanes = if block.kept().lanes() == 1 { Lanes::Uniform } else { Lanes::All };
+                let class = Class { size: ty.bytes(), lanes };
                 let spread = self.spread.entry((phase, self.results[fold][field]));
                 let register = *spread.or_insert_with(|| self.assembler.register(class));
                 self.assembler.leaf(Leaf::Register(register), ty, Level::Row(phase + 1))

@@ -33,11 +33,13 @@ impl Register<'_> {
         self.view.unwrap_or(self.own)
     }
 
-    /// The bits of one lane.
+    /// The bits of one lane, of 4 or 8 bytes.
+    #[inline(always)]
     pub fn lane(&self, lane: usize) -> u64 {
-        let mut bits = [0; 8];
-        bits[..self.size].copy_from_slice(&self.bytes()[lane * self.size..][..self.size]);
-        u64::from_le_bytes(bits)
+        match self.size {
+            4 => u32::from_le_bytes(self.bytes().as_chunks().0[lane]).into(),
+            _ => u64::from_le_bytes(self.bytes().as_chunks().0[lane]),
+        }
     }
 
     #[inline(always)]

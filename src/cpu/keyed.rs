@@ -1,119 +1,262 @@
-//! Folds by key. Each piece of a pass has a table of its own, and a later stage merges those.
+//! Folds by key. Each piece of a pass has tables of its own, and a later stage merges those.
 //!
 //! A reducer that repeats a plain operation has a loop of its own. For any other, the lanes that have one key are merged
 //! in pairs, by the reducer's vector code, until each key has one state left for its entry.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use std::array::from_fn;
+use std::cell::Cell;
 
-use super::code::{Merger, Table, Way};
-use super::kernel::{Reg, sized};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use pulp::Arch;
+use smallvec::SmallVec;
+
+use super::Memory;
+use super::code::Merger;
+use super::kernel::{Reg, sized, vectorized};
 use super::machine::Machine;
 use super::rows::Rows;
-use super::transfer::fill;
-use crate::ir::{Op, Ty};
+use crate::ir::{Ir, Op, Ty, Val};
+use crate::plan::{Access, Buffer, Operand, Outflow, Role, Stage};
 use crate::reducer::Reducer;
 
-/// One piece's table: for each stored field, its entries.
-pub type Fields = Vec<Vec<u64>>;
+/// The lanes that a loop takes at a time.
+const STEP: usize = 8;
+const MOST_COPIES: usize = 4;
+/// The bytes that a piece's copies of its tables may take, and the fewest points that repay an entry of a copy.
+const COPIES_BYTES: u64 = 72 << 10;
+const POINTS_PER_ENTRY: u64 = 64;
 
-/// Folds values into the entries that have these numbers.
-pub type Loop = fn(&mut Fields, usize, &[u32], &[u8]);
+/// A fold by key.
+pub struct Table {
+    pub way: Way,
+    shape: Shape,
+    /// For each stored field, where the pieces' tables lie, one after another.
+    pub fields: Vec<Access>,
+}
+
+pub enum Way {
+    Loop(Loop),
+    Pairs(Merger),
+}
+
+/// The tables of one piece.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    entries: usize,
+    /// How far apart they lie. Where that leaves an entry to spare, lanes with no key go there, which takes no branch.
+    pitch: usize,
+    /// Neighbouring lanes take turns among this many, so that a key that repeats does not wait for its last update.
+    copies: usize,
+}
+
+/// Folds values into the entries that have these numbers, given the memory of each stored field.
+pub type Loop = fn(Arch, &mut [&mut [u8]], Shape, &[u32], &[u8]);
+
+/// The different folds by key of `stage`. Several sinks may feed one.
+pub fn outflows(stage: &Stage) -> Vec<&Outflow> {
+    let mut all: Vec<&Outflow> = Vec::new();
+    for (_, outflow) in stage.keyed_folds() {
+        if all.iter().all(|other| other.results != outflow.results) {
+            all.push(outflow);
+        }
+    }
+    all
+}
+
+/// The bytes of one table for each of the folds by key of `stage`.
+pub fn bytes(stage: &Stage) -> u64 {
+    outflows(stage).iter().map(|outflow| outflow.entries() * outflow.reducer.stored_bytes()).sum()
+}
+
+impl Table {
+    /// The table for a fold of a stage that is cut into so many `pieces`, whose memory it adds to `buffers`; the stage
+    /// that empties it; and unless it is the result itself, the stage that finishes it.
+    pub fn new(
+        stage: &Stage,
+        outflow: &Outflow,
+        way: Way,
+        pieces: u64,
+        buffers: &mut Vec<Buffer>,
+    ) -> (Table, Stage, Option<Stage>) {
+        let (reducer, entries, is_loop) = (&outflow.reducer, outflow.entries(), matches!(way, Way::Loop(_)));
+        let affordable = (COPIES_BYTES / bytes(stage)).min(stage.points() / (pieces * entries * POINTS_PER_ENTRY));
+        let copies = if is_loop { 1 << affordable.clamp(1, MOST_COPIES as u64).ilog2() } else { 1 };
+        let (stored, slots) = (reducer.stored_fields(), pieces * copies);
+        let result = &outflow.results[0].1;
+        let is_result = is_loop && slots == 1 && stored.len() == 1 && result.dtype == stored[0].1.dtype();
+        let pitch = entries + u64::from(!is_result);
+        let dense = |to: &Access| Access::new(to.buffer, to.dtype, to.offset, [1][..].into());
+        let field = |&(_, ty): &(usize, Ty)| {
+            buffers.push(Buffer::new(Role::Temporary, slots * pitch * ty.bytes() as u64));
+            Access::new(buffers.len() - 1, if ty == Ty::Bool { Ty::U32 } else { ty }.dtype(), 0, [1][..].into())
+        };
+        let fields: Vec<Access> = if is_result { vec![dense(result)] } else { stored.iter().map(field).collect() };
+        let identities = stored.iter().map(|&(at, _)| reducer.fields()[at].identity);
+        let emptying = stage.filling(&[slots * pitch], fields.iter().cloned().zip(identities));
+        let finishing = (!is_result).then(|| {
+            let results = outflow.results.iter().map(|(number, to)| (*number, dense(to))).collect();
+            let mut follower = stage.follower(&Outflow { results, ..outflow.clone() }, &[entries], &fields, slots);
+            for operand in &mut follower.operands {
+                if let Operand::Load(field) = operand {
+                    field.strides[0] = pitch as i64;
+                }
+            }
+            follower
+        });
+        let shape = Shape { entries: entries as usize, pitch: pitch as usize, copies: copies as usize };
+        (Table { way, shape, fields }, emptying, finishing)
+    }
+
+    /// `entry`, with the spare one's number where a formula chooses to have none.
+    pub fn clamped(ir: &mut Ir, entry: Val, outflow: &Outflow) -> Val {
+        if ir.node(entry).op == Op::Select { ir.with(Op::Min, entry, outflow.entries()) } else { entry }
+    }
+
+    /// The entries of each field that one piece has.
+    pub fn length(&self) -> usize {
+        self.shape.copies * self.shape.pitch
+    }
+}
 
 /// The loop for a reducer, given the first field of each lifted element.
 pub fn loop_for(reducer: &Reducer) -> Option<Loop> {
-    fn each<T: Pod>(fields: &mut Fields, entries: usize, numbers: &[u32], values: &[u8], op: impl Fn(T, T) -> T) {
-        let table = &mut cast_slice_mut::<u64, T>(&mut fields[0])[..entries];
-        for (&number, &value) in numbers.iter().zip(cast_slice::<u8, T>(values)) {
-            if let Some(entry) = table.get_mut(number as usize) {
-                *entry = op(*entry, value);
-            }
-        }
-    }
-    /// Knuth's TwoSum, as in the reducer's own merge.
-    fn compensated(fields: &mut Fields, _: usize, numbers: &[u32], values: &[u8]) {
-        let [sums, dropped] = &mut fields[..] else { unreachable!("it has two fields") };
-        let (sums, dropped) = (cast_slice_mut::<u64, f64>(sums), cast_slice_mut::<u64, f64>(dropped));
-        for (&number, &value) in numbers.iter().zip(cast_slice::<u8, f64>(values)) {
-            if let Some((sum, dropped)) = sums.get_mut(number as usize).zip(dropped.get_mut(number as usize)) {
-                let (old, new) = (*sum, *sum + value);
-                (*sum, *dropped) = (new, *dropped + ((old - (new - (new - old))) + (value - (new - old))));
-            }
-        }
-    }
     macro_rules! repeating {
-        ($op:expr) => {
-            |fields, entries, numbers, values| each(fields, entries, numbers, values, $op)
+        ($lane:ty: |$state:pat_param, $value:ident| $next:expr) => {
+            |arch, fields, shape, numbers, values| {
+                vectorized(
+                    arch,
+                    #[inline(always)]
+                    || each(fields, shape, numbers, cast_slice(values), |$state: [$lane; _], $value| $next),
+                );
+            }
         };
     }
     let types: Vec<Ty> = reducer.stored_fields().into_iter().map(|(_, ty)| ty).collect();
     Some(match (reducer.operator()?, &types[..]) {
-        (Op::Add, [Ty::U32]) => repeating!(u32::wrapping_add),
-        (Op::Add, [Ty::U64]) => repeating!(u64::wrapping_add),
-        (Op::Add, [Ty::F64]) => repeating!(|a: f64, b| a + b),
-        (Op::Add, [Ty::F64, Ty::F64]) => compensated,
-        (Op::Max, [Ty::U32]) => repeating!(u32::max),
-        (Op::Max, [Ty::U64]) => repeating!(u64::max),
-        (Op::Or, [Ty::U32]) => repeating!(|a: u32, b| a | b),
+        (Op::Add, [Ty::U32]) => repeating!(u32: |[a], b| [a.wrapping_add(b)]),
+        (Op::Add, [Ty::U64]) => repeating!(u64: |[a], b| [a.wrapping_add(b)]),
+        (Op::Add, [Ty::F64]) => repeating!(f64: |[a], b| [a + b]),
+        // Knuth's TwoSum, as in the reducer's own merge.
+        (Op::Add, [Ty::F64, Ty::F64]) => repeating!(f64: |[old, dropped], value| {
+            let new = old + value;
+            [new, dropped + ((old - (new - (new - old))) + (value - (new - old)))]
+        }),
+        (Op::Max, [Ty::U32]) => repeating!(u32: |[a], b| [a.max(b)]),
+        (Op::Max, [Ty::U64]) => repeating!(u64: |[a], b| [a.max(b)]),
+        (Op::Or, [Ty::U32]) => repeating!(u32: |[a], b| [a | b]),
         _ => return None,
     })
 }
 
-impl Table {
-    pub fn empty(&self, arch: pulp::Arch) -> Fields {
-        let field = |(field, &identity): (&crate::plan::Access, &u64)| {
-            let mut entries = vec![0; (self.entries * field.dtype.size()).div_ceil(8)];
-            // New memory is zero without being touched.
-            if identity != 0 {
-                fill(arch, field.dtype.size(), identity, cast_slice_mut(&mut entries));
+/// Sets the state in each lane's entry to `next(state, value)`.
+#[inline(always)]
+fn each<T: Pod, const FIELDS: usize>(
+    fields: &mut [&mut [u8]],
+    Shape { entries, pitch, copies }: Shape,
+    numbers: &[u32],
+    values: &[T],
+    next: impl Fn([T; FIELDS], T) -> [T; FIELDS],
+) {
+    let mut fields = fields.iter_mut().map(|field| Cell::from_mut(cast_slice_mut::<u8, T>(field)).as_slice_of_cells());
+    let fields: [&[Cell<T>]; FIELDS] = from_fn(|_| fields.next().expect("it has each field"));
+    let tables: [_; MOST_COPIES] = from_fn(|turn| fields.map(|field| &field[(turn & (copies - 1)) * pitch..][..pitch]));
+    let one = |turn: usize, number: u32, value: T| {
+        let (table, entry) = (tables[turn % MOST_COPIES], number as usize);
+        if entry < pitch {
+            let state = next(from_fn(|field| table[field][..pitch][entry].get()), value);
+            (0..FIELDS).for_each(|field| table[field][..pitch][entry].set(state[field]));
+        }
+    };
+    // Where the columns of a row share its key, their entries follow one another.
+    let is_run = |numbers: &[u32; STEP]| {
+        let gaps =
+            numbers.iter().zip(0..).fold(0, |gaps, (number, lane)| gaps | number ^ numbers[0].wrapping_add(lane));
+        gaps == 0 && numbers[0] as usize + STEP <= entries
+    };
+    let ((steps, last_numbers), (runs, last_values)) = (numbers.as_chunks::<STEP>(), values.as_chunks::<STEP>());
+    if steps.first().is_some_and(is_run) {
+        for (numbers, &values) in steps.iter().zip(runs) {
+            if !is_run(numbers) {
+                (0..STEP).for_each(|lane| one(0, numbers[lane], values[lane]));
+                continue;
             }
-            entries
-        };
-        self.fields.iter().zip(&self.identity).map(field).collect()
+            let run = fields.map(|field| &field[numbers[0] as usize..][..STEP]);
+            let states: [_; STEP] = from_fn(|lane| next(from_fn(|field| run[field][lane].get()), values[lane]));
+            (0..FIELDS).for_each(|field| (0..STEP).for_each(|lane| run[field][lane].set(states[lane][field])));
+        }
+    } else {
+        for (steps, runs) in steps.chunks(STEP).zip(runs.chunks(STEP)) {
+            // In a selection, most lanes may have no key.
+            let has_none = |number: u32| number as usize >= entries;
+            if has_none(steps[0][0]) && has_none(steps.as_flattened().iter().fold(u32::MAX, |a, &b| a.min(b))) {
+                continue;
+            }
+            for (numbers, values) in steps.iter().zip(runs) {
+                (0..STEP).for_each(|lane| one(lane, numbers[lane], values[lane]));
+            }
+        }
     }
+    last_numbers.iter().zip(last_values).for_each(|(&number, &value)| one(0, number, value));
+}
+
+/// Sets `pairs` to pairs of the `lanes` that have one entry, and removes the later of each from those.
+fn pair_up(lanes: &mut Vec<(usize, usize)>, pairs: &mut Vec<(usize, usize)>) {
+    const NONE: u32 = u32::MAX;
+    // A hash table with linear probing: each entry, and its lane that waits for another.
+    let bits = (4 * lanes.len()).next_power_of_two().ilog2().max(1);
+    let (mut waiting, mut left) = (vec![(NONE, NONE); 1 << bits], 0);
+    pairs.resize(lanes.len(), (0, 0));
+    for at in 0..lanes.len() {
+        let (entry, lane) = lanes[at];
+        let mut place = ((entry as u32).wrapping_mul(0x9e37_79b9) >> (32 - bits)) as usize;
+        while (waiting[place].0 != NONE) & (waiting[place].0 != entry as u32) {
+            place = (place + 1) % (1 << bits);
+        }
+        // With no branch on whether one waits, which could not be foreseen.
+        let earlier = waiting[place].1;
+        (lanes[left], pairs[at - left]) = ((entry, lane), (earlier as usize, lane));
+        waiting[place] = (entry as u32, if earlier == NONE { lane as u32 } else { NONE });
+        left += usize::from(earlier == NONE);
+    }
+    pairs.truncate(lanes.len() - left);
+    lanes.truncate(left);
 }
 
 impl Machine<'_> {
     /// `args` are the stored fields of each lane's state, and the number of its entry.
     pub fn fold_by_key(&mut self, number: usize, args: &[Reg], inside: Rows) {
         let (table, Some((&numbers, states))) = (&self.pass.tables[number], args.split_last()) else { return };
-        let mut fields = self.outcome.tables.swap_remove(&number).unwrap_or_else(|| table.empty(self.arch));
+        let lend = |to: &Access| std::mem::replace(&mut self.windows[to.buffer].memory, Memory::Read(&[]));
+        let mut lent: SmallVec<[Memory; 2]> = table.fields.iter().map(lend).collect();
+        let mut fields: SmallVec<[&mut [u8]; 2]> = (lent.iter_mut().zip(&table.fields))
+            .map(|(memory, to)| &mut memory.writable()[to.offset as usize * to.dtype.size()..])
+            .collect();
         match &table.way {
             Way::Loop(fold) => {
                 let (numbers, values) =
                     (cast_slice::<u8, u32>(self.registers[numbers].bytes()), &self.registers[states[0]]);
                 for lanes in inside.runs() {
-                    fold(
-                        &mut fields,
-                        table.entries,
-                        &numbers[lanes.clone()],
-                        &values.bytes()[lanes.start * values.size..lanes.end * values.size],
-                    );
+                    let values = &values.bytes()[lanes.start * values.size..lanes.end * values.size];
+                    fold(self.arch, &mut fields, table.shape, &numbers[lanes], values);
                 }
             }
             Way::Pairs(merger) => {
                 let entry = |lane| (self.registers[numbers].lane(lane) as usize, lane);
-                let lanes = inside.runs().flatten().map(entry).filter(|&(entry, _)| entry < table.entries).collect();
+                let lanes = inside.runs().flatten().map(entry).filter(|it| it.0 < table.shape.entries).collect();
                 self.in_pairs(merger, states, lanes, &mut fields);
             }
         }
-        self.outcome.tables.insert(number, fields);
+        drop(fields);
+        table.fields.iter().zip(lent).for_each(|(to, memory)| self.windows[to.buffer].memory = memory);
     }
 
     /// Folds the `states` of some `lanes`, each of which comes after the number of its entry.
-    fn in_pairs(&mut self, merger: &Merger, states: &[Reg], mut lanes: Vec<(usize, usize)>, fields: &mut Fields) {
-        let copy = |&state: &Reg| bytemuck::pod_collect_to_vec(self.registers[state].bytes());
-        let (mut states, mut waiting): (Fields, _) =
-            (states.iter().map(copy).collect(), rustc_hash::FxHashMap::default());
+    fn in_pairs(&mut self, merger: &Merger, states: &[Reg], mut lanes: Vec<(usize, usize)>, fields: &mut [&mut [u8]]) {
+        let copy = |&state: &Reg| bytemuck::pod_collect_to_vec::<u8, u64>(self.registers[state].bytes());
+        let (mut copies, mut pairs) = (states.iter().map(copy).collect::<Vec<_>>(), Vec::with_capacity(lanes.len()));
+        let mut states: Vec<&mut [u8]> = copies.iter_mut().map(|copy| cast_slice_mut(copy)).collect();
         loop {
-            let mut pairs = Vec::new();
-            waiting.clear();
-            lanes.retain(|&(entry, lane)| match waiting.remove(&entry) {
-                Some(earlier) => {
-                    pairs.push((earlier, lane));
-                    false
-                }
-                None => waiting.insert(entry, lane).is_none(),
-            });
+            pair_up(&mut lanes, &mut pairs);
             if pairs.is_empty() {
                 break;
             }
@@ -125,23 +268,25 @@ impl Machine<'_> {
     }
 
     /// Sets the lanes of `registers` to the elements of `fields` at these places.
-    fn pick(&mut self, registers: &[Reg], fields: &Fields, places: impl ExactSizeIterator<Item = usize> + Clone) {
+    fn pick(&mut self, registers: &[Reg], fields: &[&mut [u8]], places: impl ExactSizeIterator<Item = usize> + Clone) {
         for (&register, field) in registers.iter().zip(fields) {
             self.write(register, places.len(), |_, size, out| {
-                sized!(size, Word => for (lane, place) in cast_slice_mut::<u8, Word>(out).iter_mut().zip(places.clone()) {
-                    *lane = cast_slice(field)[place];
+                sized!(size, Word => {
+                    let (field, out): (&[Word], &mut [Word]) = (cast_slice(field), cast_slice_mut(out));
+                    out.iter_mut().zip(places.clone()).for_each(|(lane, place)| *lane = field[place]);
                 }, 4 u32, 8 u64);
             });
         }
     }
 
     /// Merges each lane of the merger's second state into `fields`, at the first place of its pair.
-    fn merge_into(&mut self, merger: &Merger, fields: &mut Fields, pairs: &[(usize, usize)]) {
+    fn merge_into(&mut self, merger: &Merger, fields: &mut [&mut [u8]], pairs: &[(usize, usize)]) {
         self.pick(&merger.first, fields, pairs.iter().map(|pair| pair.0));
         self.execute(&merger.code, pairs.len());
         for (merged, field) in merger.merged.iter().map(|&merged| &self.registers[merged]).zip(fields) {
-            sized!(merged.size, Word => for (&lane, pair) in cast_slice::<u8, Word>(merged.bytes()).iter().zip(pairs) {
-                cast_slice_mut(field)[pair.0] = lane;
+            sized!(merged.size, Word => {
+                let (merged, field): (&[Word], &mut [Word]) = (cast_slice(merged.bytes()), cast_slice_mut(field));
+                merged.iter().zip(pairs).for_each(|(&lane, pair)| field[pair.0] = lane);
             }, 4 u32, 8 u64);
         }
     }

@@ -141,6 +141,19 @@ pub fn truncated(value: f64, least: f64, most: f64) -> f64 {
     if value > least { value } else { least }.trunc()
 }
 
+/// Whether [`small_whole`] takes `value`.
+#[inline(always)]
+pub fn is_small(value: f32) -> bool {
+    value.abs() < (1 << 22) as f32
+}
+
+/// The whole part of a small `value`, which this sum leaves in its low bits.
+#[inline(always)]
+pub fn small_whole(value: f32) -> i32 {
+    const ROUNDER: f32 = (3 << 22) as f32;
+    (value.trunc() + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
+}
+
 /// The bits of a saturating cast to the 64-bit integers from `least` to `most`.
 #[inline(always)]
 pub fn to_64_bits(value: f64, least: i128, most: i128) -> u64 {

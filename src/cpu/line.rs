@@ -5,12 +5,15 @@
 
 use std::mem::take;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
+use pulp::Arch;
 
 use super::code::{Line, Merger};
-use super::kernel::{Reg, sized};
+use super::kernel::{Reg, sized, vectorized};
+use super::levels::{Level, Step};
 use super::machine::Machine;
-use super::transfer::{deal, fill, interleave};
+use super::select::{Selector, Word};
+use super::transfer::{Patch, deal, fill, gather, interleave};
 use crate::plan::Reach;
 
 impl Machine<'_> {
@@ -18,10 +21,37 @@ impl Machine<'_> {
     pub fn along(&mut self, line: &Line, unit: usize, args: &[Reg], outs: &[Reg]) {
         match line {
             Line::Scan { merger, reach, levels } => self.scan(merger, (*reach, levels), unit, args, outs),
+            &Line::Plain { level, reach, block, identity, spare } => {
+                let [totals, outside] = spare.map(|register| take(&mut self.registers[register].own));
+                self.write(outs[0], self.pass.block.lanes(), |machine, size, out| {
+                    let (arch, bytes) = (machine.arch, machine.pass.block.lanes() * size);
+                    let scan = Plain { arch, level, reach, block, unit, size };
+                    scan.run(
+                        &machine.registers[args[0]].bytes()[..bytes],
+                        identity,
+                        [totals, outside],
+                        &mut out[..bytes],
+                    );
+                });
+                (self.registers[spare[0]].own, self.registers[spare[1]].own) = (totals, outside);
+            }
+            &Line::Place { block, count } => self.write(outs[0], self.pass.block.lanes(), |machine, _, out| {
+                let (words, out) =
+                    (&machine.registers[args[0]], &mut cast_slice_mut(out)[..machine.pass.block.lanes()]);
+                sized!(words.size, T => vectorized(
+                    machine.arch,
+                    #[inline(always)]
+                    || place::<T>(cast_slice(words.bytes()), count, [block, unit], out),
+                ), 4 u32, 8 u64);
+            }),
             &Line::Rank { block } => self.write(outs[0], self.pass.block.lanes(), |machine, size, out| {
                 let (words, lanes) = (machine.registers[args[0]].bytes(), machine.pass.block.lanes());
                 let rank = |lane| machine.registers[args[1]].lane(lane) as usize;
-                sized!(size, Word => select::<Word>(cast_slice(words), rank, [block, unit], &mut cast_slice_mut(out)[..lanes]), 4 u32, 8 u64);
+                sized!(size, T => vectorized(
+                    machine.arch,
+                    #[inline(always)]
+                    || select::<T>(cast_slice(words), rank, [block, unit], &mut cast_slice_mut(out)[..lanes]),
+                ), 4 u32, 8 u64);
             }),
         }
     }
@@ -85,22 +115,83 @@ impl Machine<'_> {
     }
 }
 
+/// A scan whose levels are loops, of lanes that have `size` bytes.
+struct Plain {
+    arch: Arch,
+    level: Level,
+    reach: Reach,
+    block: usize,
+    unit: usize,
+    size: usize,
+}
+
+impl Plain {
+    /// Each of the spare registers holds the levels above the elements, one after another.
+    fn run(&self, elements: &[u8], identity: u64, [totals, outside]: [&mut [u8]; 2], out: &mut [u8]) {
+        let (&Plain { arch, level, reach, block, unit, size }, bytes) = (self, elements.len());
+        let (top, start) = (block.ilog2(), |level: u32| bytes - (2 * bytes >> level));
+        for above in 1..=top {
+            let (below, own) = totals.split_at_mut(start(above));
+            let parts = if above == 1 { elements } else { &below[start(above - 1)..] };
+            level(arch, unit, Step::Up { parts, totals: &mut own[..bytes >> above] });
+        }
+        if reach == Reach::Whole {
+            return repeat(arch, &totals[start(top)..][..bytes >> top], [size, unit, block], out);
+        }
+        fill(arch, size, identity, &mut outside[start(top)..][..bytes >> top]);
+        for above in (1..=top).rev() {
+            let (below, own) = outside.split_at_mut(start(above));
+            let (parts, of_parts) = match above {
+                1 => (elements, &mut *out),
+                _ => (&totals[start(above - 1)..start(above)], &mut below[start(above - 1)..]),
+            };
+            level(arch, unit, Step::Down { reach, parts, of_pairs: &own[..bytes >> above], of_parts });
+        }
+    }
+}
+
+/// Fills each block of `out` with its own `unit` lanes of `values`.
+fn repeat(arch: Arch, values: &[u8], [size, unit, block]: [usize; 3], out: &mut [u8]) {
+    if unit == 1 {
+        let rows = values.len() / size;
+        let patch = Patch { start: 0, rows, columns: block, row_stride: 1, column_stride: 0, pitch: block };
+        return gather(arch, size, values, patch, out);
+    }
+    for (out, values) in out.chunks_mut(block * unit * size).zip(values.chunks(unit * size)) {
+        out.chunks_mut(unit * size).for_each(|row| row.copy_from_slice(values));
+    }
+}
+
+/// The block of `words` that starts at a lane, in `copy` if its words are not neighbours.
+#[inline(always)]
+fn block_at<'a, T: Copy>(words: &'a [T], start: usize, [block, unit]: [usize; 2], copy: &'a mut Vec<T>) -> &'a [T] {
+    if unit == 1 {
+        return &words[start..][..block];
+    }
+    copy.clear();
+    copy.extend((0..block).map(|at| words[start + at * unit]));
+    copy
+}
+
 /// Sets each lane of `out` to the word of its block that has the block's rank.
-fn select<T: Pod + Ord>(words: &[T], rank: impl Fn(usize) -> usize, [block, unit]: [usize; 2], out: &mut [T]) {
-    let mut line = Vec::new();
+#[inline(always)]
+fn select<T: Word>(words: &[T], rank: impl Fn(usize) -> usize, [block, unit]: [usize; 2], out: &mut [T]) {
+    let (mut selector, mut copy) = (Selector::default(), Vec::new());
     for (out, start) in out.chunks_mut(block * unit).zip((0..).step_by(block * unit)) {
-        let words = &words[start..][..out.len()];
-        if unit == 1 {
-            out.copy_from_slice(words);
-            let word = *out.select_nth_unstable(rank(start).min(block - 1)).1;
-            out.fill(word);
-            continue;
+        for (out, start) in out[..unit].iter_mut().zip(start..) {
+            *out = selector.select(block_at(words, start, [block, unit], &mut copy), rank(start).min(block - 1));
         }
-        for column in 0..unit {
-            line.clear();
-            line.extend(words[column..].iter().step_by(unit));
-            out[column] = *line.select_nth_unstable(rank(start + column).min(block - 1)).1;
-        }
-        (1..block).for_each(|row| out.copy_within(..unit, row * unit));
+        (0..block.ilog2()).for_each(|doubled| out.copy_within(..unit << doubled, unit << doubled));
+    }
+}
+
+/// Sets each lane of `out` to its word's place in a stable sort of its block, or to `count` if that is less.
+#[inline(always)]
+fn place<T: Word>(words: &[T], count: usize, [block, unit]: [usize; 2], out: &mut [u32]) {
+    let (mut selector, mut copy) = (Selector::default(), Vec::new());
+    out.fill(count as u32);
+    for start in (0..out.len()).step_by(block * unit).flat_map(|start| start..start + unit) {
+        let least = selector.least(block_at(words, start, [block, unit], &mut copy), count);
+        least.zip(0..).for_each(|(at, place)| out[start + at * unit] = place);
     }
 }

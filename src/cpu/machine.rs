@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Memory;
 use super::block::Block;
-use super::code::{Class, Instruction, Pass, Site};
+use super::code::{Class, Instruction, Lanes, Pass, Site};
 use super::effect::{Effect, Outcome};
 use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized, vectorized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
@@ -37,14 +37,14 @@ pub struct Machine<'a> {
     pub registers: Vec<Register<'a>>,
     /// The corner of each slot's block, one after another.
     corners: Vec<u64>,
-    windows: SmallVec<[Window<'a>; 8]>,
+    pub windows: SmallVec<[Window<'a>; 8]>,
     numbers: &'a [Scalar],
     prefetcher: Prefetcher,
     pub outcome: Outcome,
 }
 
-/// A thread keeps its registers' memory for the next call, up to this many bytes.
-const KEPT_BYTES: usize = 8 << 20;
+/// A thread keeps its registers' memory for the next call, up to this many bytes. Most of a large one is never touched.
+const KEPT_BYTES: usize = 64 << 20;
 
 thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -60,7 +60,11 @@ impl Machine<'_> {
         work: impl FnOnce(&mut Machine<'_>) -> T,
     ) -> T {
         let lanes = pass.block.lanes().next_multiple_of(GROUP);
-        let bytes = |class: &Class| class.size * if class.uniform { lanes.min(UNIFORM) } else { lanes };
+        let bytes = |class: &Class| match class.lanes {
+            Lanes::Uniform => class.size * lanes.min(UNIFORM),
+            Lanes::OfRows => class.size * pass.block.rows.lanes.next_multiple_of(GROUP),
+            Lanes::All => class.size * lanes,
+        };
         let mut scratch = SCRATCH.take();
         let needed = CACHE_LINE + pass.registers.iter().map(bytes).sum::<usize>();
         if scratch.len() < needed {
@@ -150,6 +154,7 @@ impl<'a> Machine<'a> {
                     let Block { rows, columns } = self.pass.block;
                     self.along(&self.pass.lines[&line], if rows.lined { columns.lanes } else { 1 }, args, outs);
                 }
+                Instruction::Spread { out, from } => self.spread(out, from, lanes),
                 Instruction::Swap(a, b) => self.swap(a, b),
                 Instruction::Constant { out, bits } => self.fill(out, bits),
                 Instruction::Number { out, number } => self.fill(out, self.numbers[number].bits),
@@ -225,6 +230,15 @@ impl<'a> Machine<'a> {
         });
     }
 
+    fn spread(&mut self, out: Reg, from: Reg, lanes: usize) {
+        let columns = self.pass.block.columns.lanes;
+        let rows = lanes.div_ceil(columns).min(self.pass.block.rows.lanes);
+        let patch = Patch { start: 0, rows, columns, row_stride: 1, column_stride: 0, pitch: columns };
+        self.write(out, rows * columns, |machine, size, out| {
+            gather(machine.arch, size, machine.registers[from].bytes(), patch, out);
+        });
+    }
+
     fn fill(&mut self, out: Reg, bits: u64) {
         self.write(out, UNIFORM, |machine, size, out| fill(machine.arch, size, bits, out));
     }
@@ -257,13 +271,20 @@ impl<'a> Machine<'a> {
         if let (Memory::Read(memory), true) = (&window.memory, site.block.is_dense(&site.access.strides)) {
             let memory: &'a [u8] = memory;
             // Even for a smaller block: a kernel takes an operand that is shorter than its result to be uniform.
-            let bytes = lanes.next_multiple_of(GROUP) * size;
+            let bytes = self.registers[out].own.len().min(lanes.next_multiple_of(GROUP) * size);
             if let Some(view) = memory[self.start(site, slot) as usize * size..].get(..bytes) {
                 if site.ahead != 0 {
                     self.prefetcher.queue(view.as_ptr().addr().wrapping_add_signed(site.ahead), bytes);
                 }
                 return self.registers[out].view = Some(view);
             }
+        }
+        if site.block.is_uniform(&site.access.strides) {
+            let element = &window.memory.bytes()[self.start(site, slot) as usize * size..];
+            return self.fill(
+                out,
+                sized!(size, Word => bytemuck::pod_read_unaligned::<Word>(&element[..size_of::<Word>()]) as u64),
+            );
         }
         self.copy_in(out, site, slot);
     }
@@ -273,23 +294,20 @@ impl<'a> Machine<'a> {
         let (size, flat) = (site.access.dtype.size(), patch.flattened());
         // The processor follows short rows that lie close together by itself.
         let apart = flat.rows == 1 || flat.row_stride.unsigned_abs() * size >= 16 * CACHE_LINE;
-        if site.ahead != 0 && flat.column_stride == 1 && flat.columns * size >= CACHE_LINE && apart {
+        let bytes = flat.columns * size * flat.column_stride.max(0) as usize;
+        if site.ahead != 0 && (CACHE_LINE..=flat.columns * CACHE_LINE).contains(&bytes) && apart {
             let next = self.windows[site.access.buffer].memory.bytes().as_ptr().addr().wrapping_add_signed(site.ahead);
             for row in 0..flat.rows {
-                self.prefetcher.queue(next.wrapping_add(flat.row_start(row) as usize * size), flat.columns * size);
+                self.prefetcher.queue(next.wrapping_add(flat.row_start(row) as usize * size), bytes);
             }
         }
         // A load may be hoisted, to serve blocks with more lanes inside the space than this one.
-        let mut lanes = site.block.lanes();
-        if site.block.is_uniform(&site.access.strides) {
-            lanes = self.registers[out].own.len() / size;
-            (patch.rows, patch.columns) = (1, lanes);
-        } else if patch.row_stride == 0 {
+        if patch.row_stride == 0 {
             patch.rows = site.block.rows.lanes;
         } else if patch.column_stride == 0 {
             patch.columns = site.block.columns.lanes;
         }
-        self.write(out, lanes, |machine, size, out| {
+        self.write(out, site.block.lanes(), |machine, size, out| {
             gather(machine.arch, size, machine.windows[site.access.buffer].memory.bytes(), patch, out);
         });
     }

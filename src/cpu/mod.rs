@@ -14,6 +14,7 @@ mod effect;
 mod kernel;
 mod keyed;
 mod lane;
+mod levels;
 mod line;
 mod machine;
 mod math;
@@ -22,17 +23,23 @@ mod price;
 mod region;
 mod rows;
 mod rules;
+mod select;
 mod share;
+mod sift;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod unroll;
+
+use std::borrow::Cow;
 
 use self::code::Pass;
-use self::compile::compile;
+use self::compile::{Compiled, compile};
 use self::effect::Failure;
+use self::price::choose;
 use crate::ir::Scalar;
-use crate::plan::{Buffer, Capacity, Flag, Plan, Stage, Tables};
+use crate::plan::{AxisRole, Buffer, Capacity, Flag, Plan, Stage, Tables};
 
 /// What one stage may hold here.
 pub fn capacity() -> Capacity {
@@ -42,6 +49,8 @@ pub fn capacity() -> Capacity {
         crossed_row_bytes: 1 << 18,
         crossed_length: 1 << 15,
         line_bytes: 1 << 16,
+        select_bytes: 1 << 19,
+        sorts: true,
         scan_block: 1 << 11,
         tables: Tables::Private,
         shared_results: 1,
@@ -103,6 +112,16 @@ struct Step {
     pass: Pass,
 }
 
+/// With no folds, no axis needs to be told from another.
+fn plain(stage: &Stage) -> Cow<'_, Stage> {
+    let mut stage = Cow::Borrowed(stage);
+    if stage.folds.is_empty() && stage.count(AxisRole::Reduced) > 1 {
+        stage.to_mut().axes.iter_mut().for_each(|axis| axis.role = AxisRole::Kept);
+        stage.to_mut().arrange_axes();
+    }
+    stage
+}
+
 impl Program {
     pub fn new(plan: &Plan) -> Program {
         let mut program = Program { buffers: plan.buffers.clone(), steps: Vec::new() };
@@ -113,12 +132,23 @@ impl Program {
     fn add(&mut self, stage: &Stage) {
         let (flag, buffers) = (stage.flag, &mut self.buffers);
         if stage.column_folds().next().is_some() {
-            let [rows, columns] = columns::rows_and_columns(stage, buffers).map(|stage| compile(&stage, buffers).0);
+            let stages = columns::rows_and_columns(stage, buffers);
+            let [rows, columns] = stages.map(|stage| compile(&stage, choose(&stage), buffers).pass);
             return self.steps.push(Step { flag, rows: Some(rows), pass: columns });
         }
-        let (pass, followers) = compile(stage, buffers);
+        let stage = plain(stage);
+        let (variants, mut best) = (unroll::variants(&stage), (&*stage, choose(&stage)));
+        // Prices are rough, so a stage that is written out has to gain clearly.
+        best.1.cycles *= 0.75;
+        for (variant, choice) in variants.iter().map(|variant| (variant, choose(variant))) {
+            if choice.cycles < best.1.cycles {
+                best = (variant, choice);
+            }
+        }
+        let Compiled { before, pass, after } = compile(best.0, best.1, buffers);
+        before.iter().for_each(|stage| self.add(stage));
         self.steps.push(Step { flag, rows: None, pass });
-        followers.iter().for_each(|follower| self.add(follower));
+        after.iter().for_each(|stage| self.add(stage));
     }
 
     /// Runs every stage, given memory for each of its buffers and the roots of `Graph::numbers`. It gives the number of

@@ -3,11 +3,14 @@
 //! Every block is priced, and the cheapest wins. So a long axis is taken by itself and read in place, short rows are
 //! taken several at a time, and clashing layouts meet in a square.
 
+use rustc_hash::FxHashMap;
+
 use super::block::{Block, Side};
 use super::kernel::GROUP;
+use super::keyed;
 use super::rows::Reduction;
 use super::transfer::SHORT_ROW;
-use crate::ir::{ArrayOp, Node, Op};
+use crate::ir::{ArrayOp, Node, Op, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Axis, Fold, Line, Operand, Stage};
 use crate::reducer::{MergeCost, Shortcut};
@@ -27,13 +30,15 @@ const CANDIDATE_AXES: usize = 4;
 const COPIED_BYTES: usize = 8 << 10;
 /// The bytes of a register that is scanned. Each level of a scan has instructions of its own, on ever fewer lanes.
 const LINED_BYTES: usize = 16 << 10;
+/// The most lanes of a block that is widened to a cache line across a long line.
+const MOST_LINED: usize = 1 << 17;
 /// The least that a piece costs besides its points, with the time that its reads take to get up to speed.
 const PIECE_CYCLES: f64 = 25e3;
 /// Work of fewer cycles than this is not worth waking a thread for.
 const SMALLEST_SHARED: f64 = 150e3;
 
-/// The most that the tables of all pieces should take, in folds by key. They are there twice.
-const TABLES_BYTES: u64 = 24 << 20;
+/// The most that the tables of all pieces should take, in folds by key.
+const TABLES_BYTES: u64 = 48 << 20;
 
 pub struct Choice {
     pub block: Block,
@@ -47,6 +52,21 @@ pub struct Choice {
     /// The most points that are not shared among threads.
     pub piece: f64,
     pub most_cuts: u32,
+    pub cycles: f64,
+}
+
+/// For each value, a bit for each axis that it changes along. What needs a fold's result or a whole line has them all.
+fn movement(stage: &Stage) -> Vec<u64> {
+    let mut moves = stage.movement();
+    for (at, node) in stage.ir.nodes().enumerate() {
+        let is_whole = match node.op {
+            Op::Input(number) => matches!(stage.operands[number as usize], Operand::Result { .. }),
+            op => matches!(op, Op::Array(ArrayOp::Along(..) | ArrayOp::Pair)),
+        };
+        moves[at] =
+            node.args().iter().fold(if is_whole { u64::MAX } else { moves[at] }, |all, arg| all | moves[arg.index()]);
+    }
+    moves
 }
 
 pub fn choose(stage: &Stage) -> Choice {
@@ -62,12 +82,13 @@ pub fn choose(stage: &Stage) -> Choice {
     let piece = (2.0 * cycles * work.overhead(block, by_rows).max(PIECE_CYCLES)).sqrt().max(SMALLEST_SHARED);
     let piece = stage.points() as f64 * piece / cycles;
     // Each piece has tables of its own, which its points should repay.
-    let table_bytes: u64 = stage.keyed_folds().map(|(_, table)| table.entries() * table.reducer.stored_bytes()).sum();
+    let table_bytes = keyed::bytes(stage);
     let most_cuts = stage.points().checked_div(table_bytes / 2).map_or(u32::MAX, |worthwhile| {
         let affordable = (TABLES_BYTES / table_bytes).clamp(2, 64);
         worthwhile.min(affordable).min((stage.points() as f64 / piece).ceil() as u64).max(1).ilog2()
     });
     Choice {
+        cycles,
         most_cuts,
         block,
         by_rows,
@@ -87,6 +108,8 @@ struct Profile<'a> {
     accesses: Vec<&'a Access>,
     /// The instructions for each point.
     per_point: usize,
+    /// How many of their operations change along just the axes that have a bit in each key.
+    moving: FxHashMap<u64, usize>,
     /// The instructions in one merge of every fold's running state, and of its settled one.
     per_merge: usize,
     per_settled_merge: usize,
@@ -107,8 +130,8 @@ fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
 impl Profile<'_> {
     fn of(stage: &Stage) -> Profile<'_> {
         let visits = stage.visits();
-        let nodes: Vec<Node> =
-            visits.iter().flat_map(|roots| stage.ir.reachable(roots)).map(|it| stage.ir.node(it)).collect();
+        let values: Vec<Val> = visits.iter().flat_map(|roots| stage.ir.reachable(roots)).collect();
+        let nodes: Vec<Node> = values.iter().map(|&value| stage.ir.node(value)).collect();
         let operand = |node: &Node| if let Op::Input(at) = node.op { Some(&stage.operands[at as usize]) } else { None };
         let loads = nodes
             .iter()
@@ -121,6 +144,10 @@ impl Profile<'_> {
             }
         };
         let operations: usize = nodes.iter().map(price).sum();
+        let (movement, mut moving) = (movement(stage), FxHashMap::default());
+        for (value, node) in values.iter().zip(&nodes) {
+            *moving.entry(movement[value.index()]).or_default() += price(node);
+        }
         let fields: usize = stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum();
         let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
@@ -136,6 +163,7 @@ impl Profile<'_> {
             line: stage.line(),
             accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
             per_point: operations.div_ceil(2) + fields.div_ceil(3),
+            moving,
             per_merge,
             per_settled_merge,
             row_kernels,
@@ -201,7 +229,10 @@ impl Profile<'_> {
                 for &other in axes.iter().filter(|&&other| other != axis) {
                     let across = |most: usize| side(other, (self.axes[other].extent.min(most as u64) as usize).max(1));
                     blocks.push(Block { rows: across(most / lanes), columns: side(axis, lanes) });
-                    blocks.push(Block { rows: side(axis, lanes), columns: across((most / lanes).max(16)) });
+                    blocks.push(Block {
+                        rows: side(axis, lanes),
+                        columns: across((most / lanes).max(16.min(MOST_LINED / lanes))),
+                    });
                 }
             }
             blocks.retain(|block| {
@@ -254,16 +285,21 @@ impl Profile<'_> {
     fn price(&self, block: Block, by_rows: bool) -> f64 {
         let instruction = DISPATCH + self.vectors(block.lanes());
         let (kept, along) = (block.count(self.axes, Kept) as f64, block.count(self.axes, Reduced) as f64);
+        let of_rows = self.moving.iter().filter(|(axes, _)| block.is_by_rows(**axes)).map(|it| it.1).sum::<usize>() / 2;
+        let saved = |instructions: usize| {
+            of_rows.min(instructions) as f64 * (self.vectors(block.lanes()) - self.vectors(block.rows.lanes))
+        };
         let folding = if let Some((kernels, others)) = self.row_kernels.filter(|_| by_rows) {
             let each = DISPATCH + block.rows.lanes as f64 * ROW + self.vectors(block.lanes()) / 2.0;
             let merge = if along > 1.0 { self.per_merge } else { self.per_settled_merge } / 2;
-            along * (others as f64 * instruction + kernels as f64 * each + merge as f64 * DISPATCH)
+            along * (others as f64 * instruction - saved(others) + kernels as f64 * each + merge as f64 * DISPATCH)
         } else {
             let ragged = [block.rows, block.columns].into_iter().filter(|side| side.is_ragged(self.axes));
             let steps = ragged.filter_map(|side| Some(self.axes[side.axis?].extent.div_ceil(side.lanes as u64)));
             let (edges, tile) = (steps.map(|steps| along / steps as f64).sum::<f64>(), self.tile as f64);
             let tiles = if along <= 2.0 * tile { edges / 4.0 } else { 1.0 + along / tile + edges };
             (along * self.per_point as f64 + tiles * self.per_merge as f64) * instruction
+                - along * saved(self.per_point)
         };
         let transfers = self.accesses.iter().map(|access| {
             let times = if block.moves(self.axes, &access.strides, Reduced) { along } else { 1.0 };
@@ -284,9 +320,8 @@ fn transfer_price(block: Block, access: &Access) -> f64 {
         _ if block.is_uniform(&access.strides) => return DISPATCH,
         _ if block.is_dense(&access.strides) => 0.0,
         1 => DISPATCH + rows * if block.columns.lanes <= 64 { 7.0 } else { 24.0 } + lanes * size / 20.0,
-        0 | 2..=8 if block.columns.lanes >= SHORT_ROW => {
-            rows * 20.0 + lanes * size * column_stride.max(1) as f64 / 24.0
-        }
+        0 => rows * 4.0 + lanes * size / 24.0,
+        2..=8 if block.columns.lanes >= SHORT_ROW => rows * 20.0 + lanes * size * column_stride as f64 / 24.0,
         _ => 2.0 * lanes,
     };
     // A cache line is paid for whole, however little of it the block uses.

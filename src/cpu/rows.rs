@@ -1,6 +1,6 @@
 //! Kernels that reduce each row of a block to one value, in the processor's own registers.
 //!
-//! They read memory strictly in order, which is the fastest, and leave no lanes to merge. Only a reducer with a
+//! They read memory in order, which is the fastest, and leave no lanes to merge. Only a reducer with a
 //! [`Shortcut`] can use them. The compiler does not find these loops' vectors by itself.
 
 use std::ops::Range;
@@ -69,8 +69,10 @@ impl<'a> Reduction<'a> {
 /// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
 const TREE: usize = 8;
 const LEVELS: usize = (Shortcut::LONGEST / TREE).ilog2() as usize + 1;
-/// How far ahead of its loads a kernel asks for memory.
+/// How far ahead of its loads a kernel with 64-byte vectors asks for memory. Processors with narrower ones were measured
+/// to do better by themselves, and better still on the two halves of a row of this many bytes side by side.
 const AHEAD_BYTES: usize = 4096;
+const HALVED_BYTES: usize = 16 << 10;
 
 /// The [`RowKernel`] whose lane of type `$out` is `$body`, given a [`Row`] of `$lane`s and its number.
 macro_rules! row_kernel {
@@ -84,7 +86,8 @@ macro_rules! row_kernel {
                 let Work(call, Rows { count, columns, pitch }) = self;
                 let registers = [0, call.args.len() - 1].map(|at| &call.registers[call.args[at]]);
                 let operands = registers.map(|register| register.bytes());
-                let ahead = registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES));
+                let fetches = size_of::<S::u32s>() == CACHE_LINE;
+                let ahead = fetches.then(|| registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES)));
                 let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
                 for ($at, out) in cast_slice_mut::<u8, $out>(call.out)[..count].iter_mut().enumerate() {
                     let $row = Row { operands, start: $at * pitch, len, ahead };
@@ -121,15 +124,18 @@ macro_rules! fold {
         if trees > 0 {
             // Where bit `k` of the count so far is set, entry `k` holds `2^k` trees. So all of them make one tree too.
             let mut waiting = [total; LEVELS];
+            let half = TREE / 2 * width;
+            let (step, gap) =
+                if $row.ahead.is_none() && $row.len >= HALVED_BYTES { (half, trees * half) } else { (2 * half, half) };
             for at in 0..trees {
-                let bytes = $row.bytes::<$count>(at * TREE * width, TREE * width);
-                macro_rules! pair {
-                    ($first:literal) => {
-                        both!(term!(vectors(bytes, $first)), term!(vectors(bytes, $first + 1)))
-                    };
+                macro_rules! four {
+                    ($start:expr) => {{
+                        let bytes = $row.bytes::<$count>($start, half);
+                        let first = both!(term!(vectors(bytes, 0)), term!(vectors(bytes, 1)));
+                        both!(first, both!(term!(vectors(bytes, 2)), term!(vectors(bytes, 3))))
+                    }};
                 }
-                let (mut tree, level) =
-                    (both!(both!(pair!(0), pair!(2)), both!(pair!(4), pair!(6))), at.trailing_ones() as usize);
+                let (mut tree, level) = (both!(four!(at * step), four!(at * step + gap)), at.trailing_ones() as usize);
                 for &earlier in &waiting[..level] {
                     tree = both!(earlier, tree);
                 }
@@ -266,8 +272,8 @@ struct Row<'a> {
     operands: [&'a [u8]; 2],
     start: usize,
     len: usize,
-    /// For each, how much further on to fetch.
-    ahead: [usize; 2],
+    /// For each, how much further on to fetch, if at all.
+    ahead: Option<[usize; 2]>,
 }
 
 impl Row<'_> {
@@ -276,8 +282,9 @@ impl Row<'_> {
     fn bytes<const N: usize>(&self, at: usize, len: usize) -> [&[u8]; N] {
         std::array::from_fn(|operand| {
             let bytes = &self.operands[operand][self.start + at..][..len];
-            let next = bytes.as_ptr().addr() + self.ahead[operand];
-            (0..len.div_ceil(CACHE_LINE)).for_each(|line| request(next + line * CACHE_LINE));
+            if let Some(next) = self.ahead.map(|ahead| bytes.as_ptr().addr() + ahead[operand]) {
+                (0..len.div_ceil(CACHE_LINE)).for_each(|line| request(next + line * CACHE_LINE));
+            }
             bytes
         })
     }
@@ -290,7 +297,7 @@ impl Row<'_> {
         for (last, bytes) in last.iter_mut().zip(self.operands).filter(|_| left > 0) {
             // A register nearly always goes on past the row, and masking that is far quicker than a copy.
             let bytes = &bytes[self.start + self.len - left..];
-            request(bytes.as_ptr().addr() + self.ahead[0]);
+            self.ahead.inspect(|ahead| request(bytes.as_ptr().addr() + ahead[0]));
             let vector = bytes.get(..size_of::<V>()).map_or_else(|| padded(bytes, idle), pod_read_unaligned);
             let inside = pod_read_unaligned(&MASKS.as_flattened()[CACHE_LINE - left..][..size_of::<V>()]);
             let change = simd.and_u32s(inside, simd.xor_u32s(cast(vector), cast(idle)));

@@ -93,6 +93,7 @@ macro_rules! rules {
     }};
 }
 
+mod halves;
 pub mod narrow;
 
 fn single_operations(table: &mut Table) {
@@ -153,9 +154,16 @@ fn casts(table: &mut Table) {
         |a| -> f64: [Op::Cast] => a as f64;
     });
     rules!(table, i32, u32 => {
-        |a: f32| -> T: [Op::Cast] => low_word(truncated(a.into(), T::MIN.into(), T::MAX.into())) as T;
         |a: f64| -> T: [Op::Cast] => low_word(truncated(a, T::MIN.into(), T::MAX.into())) as T;
     });
+    macro_rules! from_single {
+        ($($lane:ty),+) => {$(
+            let kernel = kernel!(|a: f32| -> $lane { small_whole(a).max(<$lane>::MIN as i32) as $lane }
+                unless { !is_small(a) } => { low_word(truncated(a.into(), <$lane>::MIN.into(), <$lane>::MAX.into())) as $lane });
+            add(table, <$lane>::TY, Rule { pattern: Pattern::Node(Op::Cast, vec![Pattern::Operand(0)]), operands: &[Ty::F32], kernel });
+        )+};
+    }
+    from_single!(i32, u32);
     rules!(table, f32 => {
         |a| -> f64: [Op::Cast] => a as f64;
         |a: f64| -> T: [Op::Cast] => a as T;
@@ -221,6 +229,20 @@ fn fused(table: &mut Table) {
         |a, b, p: Flag| -> Flag: And(Lt(a, b), p);
         |a, b, p: Flag| -> Flag: And(Le(a, b), p);
     });
+    rules!(table, u32, u64 => {
+        |a, b, c, d| -> T: Min(Min(a, b), Min(c, d));
+        |a, b, c, d| -> T: Max(Max(a, b), Max(c, d));
+        // Sortable words, and the bounds of keys and indices.
+        |a, b, c| -> T: Xor(a, Or(b, c));
+        |a, b, c, d| -> T: Sub(Xor(a, Or(b, c)), d);
+        |p: Flag, a, b, c| -> T: Select(p, Neg(a), Min(Or(a, b), c));
+        |a, b, c, d| -> T: Select(Lt(a, b), c, d);
+        |a, b, p: Flag| -> Flag: And(Lt(a, b), p);
+        |a, b, p: Flag| -> Flag: And(Lt(a, b), Not(p));
+    });
+    rules!(table, i32, u32 => {
+        |a, b, c| -> T: Add(Mul(a, b), c);
+    });
     rules!(table, f32, f64 => {
         |a, b, c| -> T: Fma(c, c, Fma(b, b, Mul(a, a)));
         |a, b, c, d| -> T: Fma(d, d, Fma(c, c, Fma(b, b, Mul(a, a))));
@@ -275,19 +297,7 @@ pub fn widening(dtype: DType) -> Option<Kernel> {
         DType::U8 => kernel!(|a: u8| -> i32 { a as i32 }),
         DType::I16 => kernel!(|a: i16| -> i32 { a as i32 }),
         DType::U16 => kernel!(|a: u16| -> i32 { a as i32 }),
-        DType::F16 => |arch, call| match arch {
-            #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4(simd) => simd.vectorize(
-                #[inline(always)]
-                || {
-                    let halves = call.registers[call.args[0]].bytes().as_chunks::<32>().0;
-                    for (out, &halves) in call.out.as_chunks_mut::<64>().0.iter_mut().zip(halves) {
-                        *out = bytemuck::cast(simd.avx512f._mm512_cvtph_ps(bytemuck::cast(halves)));
-                    }
-                },
-            ),
-            _ => kernel!(|a: u16| -> f32 { from_f16(a) })(arch, call),
-        },
+        DType::F16 => halves::widen,
         DType::BF16 => kernel!(|a: u16| -> f32 { from_bf16(a) }),
         _ => return None,
     })

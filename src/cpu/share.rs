@@ -58,7 +58,7 @@ pub fn run(pass: &Pass, rows: Option<&Pass>, buffers: &mut [Memory<'_>], numbers
     }
     let mut windows = Windows::new();
     for (buffer, memory) in buffers.iter_mut().enumerate() {
-        let stored = sharing.stores.iter().any(|(access, _)| access.buffer == buffer);
+        let stored = sharing.table_bytes(buffer).is_some() || sharing.stores.iter().any(|it| it.0.buffer == buffer);
         windows
             .push(Window { memory: if stored { memory.borrow() } else { Memory::Read(memory.bytes()) }, skipped: 0 });
     }
@@ -176,12 +176,22 @@ impl Sharing<'_> {
         stores.map(|(access, _)| region.span(access)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
+    /// The bytes that the smallest piece has of `buffer`, if that holds tables.
+    fn table_bytes(&self, buffer: usize) -> Option<usize> {
+        let mut fields = self.pass.tables.iter().flat_map(|table| table.fields.iter().map(move |field| (table, field)));
+        fields.find(|(_, field)| field.buffer == buffer).map(|(table, field)| table.length() * field.dtype.size())
+    }
+
     /// Cuts `piece` across its reduced axes, or its kept ones, for as long as it can, and adds the pieces in order.
     fn divide<'a, 'b>(&self, (region, windows): Piece<'a, 'b>, role: AxisRole, pieces: &mut Vec<Piece<'a, 'b>>) {
         let Some(halves) = self.cut(&region, role) else { return pieces.push((region, windows)) };
         let (mut first, mut second) = (Windows::new(), Windows::new());
         for (buffer, Window { memory, skipped }) in windows.into_iter().enumerate() {
             let pair = match (memory, halves.each_ref().map(|half| self.span(half, buffer, role))) {
+                (Memory::Write(bytes), _) if let Some(each) = self.table_bytes(buffer) => {
+                    let (low, high) = bytes.split_at_mut(each << (self.pass.most_cuts - halves[0].cuts));
+                    [low, high].map(|tables| Window { memory: Memory::Write(tables), skipped }).into()
+                }
                 (Memory::Write(bytes), [Some(a), Some(b)]) => {
                     let boundary = a.start.max(b.start);
                     let (low, high) = bytes.split_at_mut(boundary - skipped);

@@ -200,7 +200,7 @@ impl Machine<'_> {
                 isize::from(block.rows.is_kept()) * if block.columns.is_kept() { pitch as isize } else { 1 };
             let [rows, columns] = [block.rows, block.columns].map(|side| side.inside(&self.pass.axes, corner));
             let all = self.registers[spread].own.len() / self.registers[spread].size;
-            let (rows, columns) = if self.pass.registers[spread].uniform { (1, all) } else { (rows, columns) };
+            let (rows, columns) = if self.pass.registers[spread].is_uniform() { (1, all) } else { (rows, columns) };
             let patch = Patch { start: 0, rows, columns, row_stride, column_stride, pitch };
             self.write(spread, block.lanes(), |machine, size, out| {
                 gather(machine.arch, size, machine.registers[result].bytes(), patch, out);

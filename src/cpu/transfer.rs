@@ -84,6 +84,13 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
             33..=64 => copy_rows::<T, 64>(memory, patch, lanes),
             _ => 0,
         };
+    } else if patch.column_stride == 0 && patch.rows > 1 {
+        done = match patch.columns {
+            0..=4 => fill_rows::<T, 4>(memory, patch, lanes),
+            5..=8 => fill_rows::<T, 8>(memory, patch, lanes),
+            9..=16 => fill_rows::<T, 16>(memory, patch, lanes),
+            _ => fill_rows::<T, 32>(memory, patch, lanes),
+        };
     } else if patch.by_columns() {
         return patch.down_columns(|place, lane| lanes[lane] = memory[place]);
     }
@@ -130,9 +137,11 @@ fn gather_words_at<T: Pod, D: Copy + Eq + Into<i64>>(memory: &[T], patch: Patch,
     const AHEAD: usize = 4;
     let Some(last) = memory.len().checked_sub(1) else { return };
     let start = |row: usize| patch.row_start(row).wrapping_add(by[row * patch.pitch].into() as isize) as usize;
+    // The last row may have fewer lanes in use.
+    let used = by.len().min(lanes.len());
     for row in 0..patch.rows {
-        let (own, lanes) =
-            (&by[row * patch.pitch..][..patch.columns], &mut lanes[row * patch.pitch..][..patch.columns]);
+        let run = row * patch.pitch..used.min(row * patch.pitch + patch.columns);
+        let (own, lanes) = (&by[run.clone()], &mut lanes[run]);
         let is_one = own.len() >= SHORT_ROW
             && own[0] == own[own.len() - 1]
             && own.iter().fold(true, |all, &it| all & (it == own[0]));
@@ -144,6 +153,21 @@ fn gather_words_at<T: Pod, D: Copy + Eq + Into<i64>>(memory: &[T], patch: Patch,
                     .step_by(CACHE_LINE)
                     .for_each(|at| request(next.wrapping_add(at)));
                 lanes.copy_from_slice(run);
+            }
+            (_, 0, _) => {
+                let base = patch.row_start(row);
+                let element =
+                    |by: D| *memory.get(base.wrapping_add(by.into() as isize) as usize).unwrap_or(&memory[last]);
+                let ((steps, rest), (runs, last_lanes)) = (own.as_chunks::<8>(), lanes.as_chunks_mut::<8>());
+                for (run, step) in runs.iter_mut().zip(steps) {
+                    // Neighbours often share an element, such as the carry of their block.
+                    if *step == [step[0]; 8] {
+                        *run = [element(step[0]); 8];
+                    } else {
+                        (0..8).for_each(|lane| run[lane] = element(step[lane]));
+                    }
+                }
+                last_lanes.iter_mut().zip(rest).for_each(|(lane, &by)| *lane = element(by));
             }
             _ => {
                 for (column, (lane, &by)) in lanes.iter_mut().zip(own).enumerate() {
@@ -163,6 +187,22 @@ fn copy_rows<T: Pod, const N: usize>(memory: &[T], patch: Patch, lanes: &mut [T]
         let from = memory[patch.row_start(row) as usize..].first_chunk::<N>();
         let (Some(from), Some(to)) = (from, lanes[row * patch.pitch..].first_chunk_mut::<N>()) else { return row };
         *to = *from;
+    }
+    patch.rows
+}
+
+/// The same, for rows that each repeat one element.
+#[inline(always)]
+fn fill_rows<T: Pod, const N: usize>(memory: &[T], patch: Patch, lanes: &mut [T]) -> usize {
+    let runs = patch.columns.div_ceil(N);
+    for row in 0..patch.rows {
+        let Some(to) = lanes[row * patch.pitch..].get_mut(..runs * N) else { return row };
+        let run = [memory[patch.row_start(row) as usize]; N];
+        for to in to.as_chunks_mut().0 {
+            *to = run;
+            // Or else the compiler makes a loop that is slow to start.
+            std::hint::black_box(());
+        }
     }
     patch.rows
 }
@@ -188,10 +228,24 @@ fn scatter_words<T: Pod>(lanes: &[T], patch: Patch, memory: &mut [T]) {
         let (start, lanes) = (patch.row_start(row) as usize, &lanes[row * patch.pitch..][..patch.columns]);
         if patch.column_stride == 1 {
             memory[start..][..patch.columns].copy_from_slice(lanes);
-        } else {
-            for (column, lane) in lanes.iter().enumerate() {
-                memory[start.wrapping_add_signed(column as isize * patch.column_stride)] = *lane;
-            }
+            continue;
+        }
+        let (steps, mut done) = (lanes.as_chunks::<8>().0, 0);
+        macro_rules! strides {
+            ($($stride:literal)+) => {
+                match patch.column_stride {
+                    // With a constant stride, eight stores share one check.
+                    $($stride => for (run, step) in memory[start..].as_chunks_mut::<{ 8 * $stride }>().0.iter_mut().zip(steps) {
+                        (0..8).for_each(|lane| run[lane * $stride] = step[lane]);
+                        done += 8;
+                    },)+
+                    _ => {}
+                }
+            };
+        }
+        strides!(2 3 4);
+        for (column, lane) in lanes.iter().enumerate().skip(done) {
+            memory[start.wrapping_add_signed(column as isize * patch.column_stride)] = *lane;
         }
     }
 }

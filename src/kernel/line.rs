@@ -61,6 +61,7 @@ impl<'a> Writer<'a> {
             let results = match op {
                 LineOp::Scan(reducer, reach) => self.scan(Directed(reducer, *reach), &new, bits),
                 LineOp::Rank { bits: width } => self.select(&new, *width, bits),
+                LineOp::Place { .. } => unreachable!("kernels do not sort"),
             };
             self.known.lines.extend(new.into_iter().map(|runs| (number, runs.clone())).zip(results));
         }

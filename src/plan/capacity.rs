@@ -13,8 +13,11 @@ pub struct Capacity {
     pub crossed_row_bytes: u64,
     /// The most elements of a row in such a stage, resident or not.
     pub crossed_length: u64,
-    /// The most bytes of the states of one block of a scan, or of the words that a rank is selected among.
+    /// The most bytes of the states of one block of a scan, and of the words that a rank is selected among.
     pub line_bytes: u64,
+    pub select_bytes: u64,
+    /// Whether it has `LineOp::Place`.
+    pub sorts: bool,
     /// The length of the blocks of a scan that has several.
     pub scan_block: u64,
     pub tables: Tables,

@@ -149,6 +149,8 @@ pub enum LineOp {
     Scan(Reducer, Reach),
     /// Gives the word that a sort of the block would put at a rank. The operands are as for `Collective::Rank`.
     Rank { bits: u32 },
+    /// Gives, as a `U32`, the place that a stable sort of the block would put the point's word at, or `count` if that is less.
+    Place { count: u64 },
 }
 
 /// Some points of a block, as one of them sees it.
@@ -261,7 +263,7 @@ impl Stage {
             let Along { op, block } = &self.along[number as usize];
             let (bytes, scans) = match op {
                 LineOp::Scan(reducer, _) => (reducer.stored_bytes(), true),
-                LineOp::Rank { .. } => (node.ty.bytes() as u64, false),
+                LineOp::Rank { .. } | LineOp::Place { .. } => (node.ty.bytes() as u64, false),
             };
             Some(Line { axis: self.axis_of(node.args()[0]), block: *block, bytes, scans })
         };

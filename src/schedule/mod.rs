@@ -97,6 +97,8 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         // A few hundred partial states of each column take one binding.
         crossed_length: limits.binding_bytes.min(1 << 32) / 2048,
         line_bytes: threads * LINE_BYTES_PER_THREAD,
+        select_bytes: threads * LINE_BYTES_PER_THREAD,
+        sorts: false,
         scan_block: crate::knob("BLOCK", SCAN_BLOCK),
         tables: Tables::Shared,
         shared_results: TINY_AXIS,

@@ -12,9 +12,8 @@ use crate::plan::Shelving;
 use crate::plan::collective::Space;
 use crate::plan::task::{Job, Task, Tasks};
 
-/// On a shorter row the list would be much of the row, and on fewer points the launches cost more than radix passes.
+/// On a shorter row the list would be much of the row.
 const SHORTEST_ROW: u64 = 1 << 16;
-const FEWEST_POINTS: u64 = 1 << 22;
 /// How often a call may fall back by chance.
 const CHANCE: f64 = 1e-5;
 /// Threads that append to one shelf wait for one another, but fewer words on each fill the shelves less evenly.
@@ -22,9 +21,9 @@ const WORDS_PER_SHELF: u64 = 2048;
 const MOST_SHELVES: u64 = 4096;
 
 pub fn applies(tasks: &Tasks, space: &Space, query: Query) -> bool {
-    let is_long = space.row() >= SHORTEST_ROW.max(2 * longest_on_chip(tasks, query.word));
-    is_long
-        && space.row().saturating_mul(space.rows()) >= FEWEST_POINTS
+    // On fewer points, the launches cost more than radix passes.
+    space.row() >= SHORTEST_ROW
+        && space.row().saturating_mul(space.rows()) >= tasks.capacity.launch_points
         && query.bits > DIGIT_BITS
         && space.flag.is_none()
 }

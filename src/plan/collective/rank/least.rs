@@ -9,10 +9,13 @@ use crate::graph::{Collective, Placement, Ranked};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::collective::Space;
 use crate::plan::task::Tasks;
+use crate::plan::{Along, LineOp};
 use crate::reducer::Reducer;
 
 /// A row of up to so many words, or of few more than are kept, is sorted whole.
 const SORTED_WHOLE: u64 = 64;
+/// So few words are sorted by counting even on a device that can sort.
+const ALWAYS_COUNTED: u64 = 8;
 /// A row is cut into chunks if it has so many words for each that is kept, and in all.
 const SPARSE: u64 = 64;
 const SHORTEST_CHUNKED: u64 = 1024;
@@ -27,12 +30,17 @@ pub fn positions(tasks: &mut Tasks, space: &Space, word: Val, bits: u32, count: 
     let (line, least) = (&space.noting("the least words of each row are chosen"), Least { bits, count });
     let mut position = tasks.position(line, line.axis(), line.counting());
     let (mut word, mut chosen) = (word, line.clone());
-    if line.row() > SORTED_WHOLE.max(count + count / 4) {
+    let is_direct =
+        tasks.capacity.sorts && !least.is_long(tasks, line, word) && line.row() <= longest_on_chip(tasks, word);
+    if line.row() > SORTED_WHOLE.max(count + count / 4) && !is_direct {
         (position, chosen) = (least.chosen(tasks, line, word, position), line.with_row(count));
         word = tasks.take(&[word], (line, line.axis()), position, &chosen)[0];
     }
-    let sorted =
-        least.sorted(tasks, &chosen.noting("the words that were chosen are sorted by counting"), word, position);
+    let sorted = if tasks.capacity.sorts && chosen.row() > ALWAYS_COUNTED {
+        least.placed(tasks, &chosen.noting("the least words of each row are sorted"), word, position)
+    } else {
+        least.sorted(tasks, &chosen.noting("the words that were chosen are sorted by counting"), word, position)
+    };
     tasks.graph.ir.cast(sorted, Ty::I64)
 }
 
@@ -58,12 +66,25 @@ impl Least {
         self.scattered(tasks, line, label, place)
     }
 
+    /// The same, on a device that can sort.
+    fn placed(self, tasks: &mut Tasks, line: &Space, word: Val, label: Val) -> Val {
+        let (inside, ir) = (tasks.is_inside(line), &mut tasks.graph.ir);
+        let top = ir.int(ir.ty(word), -1);
+        let (word, op) = (ir.select(inside, word, top), LineOp::Place { count: self.count });
+        let place = tasks.along(line, Along { op, block: line.row().next_power_of_two() }, &[word], &[Ty::U32])[0];
+        self.scattered(tasks, line, label, place)
+    }
+
+    /// Whether a row is better cut into chunks.
+    fn is_long(self, tasks: &Tasks, line: &Space, word: Val) -> bool {
+        let (length, ratio) = (line.row(), line.row() / (self.count + 1));
+        ratio >= SPARSE && length >= SHORTEST_CHUNKED || ratio >= 4 && length > longest_on_chip(tasks, word)
+    }
+
     /// The labels of the least words, in the order of the row.
     fn chosen(self, tasks: &mut Tasks, line: &Space, word: Val, label: Val) -> Val {
-        let (length, ratio) = (line.row(), line.row() / (self.count + 1));
-        let is_long =
-            ratio >= SPARSE && length >= SHORTEST_CHUNKED || ratio >= 4 && length > longest_on_chip(tasks, word);
-        if is_long {
+        if self.is_long(tasks, line, word) {
+            let ratio = line.row() / (self.count + 1);
             // Longer chunks make the one large pass quicker, and its result smaller.
             return self.by_chunks(tasks, line, [word, label], 1 << (4 * ratio.isqrt()).min(ratio / 4).max(2).ilog2());
         }

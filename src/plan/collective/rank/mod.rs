@@ -76,7 +76,7 @@ fn surely(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
 }
 
 fn longest_on_chip(tasks: &Tasks, word: Val) -> u64 {
-    tasks.capacity.line_bytes / tasks.graph.ir.ty(word).bytes() as u64
+    tasks.capacity.select_bytes / tasks.graph.ir.ty(word).bytes() as u64
 }
 
 fn on_chip(tasks: &mut Tasks, space: &Space, query: Query) -> Val {

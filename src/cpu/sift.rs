@@ -1,0 +1,33 @@
+//! Finding the few lanes that pass a test. The test is vector code, and only those that pass cost a step of their own.
+
+use bytemuck::Pod;
+
+/// The lanes that are tested at once.
+const RUN: usize = 64;
+
+/// Calls `visit` with the place of each of `lanes` that passes `test`, in order.
+#[inline(always)]
+pub fn sift<T: Pod>(lanes: &[T], test: impl Fn(T) -> bool, mut visit: impl FnMut(usize)) {
+    let (runs, rest) = lanes.as_chunks::<RUN>();
+    for (number, run) in runs.iter().enumerate() {
+        let mut found = 0;
+        for (part, lanes) in run.as_chunks::<16>().0.iter().enumerate() {
+            let passes = std::array::from_fn(|lane| u8::from(test(lanes[lane])).wrapping_neg());
+            found |= u64::from(top_bits(passes)) << (16 * part);
+        }
+        while found != 0 {
+            visit(number * RUN + found.trailing_zeros() as usize);
+            found &= found - 1;
+        }
+    }
+    (0..rest.len()).filter(|&at| test(rest[at])).for_each(|at| visit(runs.len() * RUN + at));
+}
+
+#[inline(always)]
+fn top_bits(bytes: [u8; 16]) -> u16 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse2::try_new() {
+        return sse._mm_movemask_epi8(bytemuck::cast(bytes)) as u16;
+    }
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 1 | u16::from(byte >> 7))
+}
