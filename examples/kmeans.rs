@@ -14,10 +14,8 @@ const STEP: &str = "
     moved = count_nonzero(_nearest != labels)
     labels[:] = _nearest
 
-    _member = (labels[:, None] == arange(len(centres), dtype=int32))[:, :, None]
-    _count = sum(_member, axis=0, dtype=float32)
-    _total = sum(where(_member, points[:, None, :], 0), axis=0)
-    centres[:] = where(_count > 0, _total / _count, centres)
+    _means = mean(points, axis=0, by=_nearest, size=len(centres))
+    centres[:] = where(isnan(_means), centres, _means)
 ";
 
 /// The points are scattered around these.

@@ -1,4 +1,5 @@
-//! The diagnostics that a magnetohydrodynamics code prints at each step, over the interior of a mesh with ghost cells.
+//! The diagnostics that a magnetohydrodynamics code prints at each step, over the interior of a mesh with ghost cells:
+//! extremes and means, a radial profile of the density, and a histogram of the speed.
 //!
 //! ```sh
 //! cargo run --release --example mesh_diagnostics -- [NXxNYxNZ] [DEVICE]
@@ -14,6 +15,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const GHOST: usize = 3;
 /// The radius of the window, in a box that spans -1 to 1.
 const RADIUS: f64 = 0.5;
+/// The shells of the radial profile, which fill the sphere of radius 1.
+const SHELLS: usize = 8;
+/// The bins of the histogram, which has one for each 0.5 of speed.
+const BINS: usize = 5;
 
 struct Mesh {
     interior: [usize; 3],
@@ -83,6 +88,24 @@ impl Mesh {
         };
         diagnostics.iter().zip(&results).map(|((name, _), result)| Ok((*name, read(result)?))).collect()
     }
+
+    /// The mean density in each shell, and the cells in each bin of speed.
+    fn distributions(&self, device: &Device) -> fusefold::Result<(Vec<f32>, Vec<i64>)> {
+        let shell = (length(coordinates(self.interior, self.dtype)) * SHELLS).astype(DType::I32);
+        // The corners of the box lie past the last shell. What `only` leaves out may have any key.
+        let profile = interior(&self.log_density).exp().mean().by(&shell, SHELLS).only(shell.less(SHELLS));
+        let speed = length(self.velocity.each_ref().map(interior));
+        let counts = speed.histogram().bins(BINS).range(0, BINS as f64 / 2.0).nth(0);
+        let [profile, counts] = device.eval([profile.astype(DType::F32), counts])?;
+        Ok((profile.to_vec()?, counts.to_vec()?))
+    }
+
+    fn print(&self, device: &Device) -> fusefold::Result<()> {
+        self.report(device)?.iter().for_each(|(name, value)| println!("  {name:<22}{value:>12.7}"));
+        let (profile, counts) = self.distributions(device)?;
+        println!("  density by radius     {profile:.3?}\n  cells by speed        {counts:?}");
+        Ok(())
+    }
 }
 
 /// The centres of the interior cells, along each axis. They are formulas, and take no memory.
@@ -100,10 +123,9 @@ fn main() -> Result<()> {
 
     for dtype in [DType::F32, DType::F64] {
         println!("{size} cells in {dtype}");
-        match Mesh::new(&device, cells, dtype).and_then(|mesh| mesh.report(&device)) {
-            Ok(report) => report.iter().for_each(|(name, value)| println!("  {name:<22}{value:>12.7}")),
+        match Mesh::new(&device, cells, dtype).and_then(|mesh| mesh.print(&device)) {
             Err(Error::Unsupported(_)) if dtype == DType::F64 => println!("  the device has no float64"),
-            Err(error) => return Err(error.into()),
+            outcome => outcome?,
         }
     }
     Ok(())
@@ -113,7 +135,8 @@ fn main() -> Result<()> {
 fn agrees_with_the_closed_forms() -> Result<()> {
     let device = Device::cpu();
     for dtype in [DType::F32, DType::F64] {
-        let report = Mesh::new(&device, [41, 37, 45], dtype)?.report(&device)?;
+        let mesh = Mesh::new(&device, [41, 37, 45], dtype)?;
+        let (report, (profile, counts)) = (mesh.report(&device)?, mesh.distributions(&device)?);
         let corner: f64 = [41.0f64, 37.0, 45.0].iter().map(|count| (1.0 - 1.0 / count).powi(2)).sum();
         let alfven = (0.05 / (1.0 - corner).exp()).sqrt();
         // The mass is the integral of 4 pi r^2 exp(1 - r^2), which cells only approximate.
@@ -123,6 +146,10 @@ fn agrees_with_the_closed_forms() -> Result<()> {
             assert!((report[at].1 - value).abs() < tolerance, "{:?} should be {value}", report[at]);
         }
         assert!(report.iter().all(|(_, value)| value.is_finite()), "{report:?}");
+
+        let at_edge = |shell: usize| (1.0 - (shell as f32 / SHELLS as f32).powi(2)).exp();
+        assert!((0..SHELLS).all(|shell| (at_edge(shell + 1)..at_edge(shell)).contains(&profile[shell])), "{profile:?}");
+        assert_eq!(counts.iter().sum::<i64>(), 41 * 37 * 45);
     }
     Ok(())
 }
