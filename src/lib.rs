@@ -106,7 +106,3 @@ struct Exporting;
 #[cfg(all(doctest, feature = "cuda", feature = "ndarray", feature = "wgpu"))]
 #[doc = include_str!("../docs/interop.md")]
 struct Interop;
-
-pub(crate) fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(format!("K_{name}")).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}

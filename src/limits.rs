@@ -35,6 +35,8 @@ pub struct Limits {
     pub cluster: u32,
     /// Whether a group can see what others of its launch wrote, so that the last one can finish a reduction.
     pub ordered_groups: bool,
+    /// Whether one atomic can add 64 bits in global memory.
+    pub wide_atomics: bool,
     /// Whether `Op::Fma` is sure to round once.
     pub fused_multiply_add: bool,
     /// Whether the compiler is known to regroup no sum or product, and to keep `float16` subnormals. WGSL allows it to
@@ -73,6 +75,7 @@ impl Limits {
         subgroup: 1,
         cluster: 1,
         ordered_groups: false,
+        wide_atomics: false,
         fused_multiply_add: false,
         floats_as_written: false,
         float64: false,
@@ -106,6 +109,7 @@ impl Limits {
         bindings: 96,
         parameter_bytes: 3 << 10,
         subgroup: 32,
+        wide_atomics: true,
         compute_units: 128,
         ..Self::OPENCL
     };
@@ -139,6 +143,7 @@ impl Limits {
             subgroup: self.subgroup.min(other.subgroup),
             cluster: self.cluster.min(other.cluster),
             ordered_groups: self.ordered_groups && other.ordered_groups,
+            wide_atomics: self.wide_atomics && other.wide_atomics,
             fused_multiply_add: self.fused_multiply_add && other.fused_multiply_add,
             floats_as_written: self.floats_as_written && other.floats_as_written,
             float64: self.float64 && other.float64,

@@ -21,6 +21,11 @@ fn check_summed(name: &str, (a, in_a): (&[u64], usize), (b, in_b): (&[u64], usiz
     if a[in_a] == b[in_b] { Ok(()) } else { Err(mismatch(name, a, b, &why())) }
 }
 
+/// The covariances of so many observations take one pass: they are summed about the mean of one in every step, and then
+/// moved to the true mean. That cancels by a factor of the step at the very worst, and for most data not at all.
+const LONG_TABLE: u64 = 1 << 16;
+const SAMPLE_STEP: i64 = 61;
+
 impl Binder<'_> {
     /// Sums over each axis of `a` in `in_a` with that of `b` in `in_b`. The other axes of `a` and then of `b` are kept.
     fn paired(&mut self, name: &str, (a, in_a): (&Value, &[i64]), (b, in_b): (&Value, &[i64])) -> Checked<Value> {
@@ -227,7 +232,9 @@ impl Binder<'_> {
             [one, other] => one.clone().or(other.clone()),
         };
         let ddof = Value::int(args.integer_or("ddof", (self.flag(args, "bias")? != Some(true)).into())?.into());
-        let mean = formula!(self, Average(table, 1, (weights.clone().unwrap_or(Value::NONE))));
+        let is_sampled = weights.is_none() && count >= LONG_TABLE;
+        let sample = self.sliced(&table, &[Index::ALL, Index::ALL.step(if is_sampled { SAMPLE_STEP } else { 1 })])?;
+        let mean = formula!(self, Average(sample, 1, (weights.clone().unwrap_or(Value::NONE))));
         let centred = formula!(self, Subtract(table, (self.sliced(&mean, &[Index::ALL, Index::NewAxis])?)));
         let (weighted, freedom) = match (&weights, &given[1]) {
             (None, _) => (centred.clone(), formula!(self, Subtract(Size(table, 1), ddof))),
@@ -240,7 +247,13 @@ impl Binder<'_> {
                 (formula!(self, Multiply(centred, weights)), formula!(self, Subtract(total, lost)))
             }
         };
-        let sums = formula!(self, Inner(centred, (self.conjugated(&weighted)?)));
+        let mut sums = formula!(self, Inner(centred, (self.conjugated(&weighted)?)));
+        if is_sampled {
+            let drift = formula!(self, Sum(centred, 1));
+            let excess = formula!(self, Divide(Outer(drift, (self.conjugated(&drift)?)), Size(table, 1)));
+            // The last term is NaN beside an infinity, as the sums about the true mean are.
+            sums = formula!(self, Add(Subtract(sums, excess), Subtract(excess, excess)));
+        }
         Ok(formula!(self, Squeeze(Divide(sums, Maximum(freedom, 0)))))
     }
 

@@ -267,6 +267,12 @@ impl Table for C {
                 };
                 match op {
                     Atomic::Claim => format!("{}(&{words}[$a], 0u, $b)", self.pick("atomicCAS", "atomic_cmpxchg")),
+                    Atomic::WideAdd => {
+                        format!(
+                            "{}&{words}[$a], $b)",
+                            self.pick("atomicAdd((u64*)", "atom_add((volatile __global u64*)")
+                        )
+                    }
                     _ if self.is_cuda() => format!("atomic{op:?}(&{words}[$a], $b)"),
                     _ => format!("atomic_{}(&{words}[$a], $b)", format!("{op:?}").to_lowercase()),
                 }

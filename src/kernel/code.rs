@@ -167,6 +167,8 @@ pub enum Stmt {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Atomic {
     Add,
+    /// Adds a `U64` to the word and the next, in a binding. The index is even. Needs `Limits::wide_atomics`.
+    WideAdd,
     Max,
     Or,
     Xor,

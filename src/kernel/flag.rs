@@ -2,8 +2,8 @@
 
 use indexmap::IndexSet;
 
-use super::writer::{Bound, Parameter, Writer};
-use super::{Atomic, Kernel, Memory, Stmt};
+use super::writer::{Bound, Parameter, Unrolling, Writer};
+use super::{Atomic, Kernel, Memory, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::reducer::pairwise;
 
@@ -16,6 +16,19 @@ pub fn under_flag<'a>(w: &mut Writer<'a>, body: impl FnOnce(&mut Writer<'a>)) {
     let raised = w.load_word("raised", Bound::Flag, index);
     let raised = w.ir().with(Op::Ne, raised, 0);
     w.when(raised, body);
+}
+
+/// Writes `body` for the group's number; or where few groups are launched, for each of the numbers that they stand for.
+pub fn as_each_group<'a>(w: &mut Writer<'a>, body: impl FnOnce(&mut Writer<'a>, Val)) {
+    let own = w.ir().input(Kernel::GROUP, Ty::U32);
+    let Some(launched) = w.setup.tiling.launched else { return body(w, own) };
+    let range = (own, w.parameter(Parameter::Groups, Ty::U32), Step::Add(w.size(launched.into())));
+    w.repeat("number", range, Unrolling::Never, |w, group| {
+        body(w, group);
+        if !w.kernel.shared.is_empty() {
+            w.release_shared();
+        }
+    });
 }
 
 /// Has one thread add to the count of raised flags. Only the first launch under a flag adds anything.

@@ -45,8 +45,7 @@ impl Writer<'_> {
 
     /// Writes `body` between the clearing of the group's totals and their way to global memory.
     pub fn with_totals(&mut self, body: impl FnOnce(&mut Self)) {
-        let kept = || self.setup.tallies.iter().filter(|tally| tally.slots() > 0);
-        let kept: Vec<&Tally> = kept().collect();
+        let kept: Vec<&Tally> = self.setup.tallies.iter().filter(|tally| tally.slots() > 0).collect();
         if kept.is_empty() {
             return body(self);
         }
@@ -139,10 +138,7 @@ impl Writer<'_> {
         let (first, ir) = (&updates[0], self.ir());
         // Processors count at full speed however many lanes have one key.
         let counts = first.values.iter().all(|&value| ir.as_constant(value).is_some());
-        if updates.len() == 1
-            || tally.home.is_whole() && (counts || tally.home.has_every_copy())
-            || crate::knob("RUNS", 1) == 0
-        {
+        if updates.len() == 1 || tally.home.is_whole() && (counts || tally.home.has_every_copy()) {
             return self.add_each(tally, updates);
         }
         let (mut merged, mut are_alike) = (first.clone(), first.is_due);
@@ -240,6 +236,9 @@ impl Writer<'_> {
             let low = ir.with(Op::Mul, element, total.words());
             let (words, is_due) = ([low, ir.with(Op::Add, low, 1)], ir.cast(value, Ty::Bool));
             self.when(is_due, |w| {
+                if total.words() == 2 && w.setup.limits.wide_atomics {
+                    return w.send(Atomic::WideAdd, memory, low, value);
+                }
                 let Some((high, index)) = w.add_low(total.op, memory, words, value) else { return };
                 let is_due = w.ir().cast(high, Ty::Bool);
                 w.when(is_due, |w| w.send(Atomic::Add, memory, index, high));

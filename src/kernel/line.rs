@@ -133,6 +133,19 @@ impl<'a> Writer<'a> {
             let next = lowest(bits & !merged, 1);
             let round = if next < self.setup.limits.subgroup { next } else { lowest(bits & !merged, SERIAL_BITS) };
             let own_place = self.gather_bits(lane, round);
+            if round < self.setup.limits.subgroup && reducer.operator().is_some() {
+                // Both lanes may take the operands in their own order.
+                let (mask, is_second) = (self.uint(round), self.ir().cast(own_place, Ty::Bool));
+                for (passed, all) in &mut lanes {
+                    let (other, ir) = (self.shuffled(all, mask), self.ir());
+                    let (before, after) =
+                        (passed.as_ref().unwrap_or(&empty), directed.merge(ir, passed.as_ref(), &other));
+                    *passed = Some(choose(ir, is_second, &after, before));
+                    *all = reducer.merge(ir, all, &other);
+                }
+                merged |= round;
+                continue;
+            }
             let totals: Vec<Held> = lanes.iter().map(|(_, all)| self.held(reducer, all.clone())).collect();
             // For each state, the totals of the sets of lanes that this round joins, in the scan's order.
             let sets: Vec<Vec<State>> = if round < self.setup.limits.subgroup {

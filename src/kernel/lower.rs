@@ -233,6 +233,7 @@ impl Lowering<'_> {
                     numbers.push((offset, root));
                     continue;
                 }
+                Parameter::Groups => cover.groups.into(),
                 Parameter::Splits => tiling.splits.into(),
                 Parameter::Slots => tiling.slots(stage).into(),
                 Parameter::FirstSlot => cover.first_slot.into(),
@@ -245,7 +246,8 @@ impl Lowering<'_> {
             parameters[offset..][..ty.bytes()].copy_from_slice(&value.to_le_bytes()[..ty.bytes()]);
         }
         let module = self.job.modules.len() - 1;
-        let (kernel, groups) = (self.job.modules[module].len() + after, cover.groups as u32);
+        let launched = tiling.launched.filter(|_| written.parameters.contains(&Parameter::Groups)).unwrap_or(u32::MAX);
+        let (kernel, groups) = (self.job.modules[module].len() + after, launched.min(cover.groups as u32));
         let launch = Launch { module, kernel, groups, bindings: bindings.collect(), parameters, numbers };
         self.job.launches.push(launch);
     }

@@ -207,7 +207,9 @@ impl Writer<'_> {
         // Two or three narrower loads that need no shift cost less than two wide ones that do.
         let aligned = route.granule * size;
         if (4..bytes).contains(&aligned) && (2 * aligned == bytes || (high - low + 1) * size <= 3 * aligned) {
-            bytes = aligned;
+            // But each load of a gather looks up a line for every lane.
+            let is_pair = route.access.spread.is_some() && (high - low + 1) * size == 12;
+            bytes = if is_pair { bytes.min(8) } else { aligned };
         }
         let elements = bytes / size;
         let known = route.granule.min(elements);

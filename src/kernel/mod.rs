@@ -17,6 +17,7 @@ mod passes;
 mod position;
 mod setup;
 mod tally;
+mod transpose;
 mod writer;
 
 pub use code::*;

@@ -104,7 +104,7 @@ impl<'a> Pass<'a> {
             w.assign(&carried, &merged);
         });
         let states = self.settled(w, &carried);
-        let states = w.merge_lanes(states, bits);
+        let states = self.merge_lanes(w, states);
         self.finish(w, &states);
     }
 }

@@ -6,7 +6,9 @@
 //! and `reduce` (or the last group of `prod` to get there) merges those and finishes. A map has no reduced axis. A
 //! resident row is one tile, which stays in registers from phase to phase.
 
-use super::flag::{count_flag, report, under_flag};
+use indexmap::IndexMap;
+
+use super::flag::{as_each_group, count_flag, report, under_flag};
 use super::formula::{Grid, Results};
 use super::memory::{Place, Point};
 use super::merge::Held;
@@ -15,8 +17,8 @@ use super::writer::{Carried, Parameter, Unrolling, Writer, Written};
 use super::{Kernel, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Action, Per};
-use crate::reducer::{Element, State};
+use crate::plan::{Action, Fold, Per};
+use crate::reducer::{Element, State, pairwise};
 
 /// From this many points, tiles inside the space get code of their own, without masks.
 const UNMASKED_POINTS: u64 = 1 << 21;
@@ -40,11 +42,13 @@ pub fn prod<'a>(setup: &'a Setup<'a>, entry: &str) -> Written {
     writer.kernel.summary = summary(setup);
     under_flag(&mut writer, |w| {
         count_flag(w);
-        let (tile, split) = w.tile_and_split();
-        if setup.tiling.bands > 0 {
-            return super::columns::fold_band(w, tile, split);
-        }
-        w.with_totals(|w| Pass::new(w, tile, split).fold_rows(w, &mut |_, _, _, _| {}));
+        as_each_group(w, |w, group| {
+            let (tile, split) = w.tile_and_split(group);
+            if setup.tiling.bands > 0 {
+                return super::columns::fold_band(w, tile, split);
+            }
+            w.with_totals(|w| Pass::new(w, tile, split).fold_rows(w, &mut |_, _, _, _| {}));
+        });
     });
     writer.finish()
 }
@@ -89,7 +93,7 @@ impl<'a> Pass<'a> {
             return;
         }
         w.comment("Merge the states of the group's lanes.");
-        let states = w.merge_lanes(states, self.setup.lane_bits(Reduced));
+        let states = self.merge_lanes(w, states);
         if tiling.slots(stage) == 1 { self.finish(w, &states) } else { self.hand_over(w, &states) }
     }
 
@@ -112,6 +116,10 @@ impl<'a> Pass<'a> {
             };
             let elements: Vec<Element> = points.iter().zip(&values).map(element).collect();
             match &sink.action {
+                Action::Store(_) if per == Per::Point => {
+                    let values = points.iter().cloned().zip(elements.iter().map(|it| it.args[0])).collect();
+                    w.store_points(self.setup.sinks[number].start, place, values);
+                }
                 Action::Store(_) => {
                     let (beyond, entries) = (w.uint(0), points.iter().zip(elements));
                     let entries = entries.map(|(point, it)| (point.clone(), it.args[0], it.valid));
@@ -220,7 +228,7 @@ impl<'a> Pass<'a> {
             let states = stage.folds.iter().cycle().zip(visit(w, &place, None));
             return states.map(|(fold, state)| w.held(&fold.reducer, state)).collect();
         }
-        let carried = self.carry_states(w);
+        let (carried, tiles) = (self.carry_states(w), self.needed_tiles(w, tiles));
         let step = if tiling.splits == 1 { w.uint(1) } else { w.parameter(Parameter::Splits, Ty::U32) };
         w.comment("Fold the group's share of the tiles.");
         w.repeat("tile", (split, tiles, Step::Add(step)), Unrolling::Never, |w, tile| {
@@ -246,6 +254,35 @@ impl<'a> Pass<'a> {
             }
         });
         self.settled(w, &carried)
+    }
+
+    /// Merges the states across the lanes of their rows. Of those that took the same arguments only the first is used,
+    /// and compilers drop the others.
+    pub fn merge_lanes(&self, w: &mut Writer<'a>, states: Vec<Held<'a>>) -> Vec<Held<'a>> {
+        let (stage, moves, mut firsts) = (self.setup.stage, self.setup.stage.movement(), IndexMap::new());
+        let all = self.grid.kept.iter().flat_map(|point| stage.folds.iter().enumerate().map(move |it| (point, it)));
+        let first = |(state, (point, (number, fold))): (Held<'a>, (&Point, (usize, &Fold)))| {
+            let bits = fold.args.iter().fold(0, |bits, arg| bits | moves[arg.index()]);
+            let moving: Point = point.iter().zip(0..).map(|(at, axis)| at * (bits >> axis & 1) as i64).collect();
+            let entry = firsts.entry((number, moving));
+            (entry.index(), entry.or_insert(state)).0
+        };
+        let places: Vec<usize> = states.into_iter().zip(all).map(first).collect();
+        let merged = w.merge_lanes(firsts.into_values().collect(), self.setup.lane_bits(Reduced));
+        places.into_iter().map(|at| merged[at].clone()).collect()
+    }
+
+    /// How many of a row's `tiles` have elements that count, for any of the thread's rows.
+    fn needed_tiles(&self, w: &mut Writer<'a>, tiles: Val) -> Val {
+        let Some((axis, length)) = self.setup.stage.row_length() else { return tiles };
+        let first = vec![Point::from_elem(0, self.place.start.len())];
+        let lengths =
+            w.evaluate(&[length], &self.place, &Grid { kept: self.grid.kept.clone(), reduced: first }, &Results::new());
+        let (size, ir) = (self.setup.tiling.axes[axis].size(), w.ir());
+        let longest = pairwise(lengths.concat(), |a, b| ir.max(a, b));
+        let rounded = ir.with(Op::Add, longest, size - 1);
+        let needed = ir.with(Op::Div, rounded, size);
+        ir.min(tiles, needed)
     }
 
     pub fn finish(&self, w: &mut Writer<'a>, states: &[Held]) {

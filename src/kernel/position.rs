@@ -29,9 +29,10 @@ impl Writer<'_> {
         (quotient, ir.sub(number, whole))
     }
 
-    /// The group's kept tile, or its band of them, and its number among those that share it. Neighbouring groups read neighbouring memory.
-    pub fn tile_and_split(&mut self) -> (Val, Val) {
-        let (setup, group) = (self.setup, self.ir().input(Kernel::GROUP, Ty::U32));
+    /// The group's kept tile, or its band of them, and its number among those that share it. Neighbouring groups
+    /// read neighbouring memory.
+    pub fn tile_and_split(&mut self, group: Val) -> (Val, Val) {
+        let setup = self.setup;
         let (group, zero, tiles) =
             (self.ir().with(Op::Shr, group, setup.tiling.cluster.ilog2()), self.uint(0), self.tiles(Kept));
         let innermost = (0..setup.stage.axes.len()).rev().find(|&axis| !setup.is_single(axis));

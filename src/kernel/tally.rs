@@ -93,10 +93,9 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
         let tally = by_keys.entry((density, entries, sink.values[sink.values.len() - 1])).or_insert(new);
         tally.totals.push(Total { sink: number, reducer, op, to: &results[0].1, plane: tally.planes() });
     }
-    by_keys.sort_by_key(|&(density, entries, _), _| (density, entries));
+    by_keys.sort_by_key(|&(density, entries, _), tally| (density, entries * u64::from(tally.planes())));
     let (mut tallies, all, mut first): (Vec<Tally>, _, _) =
         (by_keys.into_values().collect(), table_bytes(stage, limits) / 4, 0);
-    let dense = tallies.iter().filter(|tally| tally.density == Density::Most).count() as u32;
     for at in 0..tallies.len() {
         let peers = tallies[at..].iter().filter(|other| other.density == tallies[at].density).count() as u32;
         let (tally, share) = (&mut tallies[at], (all - first) / peers);
@@ -110,7 +109,7 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
         let is_dense = tally.density == Density::Most;
         if room <= whole.min(points.max(useful)) && (is_dense || room <= FEW_SLOTS) {
             let most = if is_dense {
-                whole.min(u64::from(COPIED_WORDS / dense / tally.planes())).min(points / 4) / room
+                whole.min(u64::from(COPIED_WORDS.saturating_sub(first) / peers / tally.planes())).min(points / 4) / room
             } else {
                 1
             };

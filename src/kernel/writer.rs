@@ -28,6 +28,8 @@ pub enum Parameter {
     Index(usize),
     Number(usize),
     Splits,
+    /// The groups that the tiling has, where fewer are launched.
+    Groups,
     /// The partial states of one result, over all launches; and the first that this launch writes.
     Slots,
     FirstSlot,
@@ -101,7 +103,14 @@ impl<'a> Writer<'a> {
         let (local_size, cluster) = (setup.tiling.local_size(), setup.tiling.cluster);
         Writer {
             setup,
-            kernel: Kernel { entry: entry.into(), local_size, cluster, names, ..Kernel::default() },
+            kernel: Kernel {
+                entry: entry.into(),
+                local_size,
+                cluster,
+                occupancy: setup.tiling.occupancy,
+                names,
+                ..Kernel::default()
+            },
             outer_blocks: Vec::new(),
             parameters: IndexMap::new(),
             bindings: IndexSet::new(),
@@ -191,6 +200,7 @@ impl<'a> Writer<'a> {
             Parameter::Index(_) => "first_index".into(),
             Parameter::Number(_) => "number".into(),
             Parameter::Splits => "splits".into(),
+            Parameter::Groups => "groups".into(),
             Parameter::Slots => "slots".into(),
             Parameter::FirstSlot => "first_slot".into(),
             Parameter::Bands => "bands".into(),

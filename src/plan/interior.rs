@@ -14,6 +14,9 @@ use crate::reducer::{Merging, Partial, Reducer};
 /// The most parts that the axes of one role are cut into.
 const MOST_PARTS: usize = 32;
 
+/// So many elements are whole sectors of memory, or whole vectors.
+const ALIGNMENT: u64 = 8;
+
 /// An integer that is `first + point . slopes`, with no wrapping.
 #[derive(Clone)]
 struct Linear {
@@ -96,7 +99,12 @@ fn parts(stage: Stage, role: AxisRole, buffers: &[Buffer], capacity: &Capacity) 
         match stage.linearise(buffers).into_iter().find(|&(axis, _)| is_worth_it && stage.axes[axis].role == role) {
             Some((axis, at)) => {
                 stage.note("the interior of a wrapped view is read as a plain one, and its borders apart");
-                waiting.extend([at..stage.axes[axis].extent, 0..at].map(|range| stage.narrowed(axis, range)));
+                let extent = stage.axes[axis].extent;
+                // Along a row, the shorter part takes as much more as leaves the longer one aligned.
+                let is_row = extent >= 8 * ALIGNMENT && stage.loads().any(|load| load.strides[axis] == 1);
+                let unit = if is_row && at.min(extent - at) < ALIGNMENT * 2 { ALIGNMENT } else { 1 };
+                let at = if at < extent / 2 { at.next_multiple_of(unit) } else { at / unit * unit };
+                waiting.extend([at..extent, 0..at].map(|range| stage.narrowed(axis, range)));
             }
             None => parts.push(stage),
         }

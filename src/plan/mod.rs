@@ -46,6 +46,9 @@ use task::Tasks;
 pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     let mut tasks = Tasks::new(graph, *capacity);
     store::store_iterated(&mut tasks);
+    if !graph.reproducible {
+        collective::keyed::try_segments(&mut tasks);
+    }
     collective::keyed::in_steps(&mut tasks)?;
     if graph.reproducible {
         steps::free_of_order(&mut tasks)?;

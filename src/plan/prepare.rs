@@ -73,15 +73,20 @@ fn unflatten(tasks: &mut Tasks, live: &[TaskId]) {
             continue;
         }
         for other in flat.swap_remove(&count(&shape)).unwrap_or_default() {
-            let task = &mut tasks.list[other];
-            task.values = tasks.graph.remap(&task.values, |read| {
-                let step: i64 = read.strides(task.shape.len()).iter().sum();
-                let strides: Strides = row_major(&shape).iter().map(|unit| unit * step).collect();
-                Placement::new(read.offset, &shape, &strides)
-            });
-            (task.reduced, task.shape) = (Mask::from_elem(task.reducer().is_some(), shape.len()), shape.clone());
+            reshape(tasks, other, &shape);
         }
     }
+}
+
+/// Gives a task that has one axis another shape, with as many points.
+pub fn reshape(tasks: &mut Tasks, id: TaskId, shape: &[u64]) {
+    let task = &mut tasks.list[id];
+    task.values = tasks.graph.remap(&task.values, |read| {
+        let step: i64 = read.strides(task.shape.len()).iter().sum();
+        let strides: Strides = row_major(shape).iter().map(|unit| unit * step).collect();
+        Placement::new(read.offset, shape, &strides)
+    });
+    (task.reduced, task.shape) = (Mask::from_elem(!task.is_elementwise(), shape.len()), shape.into());
 }
 
 /// Where the same data is also reduced along fewer axes, reduces along those first, so that both share the read.

@@ -257,6 +257,15 @@ impl Stage {
         strides.and_then(|strides| strides.iter().position(|&stride| stride == 1)).expect("it moves along one axis")
     }
 
+    /// The reduced axis and the formula of each row's length along it, if nothing is done at the points past that.
+    pub fn row_length(&self) -> Option<(usize, Val)> {
+        let (mut axes, first) = (self.axes(AxisRole::Reduced), self.folds.first()?.args[0]);
+        let is_ragged = self.folds.iter().all(|fold| fold.reducer.has_length() && fold.args[0] == first);
+        let is_plain =
+            !self.resident && self.sinks(Per::Point).all(|(_, sink)| matches!(sink.action, Action::Check(_)));
+        Some((axes.next()?, first)).filter(|_| is_ragged && is_plain && axes.next().is_none())
+    }
+
     pub fn line(&self) -> Option<Line> {
         let line = |node: &Node| {
             let Op::Array(ArrayOp::Along(number, _)) = node.op else { return None };

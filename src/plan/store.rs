@@ -125,11 +125,17 @@ pub fn store_iterated(tasks: &mut Tasks) {
 /// Stores the costly operands of large tasks that a broadcast repeats.
 pub fn store_broadcast(tasks: &mut Tasks) {
     let mut cutter = Cutter::new("a costly operand is stored, as a broadcast would repeat it");
-    for id in tasks.live().into_iter().filter(|&id| count(&tasks.list[id].shape) >= LARGE_TASK).collect::<Vec<_>>() {
-        let (task, mut costs) = (tasks.list[id].clone(), FxHashMap::default());
+    // Rows that have lengths visit few of their points.
+    let is_large = |task: &Task| count(&task.shape) >= LARGE_TASK && !task.reducer().is_some_and(|it| it.has_length());
+    for id in tasks.live().into_iter().filter(|&id| is_large(&tasks.list[id])).collect::<Vec<_>>() {
+        let (task, mut costs) = (tasks.list[id].clone(), FxHashMap::<Val, (u64, u64)>::default());
         for value in tasks.graph.ir.reachable(&task.values) {
+            // What a further broadcast repeats is no part of a value's own cost.
             let node = tasks.graph.ir.node(value);
-            costs.insert(value, node.args().iter().map(|arg| costs[arg]).fold(instructions(node), u64::saturating_add));
+            let own = tasks.graph.leaf_at(&node).and_then(Leaf::read).map_or(0, |read| read.1.moving_axes());
+            let axes = node.args().iter().fold(own, |axes, arg| axes | costs[arg].0);
+            let parts = node.args().iter().map(|arg| costs[arg]).filter(|&(own, _)| own == axes);
+            costs.insert(value, (axes, parts.map(|(_, cost)| cost).fold(instructions(node), u64::saturating_add)));
         }
         // What stays the same along the last axis, or along a row, is computed once for many points as it is.
         let inner =
@@ -137,7 +143,7 @@ pub fn store_broadcast(tasks: &mut Tasks) {
         cutter.cut(tasks, id, |value, shape| {
             let skipped = task.shape.len() - shape.len();
             let is_hoisted = !(0..shape.len()).any(|axis| shape[axis] > 1 && inner(skipped + axis));
-            costs[&value] >= COSTLY && count(shape) <= count(&task.shape) / MANY_REPEATS && !is_hoisted
+            costs[&value].1 >= COSTLY && count(shape) <= count(&task.shape) / MANY_REPEATS && !is_hoisted
         });
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a short reduction out inside the formula that uses it.
 
 use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
-use super::{AxisRole, budget, collective};
+use super::{AxisRole, budget, collective, prepare};
 use crate::graph::{Collective, Placement, row_major};
 use crate::ir::Val;
 use crate::reducer::{Element, Tile};
@@ -17,7 +17,25 @@ const MAX_INLINED_NODES: u64 = 4096;
 pub fn unroll(tasks: &mut Tasks) {
     // Users first: what is unrolled into all its users is then no longer live.
     for id in tasks.live().into_iter().rev() {
+        unflatten(tasks, id);
         while unroll_reads(tasks, id) {}
+    }
+}
+
+/// Gives a reduction of all the results of a short one, laid flat, their shape. It can then be written out.
+fn unflatten(tasks: &mut Tasks, id: TaskId) {
+    let user = &tasks.list[id];
+    if user.any_reducer().is_none() || user.axes().count() != 1 || user.row() == 1 {
+        return;
+    }
+    let (leaves, flat) = (tasks.leaves(id), Placement::contiguous(&user.shape));
+    let is_short = |inner: &&Task| {
+        inner.reducer().is_some() && inner.row() <= MAX_INLINE_IN_REDUCTION && inner.results() == user.row()
+    };
+    let inner = tasks.reads(&leaves).filter(|read| *read.1 == flat).map(|read| &tasks.list[read.0]).find(is_short);
+    if let Some(shape) = inner.map(Task::result).filter(|shape| shape.iter().filter(|&&extent| extent > 1).count() > 1)
+    {
+        prepare::reshape(tasks, id, &shape);
     }
 }
 

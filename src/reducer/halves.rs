@@ -97,6 +97,10 @@ impl Monoid for Selected {
         Some(vec![self.0.in_steps(steps, args)?[self.1]])
     }
 
+    fn has_length(&self) -> bool {
+        self.0.has_length()
+    }
+
     fn selects(&self) -> Option<(&Reducer, usize)> {
         Some((&self.0, self.1))
     }

@@ -189,6 +189,11 @@ pub trait Monoid: Keyed + Debug + Send + Sync {
         None
     }
 
+    /// Whether its first argument is a `U32` that is the same along a row, from which position on no element counts.
+    fn has_length(&self) -> bool {
+        false
+    }
+
     /// The reducer and the number of the result that this one merely gives, so that its siblings can share a fold.
     fn selects(&self) -> Option<(&Reducer, usize)> {
         None

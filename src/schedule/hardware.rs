@@ -11,6 +11,9 @@ pub const SECTOR_BYTES: u64 = 32;
 /// The lanes that run in step on NVIDIA and Apple GPUs. Elsewhere it is as good a width as any.
 pub const WARP: u64 = 32;
 
+/// The threads on a multiprocessor that leave each 64 registers.
+pub const HALF_OCCUPANCY: u64 = 1024;
+
 /// An axis this short is held whole by one thread.
 pub const TINY_AXIS: u64 = 8;
 /// How much of a resident row a thread holds: 32 registers, half of what it has at half occupancy.
@@ -27,6 +30,15 @@ pub const SCAN_BLOCK: u64 = 256;
 pub const PRIVATE_TABLE_BYTES: u64 = 48 << 20;
 pub const FEWEST_PRIVATE_TABLES: u64 = 6;
 
+/// In a stage that folds by key or scans: the most operations for a point that leave registers for a usual tile, and
+/// for one of eight points.
+pub const LIGHT_POINT: u64 = 96;
+pub const HEAVY_POINT: u64 = 280;
+/// The tiles that a group folds into a cache of a large table.
+pub const CACHED_TILES: u64 = 8;
+
+/// The most bytes that a thread loads for its spans, where it reads many arrays: 64 registers.
+pub const MOST_LOADED: u64 = 256;
 /// The bytes of loads that a thread has in flight to hide the memory's latency: when it folds several arrays, when it
 /// folds one, and when it also stores, as stores need no waiting for.
 pub const IN_FLIGHT_SEVERAL: u64 = 128;

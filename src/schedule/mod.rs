@@ -13,6 +13,7 @@ pub use choose::choose;
 pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Tiling};
 
+pub use self::hardware::VECTOR_BYTES;
 use self::hardware::{
     CROSSED_ROW_BYTES_PER_THREAD, LAUNCH_POINTS, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, TINY_AXIS,
 };
@@ -99,9 +100,9 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         line_bytes: threads * LINE_BYTES_PER_THREAD,
         select_bytes: threads * LINE_BYTES_PER_THREAD,
         sorts: false,
-        scan_block: crate::knob("BLOCK", SCAN_BLOCK),
+        scan_block: SCAN_BLOCK,
         tables: Tables::Shared,
-        shared_results: TINY_AXIS,
+        shared_results: 4 * TINY_AXIS,
         launch_points: if limits.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS },
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,

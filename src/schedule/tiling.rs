@@ -44,6 +44,10 @@ pub struct Tiling {
     /// With column folds, the groups that share the kept tiles of a piece, for each reduced tile. Otherwise 0.
     pub bands: u32,
     pub one_launch: bool,
+    /// The most groups that are launched, if each is to do the work of several in turn.
+    pub launched: Option<u32>,
+    /// How many groups should fit a multiprocessor's registers, or 0 to leave that to the compiler.
+    pub occupancy: u32,
 }
 
 impl Tiling {
@@ -204,7 +208,8 @@ pub(super) fn pieces(stage: &Stage, traffic: &Traffic, buffers: &[Buffer], limit
         }
     }
     let cost = traffic.cost.max(1) * if traffic.has_float64 { FLOAT64_SLOWDOWN } else { 1 };
-    while limits.watchdog && pieces.iter().fold(cost, |all, &piece| all.saturating_mul(piece)) > WATCHED_OPERATIONS {
+    let most = WATCHED_OPERATIONS.saturating_mul(traffic.sparseness);
+    while limits.watchdog && pieces.iter().fold(cost, |all, &piece| all.saturating_mul(piece)) > most {
         let longest = (0..pieces.len()).filter(|&axis| may_cut(&pieces, axis)).max_by_key(|&axis| pieces[axis]);
         let Some(axis) = longest.filter(|&axis| pieces[axis] > 1) else { break };
         pieces[axis] = pieces[axis].next_power_of_two() / 2;

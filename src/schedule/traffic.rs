@@ -6,11 +6,18 @@ use super::hardware::{HEAVY_MERGE, WARP};
 use super::stream::{NEAR, Stream, streams};
 use crate::ir::{ArrayOp, Op, Ty};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Action, Density, Line, Operand, Outflow, Sink, Stage, instructions};
+use crate::plan::{Access, Action, Density, Line, Operand, Outflow, Per, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
 
+/// What a point costs in a fold by key that atomics do, with its carries and its rare branches.
+const ATOMIC_OPERATIONS: u64 = 28;
 /// What a point costs in a fold by key that atomics cannot do, where it is compared with all those of its group.
 const MEETING_OPERATIONS: u64 = 600;
+
+/// The most results of a square stage, and the fewest elements in its rows.
+const MOST_SQUARE: u64 = 1 << 14;
+/// The most operations for one of its points, so that a square of them is not too long to compile.
+const SQUARE_OPERATIONS: u64 = 64;
 
 /// Which way an access moves data.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,10 +39,14 @@ pub(super) struct Traffic {
     pub clash: bool,
     /// Whether the space is far larger than any array, so that arithmetic bounds the stage.
     pub pairs: bool,
-    /// The kept axis for the lanes of such a stage: if there is one, an axis along which they all read the same row.
+    /// Whether it has few results and long rows that lie side by side, as in the products of a table's columns.
+    pub square: bool,
+    /// The kept axis for the lanes of a stage of pairs: if there is one, an axis along which they all read the same row.
     pub across: Option<usize>,
     /// Whether a gather's address follows from the position along a reduced axis, so that neighbours there are near.
     pub walks: bool,
+    /// About how many points there are for each that is visited, where rows have lengths.
+    pub sparseness: u64,
     /// The operations for one point.
     pub cost: u64,
     /// The same, by the axes that they change along, as bits. Points that differ along no such axis share them.
@@ -86,7 +97,7 @@ impl Traffic {
             stage.keyed_folds().map(|it| it.1).filter(move |it| it.reducer.word_operation().is_some() == by_atomics)
         };
         let table_bytes = |table: &Outflow| table.entries() * table.reducer.stored_bytes();
-        let sinks = 16 * tables(true).count() as u64 + MEETING_OPERATIONS * tables(false).count() as u64;
+        let sinks = ATOMIC_OPERATIONS * tables(true).count() as u64 + MEETING_OPERATIONS * tables(false).count() as u64;
         let (moves, mut costs) = (stage.movement(), IndexMap::<u64, u64>::new());
         for value in stage.ir.reachable(&roots) {
             *costs.entry(moves[value.index()]).or_default() += instructions(stage.ir.node(value));
@@ -97,17 +108,34 @@ impl Traffic {
             costs.iter().filter(|&(&bits, _)| bits != 0 && bits >> axis & 1 == 0).map(|it| it.1).sum::<u64>()
         };
         let kept = || stage.axes(Kept).rev();
-        let in_rows = || major.iter().filter(|(it, _)| stage.axes(Reduced).any(|axis| it.strides[axis] != 0));
-        let is_shared = |&axis: &usize| stage.axes[axis].extent >= WARP && in_rows().all(|it| it.0.strides[axis] == 0);
+        let in_rows = || stage.loads().filter(|it| stage.axes(Reduced).any(|axis| it.strides[axis] != 0));
+        let is_shared = |&axis: &usize| stage.axes[axis].extent >= WARP && in_rows().all(|it| it.strides[axis] == 0);
         let walks = nodes.clone().filter(|node| node.op == Op::Array(ArrayOp::Gather)).any(|gather| {
             let operands = stage.ir.inputs(&gather.args()[1..]).into_iter().map(|at| &stage.operands[at]);
             let mut positions =
                 operands.filter_map(|it| if let Operand::Index { strides, .. } = it { Some(strides) } else { None });
             positions.any(|strides| stage.axes(Reduced).next_back().is_some_and(|axis| strides[axis] == 1))
         });
+        let pairs = !stage.folds.is_empty()
+            && line.is_none()
+            && !walks
+            && stage.row_length().is_none()
+            && !stage.resident
+            && stage.axes.len() > 1;
+        let has_factors = kept().count() == 2
+            && kept().all(|axis| in_rows().any(|it| it.strides[axis] == 0))
+            && in_rows().all(|it| memory_order(it).first().is_some_and(|&axis| !stage.axes[axis].is_reduced()));
+        let is_repeated = |bits: u64| stage.axes(Reduced).any(|axis| bits >> axis & 1 == 1);
+        let repeated_cost: u64 = costs.iter().filter(|(bits, _)| is_repeated(**bits)).map(|it| it.1).sum();
+        let is_plain = stage.sinks(Per::Point).next().is_none() && repeated_cost <= SQUARE_OPERATIONS;
+        let square =
+            pairs && has_factors && is_plain && stage.count(Kept) <= MOST_SQUARE && stage.count(Reduced) >= MOST_SQUARE;
         Traffic {
+            square,
+            pairs: pairs && !square && stage.points() / 16 > largest,
             line,
             walks,
+            sparseness: stage.row_length().map_or(1, |_| (stage.points() / largest / 2).max(1)),
             across: kept().find(is_shared).or(kept().next()),
             shared_table_bytes: tables(true).map(table_bytes).sum(),
             dense_table_bytes: stage.sinks.iter().filter_map(dense).map(table_bytes).sum(),
@@ -116,12 +144,6 @@ impl Traffic {
             repeating: (0..stage.axes.len())
                 .rev()
                 .find(|&axis| !stage.axes[axis].is_reduced() && repeated(axis) >= 16.max(formulas / 3)),
-            pairs: !stage.folds.is_empty()
-                && line.is_none()
-                && !walks
-                && !stage.resident
-                && stage.axes.len() > 1
-                && stage.points() / 16 > largest,
             cost: costs.values().sum(),
             has_float64: nodes.into_iter().any(|node| node.ty == Ty::F64),
             merge_cost: reducers().map(merge_cost).sum(),

@@ -4,6 +4,9 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double f64;
 
+//@ atom_add
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+
 //@ from_bits
 $fn f32 from_bits(u32 bits) { return as_float(bits); }
 

@@ -101,6 +101,7 @@ pub fn limits(device: DeviceId, kind: DeviceKind) -> Result<Limits> {
         parameter_bytes: argument_bytes.saturating_sub(pointer_bytes + 40),
         subgroup: if nvidia { 32 } else { 1 },
         ordered_groups: nvidia,
+        wide_atomics: nvidia,
         float64: number::<u64>(device, Query::DoubleFpConfig).is_ok_and(|abilities| abilities != 0),
         compute_units: number(device, Query::MaxComputeUnits)?,
         software: kind == DeviceKind::Software,

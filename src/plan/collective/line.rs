@@ -120,7 +120,7 @@ impl Tasks {
         let longest = power_below((on_chip / width).max(SHORTEST_BLOCK).min(on_chip));
         Blocks {
             longest,
-            usual: power_below((self.capacity.scan_block / width).max(crate::knob("SHORTEST", SHORTEST_BLOCK)))
+            usual: power_below((self.capacity.scan_block / width).max(SHORTEST_BLOCK))
                 .min(longest),
         }
     }

@@ -127,7 +127,15 @@ impl Tasks {
     pub fn flag(&mut self, space: &Space, fails: Val) -> (TaskId, Val) {
         let all: Vec<usize> = (0..space.shape.len()).collect();
         let word = self.graph.ir.cast(fails, Ty::U32);
-        let flag = self.repeat(&space.reshaped(&space.shape, &all), Op::Max, word);
+        let whole = space.reshaped(&space.shape, &all);
+        let mut flag = self.repeat(&whole, Op::Max, word);
+        // While an outer flag is down, nothing sets this one.
+        if let Some(outer) = space.flag.map(|outer| self.read(outer)) {
+            let (ir, always) = (&mut self.graph.ir, Space { flag: None, ..whole.kept() });
+            let is_set = ir.cast(outer, Ty::Bool);
+            let own = ir.select(is_set, flag, outer);
+            flag = self.fill(&always, own);
+        }
         (self.source_of(flag), self.graph.ir.cast(flag, Ty::Bool))
     }
 

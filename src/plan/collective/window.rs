@@ -203,21 +203,17 @@ impl Cut<'_> {
         formula: impl Fn(&mut Ir, Vec<Val>) -> Vec<Val>,
     ) -> State {
         let position = tasks.position(&self.outputs, self.outputs.axis(), Ty::U32);
-        let (within, empty) =
-            (tasks.graph.ir.with(Op::And, position, self.block - 1), reducer.identity(&mut tasks.graph.ir));
-        let (merging, mut parts) = (Reducer::new(Merging(reducer.clone())), Vec::new());
+        let (within, mut parts) = (tasks.graph.ir.with(Op::And, position, self.block - 1), Vec::new());
+        let padded = self.outputs.with_row(self.outputs.row().next_multiple_of(self.block));
         for start in (0..self.middle_length()).step_by(self.block as usize) {
-            let (values, belongs) = (
-                self.shifted(tasks, values, self.block + start),
-                tasks.with_size(Op::Lt, within, self.middle_length() - start),
-            );
-            let ir = &mut tasks.graph.ir;
-            let args = formula(ir, values);
-            let own = reducer.lift(ir, &args);
-            let own = choose(ir, belongs, &own, &empty);
-            parts.push(self.scan(tasks, &merging, &own, Reach::Whole));
+            let values = self.shifted(tasks, values, self.block + start);
+            let belongs = tasks.with_size(Op::Lt, within, self.middle_length() - start);
+            let args = formula(&mut tasks.graph.ir, values);
+            let (masked, args) = reducer.masking(&mut tasks.graph.ir, belongs, &args);
+            parts.push(in_blocks(tasks, &padded, &masked, &args, (self.block, Reach::Whole)));
         }
-        parts.into_iter().reduce(|a, b| reducer.merge(&mut tasks.graph.ir, &a, &b)).unwrap_or(empty)
+        let ir = &mut tasks.graph.ir;
+        parts.into_iter().reduce(|a, b| reducer.merge(ir, &a, &b)).unwrap_or_else(|| reducer.identity(ir))
     }
 
     /// As [`Cut::states`] for a variance, from plain sums of the distances from the middle's mean. The middle is about a

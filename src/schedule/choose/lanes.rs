@@ -76,6 +76,9 @@ impl Chooser<'_> {
             let on_row = self.crossed_lanes();
             return (pinned.unwrap_or(local.max(on_row)), 1, on_row);
         }
+        if self.stage.row_length().is_some() {
+            return (local, 1, 1);
+        }
         if !self.stage.resident {
             // With results enough to fill the device, a thread takes more of its row and the merges cost less.
             let (items, tiles) = (self.wanted_items(), if self.traffic.is_heavy() { 4 } else { 2 });
@@ -84,7 +87,7 @@ impl Chooser<'_> {
             return (local, 1, power_below(row / steps).min(local / power_below(few)));
         }
         let held = self.points(Reduced) * self.points(Kept) * self.traffic.sizes().1.max(4);
-        let items = self.pins.items.map_or((ROW_BYTES_PER_THREAD / held).clamp(1, 16), u64::from);
+        let items = self.pins.items.map_or((ROW_BYTES_PER_THREAD / held).clamp(1, 32), u64::from);
         let on_row = row.div_ceil(items).next_power_of_two();
         let groups =
             if along_row && local >= WARP && self.traffic.line.is_none() { on_row / pinned.unwrap_or(512) } else { 1 };

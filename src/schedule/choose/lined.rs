@@ -7,16 +7,24 @@ use crate::schedule::hardware::{LINE_BYTES_PER_THREAD, WARP};
 /// A thread's neighbours along a scan. The lanes' share of the work is paid once for them all.
 const SCANNED_SPAN: u64 = 8;
 
+/// With no more operations for a point than this, whole vectors in each store matter more.
+const CHEAP_POINT: u64 = 48;
+/// Two groups of this size fit a multiprocessor.
+const LARGEST_GROUP: u64 = 512;
+
 impl Chooser<'_> {
     /// How many times the tile so far must still grow along the line.
     fn short_of(&self, Line { axis, block, .. }: Line) -> u64 {
         block.min(self.axes[axis].piece).div_ceil(self.axes[axis].size())
     }
 
-    pub(super) fn line_span(&mut self, line @ Line { axis, .. }: Line) {
+    pub(super) fn line_span(&mut self, line @ Line { axis, block, .. }: Line) {
         let (span, extent) = (u64::from(self.axes[axis].span), self.stage.axes[axis].extent);
+        let usual =
+            if self.stores() && self.traffic.cost <= CHEAP_POINT { span } else { SCANNED_SPAN };
+        let scanned = (block / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
-        let wanted = self.pins.vector_width.map_or(if line.scans { SCANNED_SPAN } else { span }, u64::from);
+        let wanted = self.pins.vector_width.map_or(if line.scans { scanned } else { span }, u64::from);
         if span < extent {
             let most = (span * self.room(axis)).min(extent);
             self.axes[axis].span = power_below(wanted.min(most).max(span)) as u32;
@@ -38,7 +46,8 @@ impl Chooser<'_> {
 
         let usual = if self.limits.software { 64 } else { 128 };
         let mut left =
-            self.pins.local_size.map_or((along * inner).clamp(usual, 512), u64::from).clamp(along, most) / along;
+            self.pins.local_size.map_or((along * inner).clamp(usual, LARGEST_GROUP), u64::from).clamp(along, most)
+                / along;
         for axis in (0..self.axes.len()).rev() {
             let lanes = left.min(self.need(axis).next_power_of_two());
             self.axes[axis].lanes *= lanes as u32;

@@ -8,6 +8,9 @@ mod crossed;
 mod lanes;
 mod lined;
 mod spans;
+mod square;
+
+use std::ops::RangeBounds;
 
 use super::hardware::*;
 use super::tiling::{AxisTile, Tiling, pieces};
@@ -45,27 +48,23 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         piece,
     });
     let mut chooser = Chooser { stage, limits, pins, traffic, axes: axes.collect() };
-    chooser.spans(buffers);
-    let line = chooser.traffic.line;
-    line.into_iter().for_each(|line| chooser.line_span(line));
-    let cluster = match line.filter(|_| !stage.resident) {
-        Some(line) => {
-            chooser.line_lanes(line);
-            chooser.line_items(line);
-            1
-        }
-        None => chooser.lanes(),
-    };
-    chooser.items();
+    let (cluster, line) = (chooser.shape(buffers), chooser.traffic.line);
     let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(Kept) > 1;
     let one_launch = limits.ordered_groups && pins.one_launch.unwrap_or(!long);
-    let mut tiling = Tiling { axes: chooser.axes.clone(), cluster, splits: 1, bands: 0, one_launch };
+    let mut tiling =
+        Tiling { axes: chooser.axes.clone(), cluster, splits: 1, bands: 0, one_launch, launched: None, occupancy: 0 };
     if chooser.is_crossed() {
         let groups = pins.groups.map_or_else(|| chooser.crossed_groups(&tiling), u64::from);
         tiling.band(stage, limits, groups, &chooser.traffic)?;
     } else {
         let groups = pins.groups.map_or_else(|| chooser.groups(&tiling), u64::from);
         tiling.spread(stage, limits, groups, &chooser.traffic)?;
+        tiling.launched = chooser.launched(&tiling);
+    }
+    // One large group alone on a multiprocessor would leave the memory idle while it computes.
+    let is_light = line.is_some() && chooser.traffic.cost <= LIGHT_POINT || chooser.has_tables(..=HEAVY_POINT * 3 / 2);
+    if is_light && !stage.resident && tiling.local_size() >= 512 {
+        tiling.occupancy = (HALF_OCCUPANCY / u64::from(tiling.local_size())).max(1) as u32;
     }
     Ok(tiling)
 }
@@ -80,6 +79,27 @@ fn fitting(need: u64, sizes: impl Iterator<Item = u64>) -> u64 {
 }
 
 impl Chooser<'_> {
+    /// Chooses the tile, and gives the size of a cluster.
+    fn shape(&mut self, buffers: &[Buffer]) -> u32 {
+        if self.traffic.square {
+            self.square();
+            return 1;
+        }
+        self.spans(buffers);
+        let line = self.traffic.line;
+        line.into_iter().for_each(|line| self.line_span(line));
+        let cluster = match line.filter(|_| !self.stage.resident) {
+            Some(line) => {
+                self.line_lanes(line);
+                self.line_items(line);
+                1
+            }
+            None => self.lanes(),
+        };
+        self.items();
+        cluster
+    }
+
     fn innermost_first(&self, role: AxisRole) -> Vec<usize> {
         self.stage.axes(role).rev().collect()
     }
@@ -117,6 +137,20 @@ impl Chooser<'_> {
         if self.stage.axes[axis].is_reduced() { most } else { most.min(states) }.max(1)
     }
 
+    /// Whether atomics fold its points into tables, and the operations for a point are within `costs`.
+    fn has_tables(&self, costs: impl RangeBounds<u64>) -> bool {
+        self.traffic.shared_table_bytes > 0 && costs.contains(&self.traffic.cost)
+    }
+
+    fn has_large_tables(&self) -> bool {
+        self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into()
+    }
+
+    /// Whether rows are added to a table in global memory. The lanes that hit one sector there share an atomic.
+    fn scatters_columns(&self) -> bool {
+        self.has_large_tables() && self.stage.axes.last().is_some_and(|it| !it.is_reduced() && it.extent >= TINY_AXIS)
+    }
+
     fn is_map(&self) -> bool {
         self.stage.count(Reduced) == 1
     }
@@ -149,6 +183,9 @@ impl Chooser<'_> {
         let default = if self.limits.software { 2 } else { for_memory.max(for_merges) };
         // A fallback seldom runs, but is compiled at every first call.
         let default = if self.stage.flag.is_some() { default.min(2) } else { default };
+        // Many atomics leave no registers for more than the spans.
+        let default = if self.has_tables(LIGHT_POINT + 1..) { 1 } else { default };
+        let default = if self.scatters_columns() { self.limits.subgroup.min(8).into() } else { default };
         self.pins.items.map_or(power_below(default), u64::from)
     }
 
@@ -192,18 +229,30 @@ impl Chooser<'_> {
         items
     }
 
+    /// A stage under a flag seldom runs, and even a group that returns at once takes time to start.
+    fn launched(&self, tiling: &Tiling) -> Option<u32> {
+        let most = self.limits.threads_to_fill() / u64::from(tiling.local_size().max(128));
+        let has_many = tiling.groups(tiling.product(self.stage, Kept, AxisTile::tiles)) > 2 * most;
+        let may_loop = tiling.cluster == 1 && !tiling.one_launch && !self.limits.software;
+        (self.stage.flag.is_some() && has_many && may_loop).then_some(most as u32)
+    }
+
     fn groups(&self, tiling: &Tiling) -> u64 {
         let [kept, reduced] = [Kept, Reduced].map(|role| tiling.product(self.stage, role, AxisTile::tiles));
         if self.limits.software {
             return kept.saturating_mul(reduced.div_ceil(16).min(4096));
         }
+        if self.traffic.square {
+            return kept.max(u64::from(self.limits.compute_units) * self.square_threads() / u64::from(tiling.local_size()));
+        }
         if self.traffic.private_table_bytes > 0 {
             return (self.limits.threads_to_fill() / u64::from(tiling.local_size()))
                 .min(kept.saturating_mul(reduced) / 4);
         }
-        if self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() {
+        if self.has_large_tables() {
             // A slot of a group's cache stays with its first key, so a group should not outlive a stretch of sorted keys.
-            return kept.saturating_mul(reduced.div_ceil(crate::knob("TILES", 2)));
+            let wave = self.limits.threads_to_fill() / u64::from(tiling.local_size());
+            return kept.saturating_mul(reduced.div_ceil(CACHED_TILES)).max(wave);
         }
         if self.traffic.shared_table_bytes > 0 {
             // Each group clears its totals and adds them to the tables, which its points should repay.

@@ -3,7 +3,7 @@
 use super::{Chooser, power_below};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Buffer};
-use crate::schedule::hardware::{SECTOR_BYTES, TINY_AXIS, VECTOR_BYTES};
+use crate::schedule::hardware::{HEAVY_POINT, LIGHT_POINT, MOST_LOADED, SECTOR_BYTES, TINY_AXIS, VECTOR_BYTES};
 use crate::schedule::stream::NEAR;
 use crate::schedule::traffic::{Flow, memory_order};
 
@@ -13,6 +13,10 @@ const BLOCK_BYTES: u64 = 64;
 /// On an axis this short, narrow aligned loads cost less than wide ones that are shifted and masked.
 const SHORT: u64 = 512;
 
+/// The most views of one array in a stencil that is not wide.
+const WIDE_STENCIL: usize = 25;
+
+/// So few points that take so many operations each are better not held in vectors.
 const FEW_POINTS: u64 = 2048;
 const COSTLY_POINT: u64 = 32;
 
@@ -30,13 +34,20 @@ impl Chooser<'_> {
         // A thread that stores more than one vector in a row leaves gaps in every store of its subgroup.
         let stored = self.traffic.major(Flow::Out).map(|to| to.dtype.size() as u64).fold(narrowest, u64::max);
         let default = if self.traffic.pairs { 4 } else { (VECTOR_BYTES / stored).min(SECTOR_BYTES / widest) };
+        // Neighbours often have one key, and a thread's own do not wait for one another as lanes do.
+        let default = if self.has_tables(LIGHT_POINT + 1..=HEAVY_POINT) { (2 * default).min(8) } else { default };
+        let default = if self.scatters_columns() { 1 } else { default };
+        let loaded: u64 = self.traffic.major(Flow::In).map(|load| load.dtype.size() as u64).sum();
+        let default = default.min(power_below(MOST_LOADED / loaded.max(1)));
         // A caller's buffer that does not end on a vector's boundary is read in the units that do fit it.
         let sizes = self.traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
         let unit = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
         let default = if unit < 16 { default.min(unit / narrowest).max(1) } else { default };
         // A few costly points are done soonest, and compiled soonest, by a thread for each.
         let default = if self.stage.points() <= FEW_POINTS && self.traffic.cost > COSTLY_POINT { 1 } else { default };
-        let width = self.pins.vector_width.map_or(default, u64::from);
+        // A wide stencil's tile is tall, to reduce each of its rows for more results, and so must be narrow.
+        let is_wide = self.traffic.most_views > WIDE_STENCIL && self.traffic.stencil.len() == 1;
+        let width = self.pins.vector_width.map_or(if is_wide { default.min(2) } else { default }, u64::from);
         let width = if self.traffic.clash { width.min(8) } else { width };
         // Results that all come from the same elements, such as several quantiles, share each load in one thread.
         for axis in self
@@ -84,7 +95,7 @@ impl Chooser<'_> {
         }
         // A thread's rows, and planes, share the loads of their neighbours. With more than 8, too few threads fit.
         let vectors = self.axes.last().is_some_and(|tile| tile.span > 1);
-        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [crate::knob("ROWS", 4), 2] };
+        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [if is_wide { 8 } else { 4 }, 2] };
         for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans) {
             self.widen(axis, span);
         }

@@ -4,6 +4,7 @@
 //! repeats one operation and may gather the results before it at its own key. Each step then becomes folds of integer
 //! words into tables, which atomics can do in any order with the same result. A reducer with no steps is left whole.
 
+mod segments;
 mod steps;
 mod sums;
 
@@ -16,6 +17,7 @@ use crate::plan::task::{Job, Task, TaskId, Tasks, count};
 use crate::plan::{Tables, steps as plain_steps};
 use crate::reducer::{Meaning, Operator, Order, Reducer, Shortcut, Steps};
 
+pub use self::segments::try_segments;
 pub use self::sums::in_digits;
 
 /// The live reductions by key, each with its reducer and its number of keys.

@@ -23,13 +23,11 @@ impl<'a> Keys<'a> {
         let (&Job::Collective(Collective::ByKey { size, .. }), Some(&key)) = (&task.job, task.values.last()) else {
             unreachable!("it is a reduction by key")
         };
-        Keys {
-            tasks,
-            space: Space::of(task, "elements are folded into a table by their keys"),
-            key,
-            size,
-            made: FxHashSet::default(),
-        }
+        Keys::new(tasks, Space::of(task, "elements are folded into a table by their keys"), key, size)
+    }
+
+    pub fn new(tasks: &'a mut Tasks, space: Space, key: Val, size: u64) -> Keys<'a> {
+        Keys { tasks, space, key, size, made: FxHashSet::default() }
     }
 
     /// The same keys for the few points where `condition` holds, and none for the others.

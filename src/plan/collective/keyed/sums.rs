@@ -118,7 +118,7 @@ pub fn in_digits(tasks: &mut Tasks) {
     }
     for group in groups.into_values() {
         let sums: Vec<Task> = group.iter().map(|&id| tasks.list[id].clone()).collect();
-        let guesses = !tasks.graph.reproducible && sums[0].flag.is_none() && count(&sums[0].shape) >= LONG_INPUT;
+        let guesses = !tasks.graph.reproducible && count(&sums[0].shape) >= LONG_INPUT;
         let values = if guesses {
             guessed(tasks, &sums)
         } else {

@@ -16,8 +16,8 @@ use crate::plan::task::{Job, Task, Tasks};
 const SHORTEST_ROW: u64 = 1 << 16;
 /// How often a call may fall back by chance.
 const CHANCE: f64 = 1e-5;
-/// Threads that append to one shelf wait for one another, but fewer words on each fill the shelves less evenly.
-const WORDS_PER_SHELF: u64 = 2048;
+/// Threads that append to neighbouring shelves wait for one another, but fewer words on each fill the shelves less evenly.
+const WORDS_PER_SHELF: u64 = 256;
 const MOST_SHELVES: u64 = 4096;
 
 pub fn applies(tasks: &Tasks, space: &Space, query: Query) -> bool {
@@ -42,9 +42,11 @@ pub fn bracket(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
     let [below, up_to_low, up_to_high] =
         [is_below, is_up_to_low, is_up_to_high].map(|it| tasks.count(space, it, counting));
     let expected = (share * space.row() as f64) as u64;
-    let shelves = (expected / crate::knob("SHELF", WORDS_PER_SHELF)).clamp(1, MOST_SHELVES);
+    let shelves = (expected / WORDS_PER_SHELF).min(MOST_SHELVES / space.rows()).max(1);
     let shelves = if expected <= longest_on_chip(tasks, query.word) { 1 } else { 1 << shelves.ilog2() };
-    let shelving = Shelving { rows: space.rows(), shelves, depth: expected / shelves * 5 / 4 + 256 };
+    // Neighbours come to a shelf together, so its count varies up to four times as much as by chance.
+    let each = expected / shelves;
+    let shelving = Shelving { rows: space.rows(), shelves, depth: each + each / 16 + 16 * each.isqrt() + 64 };
     let row = tasks.index(Placement::contiguous(&kept.shape), Ty::U32);
     let append = Task::new(Job::Append(shelving), vec![query.word, is_inside, row], space.shape.clone(), ty.dtype());
     let list = tasks.share(space.own(Task { reduced: space.reduced.clone(), ..append }));

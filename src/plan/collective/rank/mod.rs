@@ -5,7 +5,7 @@ mod least;
 mod network;
 mod radix;
 
-pub use self::radix::radix;
+pub use self::radix::{radix, shrunk};
 use super::Space;
 use crate::graph::{Collective, Coordinate, Placement, Ranked, Strides, row_major};
 use crate::ir::{Op, Ty, Val};
