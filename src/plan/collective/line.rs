@@ -109,6 +109,18 @@ impl Tasks {
         self.reads(&leaves).max_by_key(size).map_or_else(|| Placement::contiguous(&space.shape), |read| read.1.clone())
     }
 
+    /// The most points of a row that one launch can read, where an array of `values` is too large to bind whole.
+    pub(super) fn longest_bound(&self, space: &Space, values: &[Val]) -> u64 {
+        let longest = |(source, read): (usize, &Placement)| {
+            let (dtype, strides) = (self.list[source].dtype, read.strides(space.shape.len()));
+            let pitch = space.reduced_axes().map(|axis| strides[axis].unsigned_abs()).max()? * dtype.size() as u64;
+            (self.capacity.reach(dtype) / 4)
+                .checked_div(pitch)
+                .filter(|_| self.bytes(source) > self.capacity.reach(dtype))
+        };
+        self.reads(&self.graph.ir.inputs(values)).filter_map(longest).min().unwrap_or(u64::MAX)
+    }
+
     /// The blocks for `values` along the reduced axis, where each point has a state of `bytes`.
     pub(super) fn blocks(&self, line: &Space, values: &[Val], bytes: u64) -> Blocks {
         let strides = self.leading_read(line, values).strides(line.shape.len());
@@ -116,12 +128,8 @@ impl Tasks {
         let width =
             (0..strides.len()).filter(is_inner).fold(1, |width, axis| (width * line.shape[axis]).min(TILE_WIDTH));
         let power_below = |length: u64| 1 << length.max(2).ilog2();
-        let on_chip = self.capacity.line_bytes / bytes.max(4);
+        let on_chip = (self.capacity.line_bytes / bytes.max(4)).min(self.longest_bound(line, values));
         let longest = power_below((on_chip / width).max(SHORTEST_BLOCK).min(on_chip));
-        Blocks {
-            longest,
-            usual: power_below((self.capacity.scan_block / width).max(SHORTEST_BLOCK))
-                .min(longest),
-        }
+        Blocks { longest, usual: power_below((self.capacity.scan_block / width).max(SHORTEST_BLOCK)).min(longest) }
     }
 }

@@ -20,8 +20,7 @@ impl Chooser<'_> {
 
     pub(super) fn line_span(&mut self, line @ Line { axis, block, .. }: Line) {
         let (span, extent) = (u64::from(self.axes[axis].span), self.stage.axes[axis].extent);
-        let usual =
-            if self.stores() && self.traffic.cost <= CHEAP_POINT { span } else { SCANNED_SPAN };
+        let usual = if self.stores() && self.traffic.cost <= CHEAP_POINT { span } else { SCANNED_SPAN };
         let scanned = (block / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
         let wanted = self.pins.vector_width.map_or(if line.scans { scanned } else { span }, u64::from);

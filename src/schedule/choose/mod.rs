@@ -243,7 +243,8 @@ impl Chooser<'_> {
             return kept.saturating_mul(reduced.div_ceil(16).min(4096));
         }
         if self.traffic.square {
-            return kept.max(u64::from(self.limits.compute_units) * self.square_threads() / u64::from(tiling.local_size()));
+            return kept
+                .max(u64::from(self.limits.compute_units) * self.square_threads() / u64::from(tiling.local_size()));
         }
         if self.traffic.private_table_bytes > 0 {
             return (self.limits.threads_to_fill() / u64::from(tiling.local_size()))

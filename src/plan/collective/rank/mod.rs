@@ -70,7 +70,9 @@ fn select(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
 fn surely(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
     match space.row() {
         ..=network::LONGEST => network::network(tasks, space, query),
-        row if row <= longest_on_chip(tasks, query.word) => on_chip(tasks, space, query),
+        row if row <= longest_on_chip(tasks, query.word).min(tasks.longest_bound(space, &[query.word])) => {
+            on_chip(tasks, space, query)
+        }
         _ => radix(tasks, space, query),
     }
 }

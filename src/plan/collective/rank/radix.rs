@@ -10,10 +10,14 @@ use crate::reducer::{Reducer, SmallSum};
 
 /// The widest digit. Its counts take 8 KiB, which any group has.
 pub const DIGIT_BITS: u32 = 11;
+/// Digits are narrower where their counts would be over so many, and also over one for so many words.
+const FEW_COUNTS: u64 = 1 << 19;
+const WORDS_PER_COUNT: u64 = 64;
 
 pub fn radix(tasks: &mut Tasks, space: &Space, query: Query) -> Val {
     let space = &space.noting("a digit of a rank is found by counting");
-    let (ty, counting, passes) = (tasks.graph.ir.ty(query.word), space.counting(), query.bits.div_ceil(DIGIT_BITS));
+    let width = (FEW_COUNTS / space.rows()).max(space.row() / WORDS_PER_COUNT).max(4).ilog2().min(DIGIT_BITS);
+    let (ty, counting, passes) = (tasks.graph.ir.ty(query.word), space.counting(), query.bits.div_ceil(width));
     let (mut found, mut rank) = (tasks.graph.ir.int(ty, 0), query.wanted(tasks));
     for pass in (0..passes).rev() {
         let (low, high) = (query.bits * pass / passes, query.bits * (pass + 1) / passes);
