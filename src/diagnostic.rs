@@ -51,6 +51,8 @@ pub(crate) enum Lack {
     Integer(usize),
     /// The lengths of selections.
     Lengths,
+    /// Nothing would, as it pairs selections whose lengths need not agree.
+    OneMask,
 }
 
 impl Diagnostic {

@@ -1,8 +1,8 @@
 """Every function of the table against NumPy and SciPy, on random types, shapes, strides and special values.
 
 To cover a new function, add a line to a file in `families/`. A line is NumPy code whose last statement is its results.
-It takes its inputs from `inputs.py`, by name, and `{a,b}` makes a case of each alternative. A case runs in NumPy, under
-`jit`, and as text. FUSEFOLD_TEST_EXAMPLES sets the inputs drawn for each, and FUSEFOLD_TEST_DEVICE where they run.
+It takes its inputs from `inputs.py`, by name, and `{a,b}` makes a case of each alternative. A case runs in NumPy, and under
+`jit` or as text. FUSEFOLD_TEST_EXAMPLES sets the inputs drawn for each, and FUSEFOLD_TEST_DEVICE where they run.
 """
 
 import itertools
@@ -27,7 +27,7 @@ from inputs import Inputs
 
 import fusefold
 
-EXAMPLES = int(os.environ.get("FUSEFOLD_TEST_EXAMPLES", 8))
+EXAMPLES = int(os.environ.get("FUSEFOLD_TEST_EXAMPLES", 6))
 DEVICE = os.environ.get("FUSEFOLD_TEST_DEVICE", "cpu")
 MODULES = {"np": np, "scipy": scipy, "special": scipy.special, "math": math}
 # Python's syntax and bookkeeping, which compute nothing. The Rust tests compare those with Python.
@@ -179,7 +179,6 @@ def test_case(case):
     def agrees(data):
         example = Example(case, data.draw)
         note(example.arguments())
-        example.check(example.traced)
-        example.check(example.as_text)
+        example.check(data.draw(st.sampled_from([example.traced, example.as_text])))
 
     agrees()

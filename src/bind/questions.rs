@@ -6,7 +6,7 @@
 use super::sequence::Form;
 use super::value::{Nature, Value};
 use super::{Binder, Signature};
-use crate::diagnostic::{Checked, Diagnostic, Lack, mistake};
+use crate::diagnostic::{Checked, Diagnostic, Lack, Mistake, mistake};
 use crate::dtype::DType;
 use crate::graph::{Graph, Output, OutputValue, Source};
 use crate::ir::{Scalar, Ty, Val};
@@ -107,12 +107,14 @@ impl Binder<'_> {
         let mut replaced = Vec::new();
         let outcome = loop {
             let error = match self.evaluate(node) {
-                Err(error) if error.lacks().is_some() => error,
+                Err(error) if error.lacks().is_some() || error.kind() == Mistake::Shape => error,
                 outcome => break outcome,
             };
             let before = replaced.len();
-            // A list that is assigned to must stay the same list.
-            for &operand in operands[usize::from(*kind == Kind::Store)..].iter().chain(&receiver) {
+            // What is assigned to must stay the same list or array.
+            for &operand in
+                operands[usize::from(matches!(kind, Kind::Store | Kind::Update(_)))..].iter().chain(&receiver)
+            {
                 let value = self.values[operand].clone();
                 value.walk(&mut |_| ())?;
                 if let Some(known) = self.with_answer(&value, &error)? {
@@ -131,7 +133,12 @@ impl Binder<'_> {
     /// `value` with what `error` lacks made known, if that is in it. It has been walked, so this may recurse.
     fn with_answer(&mut self, value: &Value, error: &Diagnostic) -> Checked<Option<Value>> {
         match value {
-            _ if error.lacks() == Some(Lack::Lengths) && value.selection().is_some() => self.by_rank(value).map(Some),
+            _ if value.selection().is_some() => match error.lacks() {
+                Some(Lack::Lengths) => self.by_rank(value).map(Some),
+                // The shapes that do not fit may be those of wholes. If the call cannot wait to see, the error stands.
+                None => self.by_rank(value).map(Some).map_err(|_| error.clone()),
+                Some(Lack::Integer(_) | Lack::OneMask) => Ok(None),
+            },
             Value::Array(array)
                 if error.lacks() == Some(Lack::Integer(array.object))
                     && array.layout.shape.is_empty()

@@ -128,6 +128,33 @@ impl Binder<'_> {
         self.convolution(&factors, &a.iter().zip(&v).map(part).collect::<Vec<_>>())
     }
 
+    /// `convolve2d` and `correlate2d`. They pad for their mode, and centre a kernel of even extent on opposite sides.
+    pub(super) fn convolve_images(&mut self, args: &Args, sliding: Sliding) -> Checked<Value> {
+        let (image, kernel) = (self.as_type(&args[0], None)?, self.shape_of(&args[1])?);
+        if self.rank(&image)? != 2 || kernel.len() != 2 || kernel.contains(&0) {
+            let (image, kernel) = (tuple(&self.extents(&image)?), tuple(&kernel));
+            return Err(mistake!(Shape, "`{}` takes two matrices, not shapes {image} and {kernel}", args.name));
+        }
+        let mode = args.option("mode", &["full", "same", "valid"])?;
+        let widths = kernel.iter().map(|&taps| match (mode, sliding) {
+            ("full", _) => [taps - 1; 2],
+            ("same", Sliding::Convolution) => [taps / 2, (taps - 1) / 2],
+            ("same", Sliding::Correlation) => [(taps - 1) / 2, taps / 2],
+            _ => [0; 2],
+        });
+        let beyond = match args.option("boundary", &["fill", "wrap", "symm"])? {
+            "fill" => (Some("constant_values"), args.get("fillvalue").cloned().unwrap_or(Value::int(0))),
+            "wrap" => (Some("mode"), Value::String("wrap".into())),
+            _ => (Some("mode"), Value::String("symmetric".into())),
+        };
+        let image = self.cast(&image, self.common_type(&[image.clone(), args[1].clone()])?)?;
+        let padded =
+            self.call_with(Function::Pad, vec![(None, image), (None, Value::tuple(widths.map(Value::sizes))), beyond])?;
+        let function =
+            if sliding == Sliding::Convolution { Function::SignalConvolve } else { Function::SignalCorrelate };
+        self.call(function, &[&padded, &args[1], &Value::String("valid".into())])
+    }
+
     /// A part along each axis of the full convolution, as a sum over the windows of `a` that are as large as `kernel`.
     fn convolution(&mut self, [a, kernel]: &[Value; 2], parts: &[Range<u64>]) -> Checked<Value> {
         let (shape, taps, dtype) = (self.shape_of(a)?, self.shape_of(kernel)?, self.own_type(a)?);

@@ -7,6 +7,8 @@ mod operators;
 mod program;
 mod reducer;
 mod spec;
+#[cfg(test)]
+mod tests;
 pub mod trace;
 
 use std::any::Any;

@@ -105,7 +105,7 @@ pub fn needs_length() -> Diagnostic {
 
 pub fn different_masks() -> Diagnostic {
     let error = mistake!(Shape, "these are selections under different masks, so their elements do not pair up");
-    error.with_hint("select both with one mask, such as `m = (x > 0) & (y > 0)`")
+    error.with_hint("select both with one mask, such as `m = (x > 0) & (y > 0)`").lacking(Lack::OneMask)
 }
 
 impl Binder<'_> {

@@ -66,6 +66,10 @@ macro_rules! ordered {
                     => Generic(|it, args| it.convolve_arrays(args, Sliding::Convolution));
                 SignalCorrelate _correlate(in1, in2; mode, method) "scipy.signal.correlate"
                     => Generic(|it, args| it.convolve_arrays(args, Sliding::Correlation));
+                Convolve2d convolve2d(in1, in2; mode, boundary, fillvalue) "scipy.signal.convolve2d"
+                    => Generic(|it, args| it.convolve_images(args, Sliding::Convolution));
+                Correlate2d correlate2d(in1, in2; mode, boundary, fillvalue) "scipy.signal.correlate2d"
+                    => Generic(|it, args| it.convolve_images(args, Sliding::Correlation));
                 SortInPlace _sort(a; axis, kind; stable) "ndarray.sort" => Other(Binder::sort_in_place);
                 PartitionInPlace _partition(a, kth; axis, kind) "ndarray.partition" => Other(Binder::sort_in_place);
             }
