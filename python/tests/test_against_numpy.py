@@ -1,8 +1,8 @@
 """Every function of the table against NumPy and SciPy, on random types, shapes, strides and special values.
 
 To cover a new function, add a line to a file in `families/`. A line is NumPy code whose last statement is its results.
-It takes its inputs from `inputs.py`, by name, and `{a,b}` makes a case of each alternative. A case runs in NumPy, and under
-`jit` or as text. FUSEFOLD_TEST_EXAMPLES sets the inputs drawn for each, and FUSEFOLD_TEST_DEVICE where they run.
+It takes its inputs from `inputs.py`, by name, and `{a,b}` makes a case of each alternative. A case runs in NumPy, and
+under `jit` or as text. FUSEFOLD_TEST_EXAMPLES sets the inputs drawn for each, and FUSEFOLD_TEST_DEVICE where they run.
 """
 
 import itertools
