@@ -1,17 +1,19 @@
-//! From scalar formulas to bytecode: hoisting, choosing rules, and allocating registers.
+//! From scalar formulas to bytecode: hoisting, and choosing rules.
+
+mod allocate;
 
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::block::Block;
-use super::code::{Class, Code, Instruction, Lanes, Site};
+use super::code::{Class, Code, Lanes, Site};
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
 use super::rows::RowKernel;
 use super::rules::narrow::{self, Source};
-use super::rules::{Pattern, copying, narrowing, rules_for, widening};
-use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
+use super::rules::{Pattern, rules_for};
+use crate::ir::{Ir, Op, Ty, Val};
 
 /// How often a value changes. It is computed in the code of its level, and kept in a register for the levels after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,8 +42,9 @@ pub enum Leaf {
         site: Site,
         slot: usize,
     },
-    /// No value, but the base of an `ArrayOp::Gather` that stands for this instruction.
+    /// These are no values, but the bases of the `ArrayOp::Gather`s that stand for their instructions.
     Spread,
+    Shift(usize),
 }
 
 /// What a piece of code is for.
@@ -76,8 +79,8 @@ pub struct Assembler {
     pub registers: Vec<Class>,
     /// The types of the results of each operation along an axis.
     pub lines: FxHashMap<u32, Vec<Ty>>,
-    /// The block whose leaves have a lane for each row of the pass's own.
-    pub of_rows: Option<Block>,
+    /// The blocks of the leaves that have other lanes than the pass's own block has.
+    blocks: FxHashMap<Block, Lanes>,
     leaves: IndexSet<(Leaf, Level), FxBuildHasher>,
     /// Each value's level, and which lanes it needs.
     traits: FxHashMap<Val, (Level, Lanes)>,
@@ -90,7 +93,6 @@ pub struct Assembler {
 }
 
 type Operands = SmallVec<[Val; 8]>;
-type Registers = SmallVec<[Reg; 4]>;
 
 enum Step<'a> {
     Compute(Val, Option<Kernel>, Operands),
@@ -115,6 +117,14 @@ type Choices = FxHashMap<Val, Choice>;
 const RESULT_COST: usize = 3;
 
 impl Assembler {
+    pub fn of(block: Block) -> Assembler {
+        let other = match block.rows.axis {
+            Some(_) => (block.of_rows(), Lanes::OfRows),
+            None => (block.with_halo(), Lanes::WithHalo),
+        };
+        Assembler { blocks: FxHashMap::from_iter([other]), ..Assembler::default() }
+    }
+
     pub fn leaf(&mut self, leaf: Leaf, ty: Ty, level: Level) -> Val {
         let number = self.leaves.insert_full((leaf, level)).0;
         self.ir.input(number, ty)
@@ -207,10 +217,10 @@ impl Assembler {
             Leaf::Load { site, .. } if site.access.spread.is_none() && site.block.is_uniform(&site.access.strides) => {
                 Lanes::Uniform
             }
-            Leaf::Load { site: Site { block, .. }, .. } | Leaf::Ramp { block, .. } if Some(*block) == self.of_rows => {
-                Lanes::OfRows
+            Leaf::Load { site: Site { block, .. }, .. } | Leaf::Ramp { block, .. } => {
+                self.blocks.get(block).copied().unwrap_or(Lanes::All)
             }
-            Leaf::Load { .. } | Leaf::Ramp { .. } | Leaf::Spread => Lanes::All,
+            Leaf::Spread | Leaf::Shift(_) => Lanes::All,
         }
     }
 
@@ -310,185 +320,13 @@ impl Assembler {
         }
         false
     }
-
-    fn class(&self, value: Val) -> Class {
-        let size = narrow::lane_bytes(&self.ir, value, |leaf| source(&self.leaves[leaf].0));
-        Class { size, lanes: self.traits[&value].1 }
-    }
-
-    fn take(&mut self, class: Class) -> Reg {
-        self.free.entry(class).or_default().pop().unwrap_or_else(|| {
-            let register = self.register(class);
-            self.scratch.push(register);
-            register
-        })
-    }
-
-    fn release(&mut self, register: Reg) {
-        self.free.entry(self.registers[register]).or_default().push(register);
-    }
-
-    /// Where `value` is: in this code's own registers, or in one that an earlier level is to fill.
-    fn locate(&mut self, value: Val, local: &FxHashMap<Val, Reg>) -> Reg {
-        if let Some(&register) = local.get(&value).or(self.hoisted.get(&value)) {
-            return register;
-        }
-        if let Some((Leaf::Register(register), _)) = self.leaf_of(value) {
-            return *register;
-        }
-        let register = self.register(self.class(value));
-        self.hoisted.insert(value, register);
-        self.owed.entry(self.traits[&value].0).or_default().push((value, register));
-        register
-    }
-
-    fn allocate(&mut self, steps: &[Step<'_>], keep: &[(Val, Reg)]) -> Code {
-        self.free.clear();
-        self.scratch.clone().into_iter().rev().for_each(|register| self.release(register));
-        let mut last_use: FxHashMap<Val, usize> = FxHashMap::default();
-        for (at, step) in steps.iter().enumerate() {
-            last_use.extend(step.operands().iter().map(|&operand| (operand, at)));
-        }
-        last_use.extend(keep.iter().map(|goal| (self.same_bits(goal.0), usize::MAX)));
-
-        let (mut code, mut local, mut lines) =
-            (Code::new(), FxHashMap::default(), FxHashMap::<_, Registers>::default());
-        for (at, step) in steps.iter().enumerate() {
-            let args: SmallVec<[Reg; 4]> =
-                step.operands().iter().map(|&operand| self.locate(operand, &local)).collect();
-            match *step {
-                // One instruction gives all the results, each of which waits in its register for its own step.
-                Step::Compute(value, ..) if let Op::Array(ArrayOp::Along(line, result)) = self.ir.node(value).op => {
-                    let outs = lines.entry((line, self.ir.node(value).args()[1])).or_insert_with(|| {
-                        let classes: Vec<Class> = self.lines[&line].iter().map(|ty| Class::whole(ty.bytes())).collect();
-                        let outs: Registers = classes.into_iter().map(|class| self.take(class)).collect();
-                        self.on_all_lanes(args, &mut code, |args| Instruction::Along {
-                            line,
-                            args,
-                            outs: outs.clone(),
-                        });
-                        outs
-                    });
-                    local.insert(value, outs[usize::from(result)]);
-                }
-                Step::Compute(value, kernel, _) => {
-                    let out = self.take(self.class(value));
-                    self.compute(value, out, kernel, args, &mut code);
-                    local.insert(value, out);
-                }
-                Step::Fold(&RowFold { kernel, out, .. }, _) => {
-                    self.on_all_lanes(args, &mut code, |args| Instruction::Fold { out, kernel, args });
-                }
-                Step::Effect(&Effecting { effect, block, slot, .. }, _) => {
-                    self.on_all_lanes(args, &mut code, |args| Instruction::Effect { effect, args, block, slot });
-                }
-                Step::Store(value, site, slot) => {
-                    let unshared = local.contains_key(&value) && last_use[&value] == at;
-                    self.store(args[0], unshared, site, slot, &mut code);
-                }
-            }
-            for operand in step.operands().iter().filter(|operand| last_use[operand] == at) {
-                local.remove(operand).into_iter().for_each(|register| self.release(register));
-            }
-        }
-
-        // Each kept value gets a scratch register to itself, and these all change places with their targets at the end.
-        let (mut swaps, mut claimed) = (Code::new(), FxHashSet::default());
-        for &(value, target) in keep {
-            let (value, class) = (self.same_bits(value), self.registers[target]);
-            let mut from = self.locate(value, &local);
-            if !(local.contains_key(&value) && self.registers[from] == class && claimed.insert(from)) {
-                let out = self.take(class);
-                code.push(Instruction::Kernel { out, kernel: copying(class.size), args: [from][..].into() });
-                from = out;
-            }
-            swaps.push(Instruction::Swap(from, target));
-        }
-        code.extend(swaps);
-        code
-    }
-
-    fn compute(&mut self, value: Val, out: Reg, kernel: Option<Kernel>, args: SmallVec<[Reg; 4]>, code: &mut Code) {
-        let node = self.ir.node(value);
-        let instruction = match (kernel, node.op, self.leaf_of(value).map(|leaf| leaf.0.clone())) {
-            (Some(kernel), ..) => Instruction::Kernel { out, kernel, args },
-            (_, Op::Const(bits), _) => Instruction::Constant { out, bits },
-            (_, _, Some(Leaf::Number(number))) => Instruction::Number { out, number },
-            (_, _, Some(Leaf::Corner { offset, strides, slot })) => Instruction::Corner { out, offset, strides, slot },
-            (_, _, Some(Leaf::Ramp { block, strides })) => Instruction::Ramp { out, block, strides },
-            (_, _, Some(Leaf::Load { site, slot })) => return self.load((site, slot), value, out, args, code),
-            (_, Op::Array(ArrayOp::Gather), _)
-                if let Some((Leaf::Load { site, slot }, _)) = self.leaf_of(node.args()[0]) =>
-            {
-                return self.load((site.clone(), *slot), value, out, args, code);
-            }
-            (_, Op::Array(ArrayOp::Gather), _) => Instruction::Spread { out, from: args[0] },
-            (_, op, _) => unreachable!("there is no rule for {op:?} on {:?}", node.ty),
-        };
-        code.push(instruction);
-    }
-
-    /// Loads `value`, or if `args` has a displacement, gathers it.
-    fn load(&mut self, (site, slot): (Site, usize), value: Val, out: Reg, args: Registers, code: &mut Code) {
-        let (dtype, site) = (site.access.dtype, site.into());
-        let widens = widening(dtype)
-            .filter(|_| self.registers[out].size != dtype.size())
-            .map(|kernel| (kernel, self.take(Class { size: dtype.size(), ..self.class(value) })));
-        let raw = widens.map_or(out, |(_, raw)| raw);
-        self.on_all_lanes(args, code, |args| match args.first() {
-            Some(&displacement) => Instruction::Gather { out: raw, site, slot, displacement },
-            None => Instruction::Load { out: raw, site, slot },
-        });
-        if let Some((kernel, raw)) = widens {
-            code.push(Instruction::Kernel { out, kernel, args: [raw][..].into() });
-            self.release(raw);
-        }
-    }
-
-    /// Adds the instruction that `make` gives for `args`, where a uniform register, which may be short, is spread first.
-    fn on_all_lanes(&mut self, mut args: Registers, code: &mut Code, make: impl FnOnce(Registers) -> Instruction) {
-        let mut spread = Vec::new();
-        for arg in args.iter_mut() {
-            let class = self.registers[*arg];
-            if class.is_uniform() {
-                let whole = self.take(Class::whole(class.size));
-                code.push(Instruction::Kernel { out: whole, kernel: copying(class.size), args: [*arg][..].into() });
-                spread.push(whole);
-                *arg = whole;
-            }
-        }
-        code.push(make(args));
-        spread.into_iter().for_each(|register| self.release(register));
-    }
-
-    /// `unshared` says that nothing later reads `from`.
-    fn store(&mut self, mut from: Reg, mut unshared: bool, site: &Site, slot: usize, code: &mut Code) {
-        let (dtype, class) = (site.access.dtype, self.registers[from]);
-        if let Some(kernel) =
-            narrowing(dtype).filter(|_| class.size != dtype.size()).or(class.is_uniform().then(|| copying(class.size)))
-        {
-            let out = self.take(Class::whole(dtype.size()));
-            code.push(Instruction::Kernel { out, kernel, args: [from][..].into() });
-            self.release(out);
-            (from, unshared) = (out, true);
-        }
-        let gives =
-            |last: &mut Instruction| unshared && matches!(*last, Instruction::Kernel { out, .. } if out == from);
-        let (last, site) = (code.pop_if(gives), site.clone().into());
-        code.push(match last {
-            Some(Instruction::Kernel { kernel, args, .. }) => {
-                Instruction::Emit { spare: from, kernel, args, site, slot }
-            }
-            _ => Instruction::Store { from, site, slot },
-        });
-    }
 }
 
 fn source(leaf: &Leaf) -> Source {
     match leaf {
         Leaf::Load { site, .. } => Source::Load(site.access.dtype),
         Leaf::Number(_) => Source::Number,
-        Leaf::Register(_) | Leaf::Corner { .. } | Leaf::Ramp { .. } | Leaf::Spread => Source::Other,
+        Leaf::Register(_) | Leaf::Corner { .. } | Leaf::Ramp { .. } | Leaf::Spread | Leaf::Shift(_) => Source::Other,
     }
 }
 

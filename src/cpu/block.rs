@@ -2,6 +2,7 @@
 //!
 //! A block is a grid over at most two axes.
 
+use super::kernel::HALO;
 use crate::plan::Axis;
 use crate::plan::AxisRole;
 
@@ -72,6 +73,10 @@ impl Block {
     /// The block with one lane for each row of this one.
     pub fn of_rows(self) -> Block {
         Block { rows: Side::NONE, columns: self.rows }
+    }
+
+    pub fn with_halo(self) -> Block {
+        Block { columns: Side { lanes: self.columns.lanes + HALO, ..self.columns }, ..self }
     }
 
     /// Whether a value that changes along these `axes`, a bit for each, changes from row to row and not along one.

@@ -58,6 +58,12 @@ pub enum Instruction {
         out: Reg,
         from: Reg,
     },
+    /// Copies the lanes of `from` that start `distance` lanes in.
+    Shift {
+        out: Reg,
+        from: Reg,
+        distance: usize,
+    },
     /// Sets `outs` to the results of this one of [`Pass::lines`].
     Along {
         line: u32,
@@ -110,13 +116,15 @@ pub struct Class {
     pub lanes: Lanes,
 }
 
-/// Which lanes of a block a register has.
+/// Which lanes of a block a register has. A value has the last of those of its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Lanes {
     /// A few, as all are equal.
     Uniform,
     /// One for each row, as those of a row are equal.
     OfRows,
+    /// Those of a block of one row, and some that follow it.
+    WithHalo,
     All,
 }
 
@@ -181,6 +189,7 @@ pub enum Line {
     },
     Rank {
         block: usize,
+        spare: [Reg; 2],
     },
     Place {
         block: usize,

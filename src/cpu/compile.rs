@@ -1,27 +1,26 @@
 //! From a stage to a pass: the formulas for each piece of its code, written by the reducers themselves.
 
+mod values;
+
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::assemble::{Assembler, Effecting, Goals, Leaf, Level, RowFold};
-use super::block::Block;
+use super::block::{Block, Side};
 use super::code::{Class, Code, Field, Lanes, Line, Merger, Pass, Phase, Site, Sweep};
 use super::effect::Effect;
 use super::kernel::Reg;
 use super::keyed::{Table, Way, loop_for, outflows};
 use super::levels::level_for;
-use super::prefetch::CACHE_LINE;
 use super::price::Choice;
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
+use super::shifts::shifts;
 use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Ir, Op, Scalar, Ty, Val};
-use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::AxisRole::Reduced;
 use crate::plan::{Access, Action, Along, Buffer, Fold, LineOp, Operand, Per, Shelving, Sink, Stage};
 use crate::reducer::{Element, Reducer, State, Tile};
-
-/// An array of up to this many bytes is likely to be in the second-level cache.
-const CACHED_BYTES: u64 = 1 << 19;
 
 /// A pass, and the stages that go before and after it for the sake of its folds by key.
 pub struct Compiled {
@@ -33,6 +32,7 @@ pub struct Compiled {
 /// It adds the memory of the folds by key to `buffers`.
 pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Compiled {
     let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts, .. } = choice;
+    let along = block.columns.axis.filter(|_| block.rows.axis.is_none() && !block.is_lined());
     let mut compiler = Compiler {
         stage,
         block,
@@ -40,11 +40,11 @@ pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Comp
         whole,
         by_rows,
         prefetches,
-        assembler: Assembler::default(),
+        shifts: along.map(|axis| shifts(stage, axis)).unwrap_or_default(),
+        assembler: Assembler::of(block),
         results: Vec::new(),
         spread: FxHashMap::default(),
     };
-    compiler.assembler.of_rows = block.rows.axis.map(|_| block.of_rows());
     compiler.results.resize(stage.folds.len(), Vec::new());
     let lines = compiler.lines();
     let (mut tables, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
@@ -113,6 +113,8 @@ struct Compiler<'a> {
     /// Whether row kernels fold the blocks.
     by_rows: bool,
     prefetches: bool,
+    /// The values that are read from another's halo.
+    shifts: FxHashMap<Val, (Val, usize)>,
     assembler: Assembler,
     /// For each fold, the registers of its results.
     results: Vec<Vec<Reg>>,
@@ -154,7 +156,16 @@ impl Folding<'_> {
 impl<'a> Compiler<'a> {
     /// A new register with a value in each lane.
     fn variable(&mut self, ty: Ty) -> (Val, Reg) {
-        let register = self.assembler.register(Class::whole(ty.bytes()));
+        self.variable_in(Lanes::All, ty)
+    }
+
+    /// A new register for the states or the results of folds. Row kernels leave one for each row.
+    fn state(&mut self, ty: Ty) -> (Val, Reg) {
+        self.variable_in(if self.by_rows { Lanes::OfRows } else { Lanes::All }, ty)
+    }
+
+    fn variable_in(&mut self, lanes: Lanes, ty: Ty) -> (Val, Reg) {
+        let register = self.assembler.register(Class { size: ty.bytes(), lanes });
         (self.assembler.leaf(Leaf::Register(register), ty, Level::Always), register)
     }
 
@@ -208,7 +219,7 @@ impl<'a> Compiler<'a> {
                 }
                 LineOp::Rank { .. } => {
                     self.assembler.lines.insert(number, vec![node.ty]);
-                    Line::Rank { block: *block as usize }
+                    Line::Rank { block: *block as usize, spare: [(); 2].map(|()| self.variable(node.ty).1) }
                 }
             });
         }
@@ -217,12 +228,12 @@ impl<'a> Compiler<'a> {
 
     fn folding(&mut self, fold: &'a Fold) -> Folding<'a> {
         let identity: Vec<Scalar> = fold.reducer.fields().into_iter().map(|field| field.identity).collect();
-        let running = identity.iter().map(|field| self.variable(field.ty)).collect();
+        let running = identity.iter().map(|field| self.state(field.ty)).collect();
         let mut folding = Folding { fold, running, fields: Vec::new(), settled: Vec::new(), other: Vec::new() };
         let settled = fold.reducer.settle(&mut self.assembler.ir, &folding.running());
         for (value, Scalar { ty, bits: identity }) in settled.into_iter().zip(identity) {
             let varies = self.assembler.ir.as_constant(value).is_none();
-            let registers = varies.then(|| [(); 3].map(|()| self.variable(ty)));
+            let registers = varies.then(|| [(); 3].map(|()| self.state(ty)));
             folding.settled.push(registers.map_or(value, |registers| registers[0].0));
             folding.other.push(registers.map_or(value, |registers| registers[1].0));
             folding.fields.push(registers.map(|[a, b, c]| Field { settled: a.1, other: b.1, spare: c.1, identity }));
@@ -247,7 +258,7 @@ impl<'a> Compiler<'a> {
         let mut keep = Vec::new();
         for ((number, fold), folding) in folds.zip(&foldings) {
             for result in fold.reducer.finish(&mut self.assembler.ir, &folding.settled) {
-                let register = self.variable(self.assembler.ir.ty(result)).1;
+                let register = self.state(self.assembler.ir.ty(result)).1;
                 self.results[number].push(register);
                 keep.push((result, register));
             }
@@ -301,12 +312,14 @@ impl<'a> Compiler<'a> {
 
     /// The arguments of the one element that stands for each row of a block, once `folds` have run.
     fn shortcut(&mut self, fold: &Fold, folds: &mut Vec<RowFold>) -> Vec<Val> {
-        let Reduction { kernel, operands, index } = Reduction::of(self.stage, fold).expect("row kernels were chosen");
+        let Reduction { kernel, operands, shared, index } = Reduction::of(self.stage, fold).expect("rows were chosen");
         let (mut operands, ty) = (self.values(&operands, Some(0)), self.stage.ir.ty(fold.args[0]));
-        let (result, out) = self.variable(ty);
+        let one_row = Block { rows: Side::NONE, ..self.block };
+        operands.extend(shared.map(|number| self.operand(number, ty, Some(0), one_row)));
+        let (result, out) = self.state(ty);
         folds.push(RowFold { kernel, operands: operands.clone(), out });
         let Some((number, strides)) = index else { return vec![result] };
-        let (column, out) = self.variable(Ty::U32);
+        let (column, out) = self.state(Ty::U32);
         operands.push(result);
         folds.push(RowFold { kernel: rows::position(ty), operands, out });
         let ty = self.stage.ir.ty(fold.args[1]);
@@ -404,113 +417,5 @@ impl<'a> Compiler<'a> {
             goals.effects.push(Effecting { effect, operands, block, slot: slot.unwrap_or(0) });
         }
         goals.stores.push(stores);
-    }
-
-    /// The stage's `values` for the block in `slot`; or with none, for the block of results.
-    ///
-    /// A formula that changes only from row to row is computed in a lane for each, and then spread along them.
-    fn values(&mut self, values: &[Val], slot: Option<usize>) -> Vec<Val> {
-        let (stage, block) = (self.stage, slot.map_or(self.block.kept(), |_| self.block));
-        // For each value, the lanes that it needs, and itself in those.
-        let mut made = FxHashMap::<Val, (Lanes, Val)>::default();
-        let in_lanes = |this: &mut Self, value: Val, (own, made): (Lanes, Val), lanes: Lanes| {
-            let (node, block) = (stage.ir.node(value), if lanes == Lanes::OfRows { block.of_rows() } else { block });
-            match node.op {
-                Op::Input(number) => this.operand(number as usize, node.ty, slot, block),
-                _ if (own, lanes) != (Lanes::OfRows, Lanes::All) => made,
-                _ => {
-                    let spread = this.assembler.leaf(Leaf::Spread, node.ty, Level::Setup);
-                    this.assembler.ir.make(Op::Array(ArrayOp::Gather), node.ty, &[spread, made])
-                }
-            }
-        };
-        for value in stage.ir.reachable(values) {
-            let (node, operand) = (stage.ir.node(value), stage.operand_of(value));
-            let of_args = node.args().iter().map(|arg| made[arg].0).max().unwrap_or(Lanes::Uniform);
-            let lanes = match (node.op, operand.and_then(Operand::strides)) {
-                (_, Some(strides)) if block.columns.stride(strides) != 0 => Lanes::All,
-                (_, Some(strides)) if block.rows.stride(strides) != 0 => Lanes::OfRows,
-                (Op::Array(ArrayOp::Gather), _) if of_args == Lanes::OfRows => Lanes::OfRows,
-                (Op::Array(_), _) => Lanes::All,
-                _ if matches!(operand, Some(Operand::Result { .. })) => Lanes::All,
-                _ => of_args,
-            };
-            // A leaf is made for each user, in the lanes of that one.
-            let args: Vec<Val> = node.args().iter().map(|&arg| in_lanes(self, arg, made[&arg], lanes)).collect();
-            let new = if operand.is_some() { value } else { self.assembler.ir.make(node.op, node.ty, &args) };
-            made.insert(value, (lanes, new));
-        }
-        values.iter().map(|&value| in_lanes(self, value, made[&value], Lanes::All)).collect()
-    }
-
-    /// The bytes from a block of `access` to its counterpart in the next tile, where it is too large to be in cache.
-    fn ahead(&self, access: &Access) -> isize {
-        let (axes, block) = (&self.stage.axes, self.block);
-        let along_row = !self.whole && block.moves(axes, &access.strides, Reduced);
-        let next =
-            (0..axes.len()).rev().find(|&at| axes[at].is_reduced() == along_row && axes[at].extent > block.step(at));
-        let blocks = if along_row { self.slots } else { 2 } as i64;
-        let elements = next.map_or(0, |axis| access.strides[axis].wrapping_mul(blocks * block.step(axis) as i64));
-        // Of the loads that share cache lines, such as the parts of complex numbers, the first fetches for all.
-        let is_just_before = |other: &Access| {
-            let gap = access.offset.wrapping_sub(other.offset).wrapping_mul(access.dtype.size() as i64);
-            (other.buffer, &other.strides) == (access.buffer, &access.strides) && (1..CACHE_LINE as i64).contains(&gap)
-        };
-        if (self.prefetches || !block.is_dense(&access.strides))
-            && self.stage.footprint(access) > CACHED_BYTES
-            && !self.stage.loads().any(is_just_before)
-        {
-            elements.wrapping_mul(access.dtype.size() as i64) as isize
-        } else {
-            0
-        }
-    }
-
-    fn operand(&mut self, number: usize, ty: Ty, slot: Option<usize>, block: Block) -> Val {
-        let (axes, whole_block) = (&self.stage.axes, self.block);
-        // What does not move along a row is the same for every slot.
-        let timing = |strides: &[i64]| match (
-            whole_block.moves(axes, strides, Reduced),
-            whole_block.moves(axes, strides, Kept),
-            slot,
-        ) {
-            (false, false, _) => (Level::Setup, 0),
-            (false, true, Some(_)) => (Level::Row(0), 0),
-            _ => (Level::Always, slot.unwrap_or(0)),
-        };
-        match &self.stage.operands[number] {
-            Operand::Number(number) => self.assembler.leaf(Leaf::Number(*number), ty, Level::Setup),
-            Operand::Size(size) => self.assembler.ir.constant(*size),
-            Operand::Load(access) => {
-                let (level, slot) = timing(&access.strides);
-                self.assembler.leaf(
-                    Leaf::Load { site: Site { access: access.clone(), block, ahead: self.ahead(access) }, slot },
-                    ty,
-                    level,
-                )
-            }
-            Operand::Index { offset, strides } => {
-                let (level, slot) = timing(strides);
-                let corner =
-                    self.assembler.leaf(Leaf::Corner { offset: *offset, strides: strides.to_vec(), slot }, ty, level);
-                if block.is_uniform(strides) {
-                    return corner;
-                }
-                let strides = [block.rows, block.columns].map(|side| side.stride(strides));
-                let ramp = self.assembler.leaf(Leaf::Ramp { block, strides }, ty, Level::Setup);
-                self.assembler.ir.add(corner, ramp)
-            }
-            &Operand::Result { fold, field } if slot.is_none() => {
-                self.assembler.leaf(Leaf::Register(self.results[fold][field]), ty, Level::Always)
-            }
-            &Operand::Result { fold, field } => {
-                let phase = self.stage.folds[fold].phase;
-                let lanes = if block.kept().lanes() == 1 { Lanes::Uniform } else { Lanes::All };
-                let class = Class { size: ty.bytes(), lanes };
-                let spread = self.spread.entry((phase, self.results[fold][field]));
-                let register = *spread.or_insert_with(|| self.assembler.register(class));
-                self.assembler.leaf(Leaf::Register(register), ty, Level::Row(phase + 1))
-            }
-        }
     }
 }

@@ -51,7 +51,7 @@ impl Outcome {
         self.appended.resize_with(self.appended.len().max(lists + 1), Vec::new);
         let (list, wanted) = (&mut self.appended[lists], cast_slice::<u8, u32>(wanted.bytes()));
         for run in inside.runs() {
-            let add = |at: usize| list.push((row.lane(run.start + at) as u32, word.lane(run.start + at)));
+            let add = |at: usize, _| list.push((row.lane(run.start + at) as u32, word.lane(run.start + at)));
             sift(&wanted[run.clone()], |lane| lane != 0, add);
         }
     }

@@ -6,6 +6,9 @@ use pulp::{Arch, Simd, WithSimd};
 /// Lanes are computed in groups of this many. Those past the end of the data hold anything at all.
 pub const GROUP: usize = 64;
 
+/// The lanes past the end of a block that a register with a halo has.
+pub const HALO: usize = GROUP;
+
 /// A register whose lanes are all equal has up to this many, which stand for all.
 pub const UNIFORM: usize = 4 * GROUP;
 

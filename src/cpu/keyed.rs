@@ -14,7 +14,9 @@ use super::Memory;
 use super::code::Merger;
 use super::kernel::{Reg, sized, vectorized};
 use super::machine::Machine;
+use super::prefetch::request;
 use super::rows::Rows;
+use super::sift::sift;
 use crate::ir::{Ir, Op, Ty, Val};
 use crate::plan::{Access, Buffer, Operand, Outflow, Role, Stage};
 use crate::reducer::Reducer;
@@ -22,6 +24,9 @@ use crate::reducer::Reducer;
 /// The lanes that a loop takes at a time.
 const STEP: usize = 8;
 const MOST_COPIES: usize = 4;
+/// In a table of more bytes than this, each entry is fetched so many steps before it is needed.
+const CACHED_BYTES: usize = 1 << 20;
+const STEPS_AHEAD: usize = 4;
 /// The bytes that a piece's copies of its tables may take, and the fewest points that repay an entry of a copy.
 const COPIES_BYTES: u64 = 72 << 10;
 const POINTS_PER_ENTRY: u64 = 64;
@@ -184,6 +189,18 @@ fn each<T: Pod, const FIELDS: usize>(
             let states: [_; STEP] = from_fn(|lane| next(from_fn(|field| run[field][lane].get()), values[lane]));
             (0..FIELDS).for_each(|field| (0..STEP).for_each(|lane| run[field][lane].set(states[lane][field])));
         }
+    } else if FIELDS * pitch * size_of::<T>() > CACHED_BYTES {
+        // The processor cannot guess which entries come next.
+        let fetch = |&number: &u32| {
+            fields.iter().for_each(|field| request(field.as_ptr().wrapping_add(number as usize).addr()))
+        };
+        numbers.iter().take(STEPS_AHEAD * STEP).for_each(fetch);
+        for (at, (numbers, values)) in steps.iter().zip(runs).enumerate() {
+            if let Some(later) = steps.get(at + STEPS_AHEAD) {
+                later.iter().for_each(fetch);
+            }
+            (0..STEP).for_each(|lane| one(0, numbers[lane], values[lane]));
+        }
     } else {
         for (steps, runs) in steps.chunks(STEP).zip(runs.chunks(STEP)) {
             // In a selection, most lanes may have no key.
@@ -241,8 +258,11 @@ impl Machine<'_> {
                 }
             }
             Way::Pairs(merger) => {
-                let entry = |lane| (self.registers[numbers].lane(lane) as usize, lane);
-                let lanes = inside.runs().flatten().map(entry).filter(|it| it.0 < table.shape.entries).collect();
+                let (numbers, mut lanes) = (cast_slice::<u8, u32>(self.registers[numbers].bytes()), Vec::new());
+                for run in inside.runs() {
+                    let has_key = |number: u32| (number as usize) < table.shape.entries;
+                    sift(&numbers[run.clone()], has_key, |at, number| lanes.push((number as usize, run.start + at)));
+                }
                 self.in_pairs(merger, states, lanes, &mut fields);
             }
         }

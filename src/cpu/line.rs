@@ -12,7 +12,7 @@ use super::code::{Line, Merger};
 use super::kernel::{Reg, sized, vectorized};
 use super::levels::{Level, Step};
 use super::machine::Machine;
-use super::select::{Selector, Word};
+use super::select::{Sorter, Word, select};
 use super::transfer::{Patch, deal, fill, gather, interleave};
 use crate::plan::Reach;
 
@@ -21,20 +21,10 @@ impl Machine<'_> {
     pub fn along(&mut self, line: &Line, unit: usize, args: &[Reg], outs: &[Reg]) {
         match line {
             Line::Scan { merger, reach, levels } => self.scan(merger, (*reach, levels), unit, args, outs),
-            &Line::Plain { level, reach, block, identity, spare } => {
-                let [totals, outside] = spare.map(|register| take(&mut self.registers[register].own));
-                self.write(outs[0], self.pass.block.lanes(), |machine, size, out| {
-                    let (arch, bytes) = (machine.arch, machine.pass.block.lanes() * size);
-                    let scan = Plain { arch, level, reach, block, unit, size };
-                    scan.run(
-                        &machine.registers[args[0]].bytes()[..bytes],
-                        identity,
-                        [totals, outside],
-                        &mut out[..bytes],
-                    );
-                });
-                (self.registers[spare[0]].own, self.registers[spare[1]].own) = (totals, outside);
-            }
+            &Line::Plain { level, reach, block, identity, spare } => self.with_room(outs[0], spare, |machine, size, room, out| {
+                let scan = Plain { arch: machine.arch, level, reach, block, unit, size };
+                scan.run(&machine.registers[args[0]].bytes()[..out.len()], identity, room, out);
+            }),
             &Line::Place { block, count } => self.write(outs[0], self.pass.block.lanes(), |machine, _, out| {
                 let (words, out) =
                     (&machine.registers[args[0]], &mut cast_slice_mut(out)[..machine.pass.block.lanes()]);
@@ -44,16 +34,22 @@ impl Machine<'_> {
                     || place::<T>(cast_slice(words.bytes()), count, [block, unit], out),
                 ), 4 u32, 8 u64);
             }),
-            &Line::Rank { block } => self.write(outs[0], self.pass.block.lanes(), |machine, size, out| {
-                let (words, lanes) = (machine.registers[args[0]].bytes(), machine.pass.block.lanes());
-                let rank = |lane| machine.registers[args[1]].lane(lane) as usize;
+            &Line::Rank { block, spare } => self.with_room(outs[0], spare, |machine, size, [a, b], out| {
+                let (words, rank) = (machine.registers[args[0]].bytes(), |lane| machine.registers[args[1]].lane(lane) as usize);
                 sized!(size, T => vectorized(
                     machine.arch,
                     #[inline(always)]
-                    || select::<T>(cast_slice(words), rank, [block, unit], &mut cast_slice_mut(out)[..lanes]),
+                    || ranked::<T>(cast_slice(words), rank, [block, unit], [cast_slice_mut(a), cast_slice_mut(b)], cast_slice_mut(out)),
                 ), 4 u32, 8 u64);
             }),
         }
+    }
+
+    /// As [`Machine::write`] for just the block's lanes, with the memory of two `spare` registers.
+    fn with_room(&mut self, out: Reg, spare: [Reg; 2], set: impl FnOnce(&Self, usize, [&mut [u8]; 2], &mut [u8])) {
+        let ([a, b], lanes) = (spare.map(|register| take(&mut self.registers[register].own)), self.pass.block.lanes());
+        self.write(out, lanes, |machine, size, out| set(machine, size, [&mut *a, &mut *b], &mut out[..lanes * size]));
+        (self.registers[spare[0]].own, self.registers[spare[1]].own) = (a, b);
     }
 
     /// `levels` has, for each step up, registers that keep the half that the way down needs.
@@ -129,7 +125,7 @@ impl Plain {
     /// Each of the spare registers holds the levels above the elements, one after another.
     fn run(&self, elements: &[u8], identity: u64, [totals, outside]: [&mut [u8]; 2], out: &mut [u8]) {
         let (&Plain { arch, level, reach, block, unit, size }, bytes) = (self, elements.len());
-        let (top, start) = (block.ilog2(), |level: u32| bytes - (2 * bytes >> level));
+        let (top, start) = (block.ilog2(), |level: u32| bytes - ((2 * bytes) >> level));
         for above in 1..=top {
             let (below, own) = totals.split_at_mut(start(above));
             let parts = if above == 1 { elements } else { &below[start(above - 1)..] };
@@ -175,11 +171,17 @@ fn block_at<'a, T: Copy>(words: &'a [T], start: usize, [block, unit]: [usize; 2]
 
 /// Sets each lane of `out` to the word of its block that has the block's rank.
 #[inline(always)]
-fn select<T: Word>(words: &[T], rank: impl Fn(usize) -> usize, [block, unit]: [usize; 2], out: &mut [T]) {
-    let (mut selector, mut copy) = (Selector::default(), Vec::new());
+fn ranked<T: Word>(
+    words: &[T],
+    rank: impl Fn(usize) -> usize,
+    [block, unit]: [usize; 2],
+    [a, b]: [&mut [T]; 2],
+    out: &mut [T],
+) {
+    let mut copy = Vec::new();
     for (out, start) in out.chunks_mut(block * unit).zip((0..).step_by(block * unit)) {
         for (out, start) in out[..unit].iter_mut().zip(start..) {
-            *out = selector.select(block_at(words, start, [block, unit], &mut copy), rank(start).min(block - 1));
+            *out = select(block_at(words, start, [block, unit], &mut copy), rank(start).min(block - 1), [a, b]);
         }
         (0..block.ilog2()).for_each(|doubled| out.copy_within(..unit << doubled, unit << doubled));
     }
@@ -188,10 +190,10 @@ fn select<T: Word>(words: &[T], rank: impl Fn(usize) -> usize, [block, unit]: [u
 /// Sets each lane of `out` to its word's place in a stable sort of its block, or to `count` if that is less.
 #[inline(always)]
 fn place<T: Word>(words: &[T], count: usize, [block, unit]: [usize; 2], out: &mut [u32]) {
-    let (mut selector, mut copy) = (Selector::default(), Vec::new());
+    let (mut sorter, mut copy) = (Sorter::default(), Vec::new());
     out.fill(count as u32);
     for start in (0..out.len()).step_by(block * unit).flat_map(|start| start..start + unit) {
-        let least = selector.least(block_at(words, start, [block, unit], &mut copy), count);
+        let least = sorter.least(block_at(words, start, [block, unit], &mut copy), count);
         least.zip(0..).for_each(|(at, place)| out[start + at * unit] = place);
     }
 }

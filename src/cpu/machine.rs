@@ -11,11 +11,11 @@ use super::Memory;
 use super::block::Block;
 use super::code::{Class, Instruction, Lanes, Pass, Site};
 use super::effect::{Effect, Outcome};
-use super::kernel::{Call, GROUP, Kernel, Reg, Register, UNIFORM, sized, vectorized};
+use super::kernel::{Call, GROUP, HALO, Kernel, Reg, Register, UNIFORM, sized, vectorized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
 use super::region::place;
 use super::rows::Rows;
-use super::transfer::{Patch, fill, gather, gather_at, scatter};
+use super::transfer::{Patch, copy, fill, gather, gather_at, scatter};
 use crate::ir::Scalar;
 
 /// The part of a buffer that one thread may use.
@@ -63,6 +63,7 @@ impl Machine<'_> {
         let bytes = |class: &Class| match class.lanes {
             Lanes::Uniform => class.size * lanes.min(UNIFORM),
             Lanes::OfRows => class.size * pass.block.rows.lanes.next_multiple_of(GROUP),
+            Lanes::WithHalo => class.size * (lanes + HALO),
             Lanes::All => class.size * lanes,
         };
         let mut scratch = SCRATCH.take();
@@ -155,6 +156,10 @@ impl<'a> Machine<'a> {
                     self.along(&self.pass.lines[&line], if rows.lined { columns.lanes } else { 1 }, args, outs);
                 }
                 Instruction::Spread { out, from } => self.spread(out, from, lanes),
+                Instruction::Shift { out, from, distance } => self.write(out, lanes, |machine, size, out| {
+                    let from = &machine.registers[from].bytes()[distance * size..][..out.len()];
+                    vectorized(machine.arch, #[inline(always)] || copy(from, out));
+                }),
                 Instruction::Swap(a, b) => self.swap(a, b),
                 Instruction::Constant { out, bits } => self.fill(out, bits),
                 Instruction::Number { out, number } => self.fill(out, self.numbers[number].bits),
@@ -177,9 +182,14 @@ impl<'a> Machine<'a> {
 
     #[inline(always)]
     fn compute(&mut self, out: Reg, kernel: Kernel, args: &[Reg], lanes: usize) {
-        self.write(out, lanes, |machine, _, out| {
+        self.write(out, if self.has_halo(out) { lanes + HALO } else { lanes }, |machine, _, out| {
             kernel(machine.arch, &mut Call { out, registers: &machine.registers, args });
         });
+    }
+
+    #[inline(always)]
+    fn has_halo(&self, register: Reg) -> bool {
+        self.pass.registers[register].lanes == Lanes::WithHalo
     }
 
     /// Field by field, as they were just written: a processor stalls on a wider load of them.
@@ -193,7 +203,7 @@ impl<'a> Machine<'a> {
 
     fn store(&mut self, from: Reg, site: &Site, patch: Patch) {
         let memory = self.windows[site.access.buffer].memory.writable();
-        scatter(site.access.dtype.size(), self.registers[from].bytes(), patch, memory);
+        scatter(self.arch, site.access.dtype.size(), self.registers[from].bytes(), patch, memory);
     }
 
     /// The lanes of the block in `slot` that lie inside the space.
@@ -268,6 +278,7 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     fn load(&mut self, out: Reg, site: &Site, slot: usize, lanes: usize) {
         let (window, size) = (&self.windows[site.access.buffer], site.access.dtype.size());
+        let lanes = if self.has_halo(out) { lanes + HALO } else { lanes };
         if let (Memory::Read(memory), true) = (&window.memory, site.block.is_dense(&site.access.strides)) {
             let memory: &'a [u8] = memory;
             // Even for a smaller block: a kernel takes an operand that is shorter than its result to be uniform.
@@ -302,7 +313,11 @@ impl<'a> Machine<'a> {
             }
         }
         // A load may be hoisted, to serve blocks with more lanes inside the space than this one.
-        if patch.row_stride == 0 {
+        if self.has_halo(out) {
+            // The halo may reach past the end of the axis.
+            let left = self.windows[site.access.buffer].memory.bytes().len() / size - patch.start as usize;
+            patch.columns = site.block.columns.lanes.min(left);
+        } else if patch.row_stride == 0 {
             patch.rows = site.block.rows.lanes;
         } else if patch.column_stride == 0 {
             patch.columns = site.block.columns.lanes;

@@ -25,6 +25,7 @@ mod rows;
 mod rules;
 mod select;
 mod share;
+mod shifts;
 mod sift;
 mod sweep;
 #[cfg(test)]
@@ -37,7 +38,7 @@ use std::borrow::Cow;
 use self::code::Pass;
 use self::compile::{Compiled, compile};
 use self::effect::Failure;
-use self::price::choose;
+use self::price::{Choice, choose};
 use crate::ir::Scalar;
 use crate::plan::{AxisRole, Buffer, Capacity, Flag, Plan, Stage, Tables};
 
@@ -51,6 +52,7 @@ pub fn capacity() -> Capacity {
         line_bytes: 1 << 16,
         select_bytes: 1 << 19,
         sorts: true,
+        shares_shifts: true,
         scan_block: 1 << 11,
         tables: Tables::Private,
         shared_results: 1,
@@ -132,8 +134,10 @@ impl Program {
     fn add(&mut self, stage: &Stage) {
         let (flag, buffers) = (stage.flag, &mut self.buffers);
         if stage.column_folds().next().is_some() {
-            let stages = columns::rows_and_columns(stage, buffers);
-            let [rows, columns] = stages.map(|stage| compile(&stage, choose(&stage), buffers).pass);
+            let [rows, columns] = columns::rows_and_columns(stage, buffers);
+            let rows = compile(&rows, choose(&rows), buffers).pass;
+            // The rows' pass leaves each band in the cache.
+            let columns = compile(&columns, Choice { prefetches: false, ..choose(&columns) }, buffers).pass;
             return self.steps.push(Step { flag, rows: Some(rows), pass: columns });
         }
         let stage = plain(stage);

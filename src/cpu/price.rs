@@ -9,21 +9,26 @@ use super::block::{Block, Side};
 use super::kernel::GROUP;
 use super::keyed;
 use super::rows::Reduction;
+use super::rules::narrow::{Source, narrowed};
 use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Node, Op, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Axis, Fold, Line, Operand, Stage};
+use crate::plan::{Access, Action, Axis, Fold, Line, Operand, Sink, Stage};
 use crate::reducer::{MergeCost, Shortcut};
 
 /// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
 const DISPATCH: f64 = 48.0;
 const ROW: f64 = 4.0;
+/// A fold by key takes about as long as this many instructions.
+const KEYED: usize = 8;
 /// The blocks that are folded at once. A reducer's costly work is done once for them all.
 const TILE: usize = 8;
 /// A merge of more operations than this repays a tile of twice the size.
 const COSTLY_MERGE: usize = 12;
 /// A formula with more operations than this gains nothing from a tile, and would be copied for each of its blocks.
 const LONG_FORMULA: usize = 256;
+/// With more accesses than this, row kernels read the same blocks again, which must stay in the cache.
+const FEW_STREAMS: usize = 4;
 /// How many of the innermost axes, and of the longest, may be a side.
 const CANDIDATE_AXES: usize = 4;
 /// The most bytes of a block whose rows are copied. They must stay in a near cache until they are used.
@@ -32,6 +37,8 @@ const COPIED_BYTES: usize = 8 << 10;
 const LINED_BYTES: usize = 16 << 10;
 /// The most lanes of a block that is widened to a cache line across a long line.
 const MOST_LINED: usize = 1 << 17;
+/// The bytes of a block in which much of the work has a lane for each row.
+const BY_ROWS_BYTES: usize = 16 << 10;
 /// The least that a piece costs besides its points, with the time that its reads take to get up to speed.
 const PIECE_CYCLES: f64 = 25e3;
 /// Work of fewer cycles than this is not worth waking a thread for.
@@ -106,6 +113,8 @@ struct Profile<'a> {
     line: Option<Line>,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
+    /// The vectors of products, of which row kernels take one row.
+    shared: Vec<&'a Access>,
     /// The instructions for each point.
     per_point: usize,
     /// How many of their operations change along just the axes that have a bit in each key.
@@ -125,6 +134,19 @@ fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
     // Most pairs of operations are one instruction.
     let MergeCost { running, settled } = reducer.merge_cost();
     (running / 2 + reducer.fields().len() + 1, settled.div_ceil(2) + reducer.stored_fields().len())
+}
+
+/// The bytes of the widest element, if the stage is a map that is computed in lanes as narrow as that.
+fn narrow_bytes(stage: &Stage) -> Option<usize> {
+    let widest = stage.loads().chain(stage.targets()).map(|access| access.dtype.size()).max();
+    let mut ir = widest.filter(|&bytes| bytes < 4 && stage.folds.is_empty()).map(|_| stage.ir.clone())?;
+    let source = |leaf: usize| match &stage.operands[leaf] {
+        Operand::Load(access) => Source::Load(access.dtype),
+        Operand::Number(_) | Operand::Size(_) => Source::Number,
+        Operand::Index { .. } | Operand::Result { .. } => Source::Other,
+    };
+    let is_narrow = |sink: &Sink| matches!(&sink.action, Action::Store(to) if narrowed(&mut ir, sink.values[0], to.dtype, source) != sink.values[0]);
+    stage.sinks.iter().all(is_narrow).then_some(widest?)
 }
 
 impl Profile<'_> {
@@ -151,9 +173,10 @@ impl Profile<'_> {
         let fields: usize = stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum();
         let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
+        let shared = reductions.iter().flatten().filter_map(|it| stage.operands[it.shared?].load()).collect();
         let row_kernels = reductions.filter(|all| !all.is_empty()).map(|all| {
             let widened = loads.clone().filter(|access| access.dtype.size() < 4).count();
-            let products = all.iter().filter(|it| it.operands.len() > 1).count();
+            let products = all.iter().filter(|it| it.operands.len() > 1 || it.shared.is_some()).count();
             let positions = all.iter().filter(|it| it.index.is_some()).count();
             (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))
         });
@@ -162,7 +185,8 @@ impl Profile<'_> {
             resident: stage.resident,
             line: stage.line(),
             accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
-            per_point: operations.div_ceil(2) + fields.div_ceil(3),
+            shared,
+            per_point: operations.div_ceil(2) + fields.div_ceil(3) + KEYED * stage.keyed_folds().count(),
             moving,
             per_merge,
             per_settled_merge,
@@ -172,14 +196,18 @@ impl Profile<'_> {
             } else {
                 TILE << usize::from(per_merge > COSTLY_MERGE)
             },
-            lane_bytes: nodes.iter().map(|node| node.ty.bytes()).max().unwrap_or(4),
+            lane_bytes: narrow_bytes(stage).or(nodes.iter().map(|node| node.ty.bytes()).max()).unwrap_or(4),
         }
     }
 
     /// Whether memory alone bounds the stage. Row kernels then fetch ahead by themselves; and other instructions each
     /// read several long runs side by side, which the processor fetches ahead better than we can.
     fn streams(&self, by_rows: bool) -> bool {
+        let is_strided = |access: &&Access| {
+            access.strides.iter().all(|stride| stride.abs() != 1) && access.strides.iter().any(|&stride| stride != 0)
+        };
         match by_rows {
+            _ if self.accesses.iter().any(is_strided) => false,
             true => matches!(self.row_kernels, Some((_, 0))),
             false => !self.widens() && self.per_point + self.per_merge / self.tile <= 1 + self.accesses.len(),
         }
@@ -194,7 +222,9 @@ impl Profile<'_> {
     fn register_bytes(&self, by_rows: bool) -> usize {
         match self.lane_bytes {
             _ if self.tile == 1 => 4 << 10,
-            _ if by_rows && self.streams(true) => 4 * Shortcut::LONGEST,
+            _ if by_rows && self.streams(true) && self.accesses.len() <= FEW_STREAMS => {
+                (4 * Shortcut::LONGEST) << usize::from(!self.shared.is_empty())
+            }
             _ if by_rows && !self.resident && self.accesses.len() > 2 => 8 << 10,
             _ if by_rows || self.streams(false) => 16 << 10,
             4 if !self.widens() => 8 << 10,
@@ -249,6 +279,10 @@ impl Profile<'_> {
                 let columns = side(inner, width);
                 blocks.push(Block { rows: Side::NONE, columns });
                 for &outer in axes.iter().filter(|&&outer| outer != inner) {
+                    // The work that is done once for each row needs many of them.
+                    let is_by_rows = 3 * self.of_rows(Block { rows: side(outer, 2), columns })
+                        > self.moving.values().sum::<usize>() / 2;
+                    let most = if is_by_rows { most.max(BY_ROWS_BYTES / self.lane_bytes) } else { most };
                     let tallest = self.axes[outer].extent.min((most / width) as u64) as usize;
                     let heights = (0..4).flat_map(|halved| [tallest >> halved, 1 << tallest.ilog2() >> halved]);
                     blocks.extend(
@@ -266,8 +300,20 @@ impl Profile<'_> {
         let small = block.rows.axis.is_none() || block.lanes() * self.lane_bytes <= COPIED_BYTES;
         // Along a long row lanes cost little to merge, and a tile leaves time to fetch the next while elements widen.
         let long = self.widens() && block.count(self.axes, Reduced) > TILE as u64;
-        (small || !self.accesses.iter().any(copied))
-            && (!by_rows || block.columns.reduced && !block.rows.reduced && !long)
+        (small || !self.blocked(by_rows).any(|access| copied(&access)))
+            && (!by_rows
+                || block.columns.reduced && !block.rows.reduced && !long && block.columns.lanes <= Shortcut::LONGEST)
+    }
+
+    /// The accesses to pay for by the block. In a product with a vector, row kernels take only one row or column of others.
+    fn blocked(&self, by_rows: bool) -> impl Iterator<Item = &Access> {
+        let is_product = by_rows && !self.shared.is_empty();
+        let is_result =
+            |access: &Access| self.axes.iter().zip(&access.strides).all(|(axis, &by)| !axis.is_reduced() || by == 0);
+        self.accesses
+            .iter()
+            .copied()
+            .filter(move |access| !(is_product && (self.shared.contains(access) || is_result(access))))
     }
 
     /// The cycles to start on a block of results, and to merge its lanes.
@@ -278,6 +324,11 @@ impl Profile<'_> {
         4.0 * DISPATCH + if by_rows { 0.0 } else { (merging + transposing) * self.per_settled_merge as f64 }
     }
 
+    /// The instructions that have a lane for each row of `block`.
+    fn of_rows(&self, block: Block) -> usize {
+        self.moving.iter().filter(|(axes, _)| block.is_by_rows(**axes)).map(|it| it.1).sum::<usize>() / 2
+    }
+
     fn vectors(&self, lanes: usize) -> f64 {
         (lanes.next_multiple_of(GROUP) * self.lane_bytes / 32) as f64
     }
@@ -285,7 +336,7 @@ impl Profile<'_> {
     fn price(&self, block: Block, by_rows: bool) -> f64 {
         let instruction = DISPATCH + self.vectors(block.lanes());
         let (kept, along) = (block.count(self.axes, Kept) as f64, block.count(self.axes, Reduced) as f64);
-        let of_rows = self.moving.iter().filter(|(axes, _)| block.is_by_rows(**axes)).map(|it| it.1).sum::<usize>() / 2;
+        let of_rows = self.of_rows(block);
         let saved = |instructions: usize| {
             of_rows.min(instructions) as f64 * (self.vectors(block.lanes()) - self.vectors(block.rows.lanes))
         };
@@ -301,7 +352,7 @@ impl Profile<'_> {
             (along * self.per_point as f64 + tiles * self.per_merge as f64) * instruction
                 - along * saved(self.per_point)
         };
-        let transfers = self.accesses.iter().map(|access| {
+        let transfers = self.blocked(by_rows).map(|access| {
             let times = if block.moves(self.axes, &access.strides, Reduced) { along } else { 1.0 };
             times * transfer_price(block, access)
         });

@@ -11,6 +11,7 @@ use pulp::{Arch, Simd, WithSimd};
 use super::kernel::Call;
 use super::prefetch::{CACHE_LINE, request};
 use crate::ir::{Op, Ty, Val};
+use crate::plan::AxisRole::Kept;
 use crate::plan::{Fold, Operand, Stage};
 use crate::reducer::Shortcut;
 
@@ -39,6 +40,8 @@ pub struct Reduction<'a> {
     pub kernel: RowKernel,
     /// Values of the stage: the fold's first argument, or its factors.
     pub operands: Vec<Val>,
+    /// In a product with a vector, the number of the operand that loads that. The kernel takes one row of it, last.
+    pub shared: Option<usize>,
     /// Where the fold also needs the result's [`position`]: the operand that is its index, and that one's strides.
     pub index: Option<(usize, &'a [i64])>,
 }
@@ -59,9 +62,24 @@ impl<'a> Reduction<'a> {
             }
         };
         let node = stage.ir.node(fold.args[0]);
-        Some(match dot(node.ty).filter(|_| (op, node.op) == (Op::Add, Op::Mul)) {
-            Some(kernel) => Reduction { kernel, operands: node.args().into(), index },
-            None => Reduction { kernel: repeating(op, node.ty)?, operands: vec![fold.args[0]], index },
+        let Some([kernel, by_vector]) = dots(node.ty).filter(|_| (op, node.op) == (Op::Add, Op::Mul)) else {
+            return Some(Reduction {
+                kernel: repeating(op, node.ty)?,
+                operands: vec![fold.args[0]],
+                shared: None,
+                index,
+            });
+        };
+        let vector = |at: usize| {
+            let Op::Input(number) = stage.ir.node(node.args()[at]).op else { return None };
+            let load = stage.operands[number as usize].load().filter(|_| stage.count(Kept) > 1)?;
+            stage.axes(Kept).all(|axis| load.strides[axis] == 0).then_some((number as usize, node.args()[1 - at]))
+        };
+        Some(match vector(0).or(vector(1)) {
+            Some((number, matrix)) => {
+                Reduction { kernel: by_vector, operands: vec![matrix], shared: Some(number), index }
+            }
+            None => Reduction { kernel, operands: node.args().into(), shared: None, index },
         })
     }
 }
@@ -69,8 +87,8 @@ impl<'a> Reduction<'a> {
 /// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
 const TREE: usize = 8;
 const LEVELS: usize = (Shortcut::LONGEST / TREE).ilog2() as usize + 1;
-/// How far ahead of its loads a kernel with 64-byte vectors asks for memory. Processors with narrower ones were measured
-/// to do better by themselves, and better still on the two halves of a row of this many bytes side by side.
+/// How far ahead of its loads a kernel asks for memory. A processor with narrower vectors than 64 bytes was measured to do
+/// better by itself on several long runs side by side, so there a row of this many bytes is read as two halves.
 const AHEAD_BYTES: usize = 4096;
 const HALVED_BYTES: usize = 16 << 10;
 
@@ -86,11 +104,13 @@ macro_rules! row_kernel {
                 let Work(call, Rows { count, columns, pitch }) = self;
                 let registers = [0, call.args.len() - 1].map(|at| &call.registers[call.args[at]]);
                 let operands = registers.map(|register| register.bytes());
-                let fetches = size_of::<S::u32s>() == CACHE_LINE;
-                let ahead = fetches.then(|| registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES)));
                 let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
+                let reading = match size_of::<S::u32s>() < CACHE_LINE && len >= HALVED_BYTES {
+                    true => Reading::InHalves,
+                    false => Reading::Ahead(registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES))),
+                };
                 for ($at, out) in cast_slice_mut::<u8, $out>(call.out)[..count].iter_mut().enumerate() {
-                    let $row = Row { operands, start: $at * pitch, len, ahead };
+                    let $row = Row { operands, start: $at * pitch, len, reading };
                     *out = $body;
                 }
             }
@@ -126,7 +146,7 @@ macro_rules! fold {
             let mut waiting = [total; LEVELS];
             let half = TREE / 2 * width;
             let (step, gap) =
-                if $row.ahead.is_none() && $row.len >= HALVED_BYTES { (half, trees * half) } else { (2 * half, half) };
+                if matches!($row.reading, Reading::InHalves) { (half, trees * half) } else { (2 * half, half) };
             for at in 0..trees {
                 macro_rules! four {
                     ($start:expr) => {{
@@ -209,18 +229,70 @@ fn repeating(op: Op, ty: Ty) -> Option<RowKernel> {
     })
 }
 
-/// The kernel that adds up the products of its two operands along each row.
-fn dot(ty: Ty) -> Option<RowKernel> {
-    macro_rules! dot {
-        ($lane:ident: $splat:ident, $mul:ident, $add:ident, $sum:ident) => {
-            row_kernel!(|simd, row: $lane, at| -> $lane {
-                simd.$sum(fold!(simd, row, 2, simd.$splat(0.0), |[a, b]| simd.$mul(a, b), |a, b| simd.$add(a, b)))
-            })
+/// The kernels that add up the products of two operands along each row. For the second, the last operand has one row,
+/// and four rows of the other at a time share its loads.
+fn dots(ty: Ty) -> Option<[RowKernel; 2]> {
+    macro_rules! dots {
+        ($lane:ident: $splat:ident, $mul:ident, $add:ident, $sum:ident) => {{
+            struct ByVector<'a, 'b>(&'a mut Call<'b>, Rows);
+            impl WithSimd for ByVector<'_, '_> {
+                type Output = ();
+
+                #[inline(always)]
+                fn with_simd<S: Simd>(self, simd: S) {
+                    let ByVector(call, Rows { count, columns, pitch }) = self;
+                    let [matrix, vector] = [0, 1].map(|at| call.registers[call.args[at]].bytes());
+                    let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
+                    let (out, quarter) = (cast_slice_mut::<u8, $lane>(call.out), count / 4);
+                    // Rows a quarter of the block apart make four long runs of memory.
+                    for first in 0..quarter {
+                        let at = |part: usize| &matrix[(first + part * quarter) * pitch..];
+                        let row = Row {
+                            operands: [at(0), at(1), at(2), at(3), vector],
+                            start: 0,
+                            len,
+                            reading: Reading::Plainly,
+                        };
+                        let sums = fold!(
+                            simd,
+                            row,
+                            5,
+                            simd.$splat(0.0),
+                            |[a, b, c, d, v]| [simd.$mul(a, v), simd.$mul(b, v), simd.$mul(c, v), simd.$mul(d, v)],
+                            |a, b| [
+                                simd.$add(a[0], b[0]),
+                                simd.$add(a[1], b[1]),
+                                simd.$add(a[2], b[2]),
+                                simd.$add(a[3], b[3])
+                            ]
+                        );
+                        for part in 0..4 {
+                            out[first + part * quarter] = simd.$sum(sums[part]);
+                        }
+                    }
+                    for at in 4 * quarter..count {
+                        let row = Row {
+                            operands: [&matrix[at * pitch..], vector],
+                            start: 0,
+                            len,
+                            reading: Reading::Ahead([AHEAD_BYTES, 0]),
+                        };
+                        out[at] = dots!(simd, row, $splat, $mul, $add, $sum);
+                    }
+                }
+            }
+            [
+                row_kernel!(|simd, row: $lane, at| -> $lane { dots!(simd, row, $splat, $mul, $add, $sum) }),
+                |arch, call, rows| arch.dispatch(ByVector(call, rows)),
+            ]
+        }};
+        ($simd:ident, $row:ident, $splat:ident, $mul:ident, $add:ident, $sum:ident) => {
+            $simd.$sum(fold!($simd, $row, 2, $simd.$splat(0.0), |[a, b]| $simd.$mul(a, b), |a, b| $simd.$add(a, b)))
         };
     }
     match ty {
-        Ty::F32 => Some(dot!(f32: splat_f32s, mul_f32s, add_f32s, reduce_sum_f32s)),
-        Ty::F64 => Some(dot!(f64: splat_f64s, mul_f64s, add_f64s, reduce_sum_f64s)),
+        Ty::F32 => Some(dots!(f32: splat_f32s, mul_f32s, add_f32s, reduce_sum_f32s)),
+        Ty::F64 => Some(dots!(f64: splat_f64s, mul_f64s, add_f64s, reduce_sum_f64s)),
         _ => None,
     }
 }
@@ -267,22 +339,31 @@ fn first_true<M: NoUninit>(mask: &M, lanes: usize) -> Option<usize> {
     Some((64 * at + words[at].trailing_zeros() as usize) / (8 * size_of::<M>() / lanes))
 }
 
-/// `len` bytes from `start` of a kernel's first and last operands.
-struct Row<'a> {
-    operands: [&'a [u8]; 2],
+/// `len` bytes from `start` of some operands.
+struct Row<'a, const OPERANDS: usize> {
+    operands: [&'a [u8]; OPERANDS],
     start: usize,
     len: usize,
-    /// For each, how much further on to fetch, if at all.
-    ahead: Option<[usize; 2]>,
+    reading: Reading<OPERANDS>,
 }
 
-impl Row<'_> {
+#[derive(Clone, Copy)]
+enum Reading<const OPERANDS: usize> {
+    /// Fetching, for each operand, so many bytes further on.
+    Ahead([usize; OPERANDS]),
+    InHalves,
+    /// The operands are runs enough for the processor to follow.
+    Plainly,
+}
+
+impl<const OPERANDS: usize> Row<'_, OPERANDS> {
     /// `len` bytes at `at` of the first operands.
     #[inline(always)]
     fn bytes<const N: usize>(&self, at: usize, len: usize) -> [&[u8]; N] {
         std::array::from_fn(|operand| {
             let bytes = &self.operands[operand][self.start + at..][..len];
-            if let Some(next) = self.ahead.map(|ahead| bytes.as_ptr().addr() + ahead[operand]) {
+            if let Reading::Ahead(ahead) = self.reading {
+                let next = bytes.as_ptr().addr() + ahead[operand];
                 (0..len.div_ceil(CACHE_LINE)).for_each(|line| request(next + line * CACHE_LINE));
             }
             bytes
@@ -297,7 +378,9 @@ impl Row<'_> {
         for (last, bytes) in last.iter_mut().zip(self.operands).filter(|_| left > 0) {
             // A register nearly always goes on past the row, and masking that is far quicker than a copy.
             let bytes = &bytes[self.start + self.len - left..];
-            self.ahead.inspect(|ahead| request(bytes.as_ptr().addr() + ahead[0]));
+            if let Reading::Ahead(ahead) = self.reading {
+                request(bytes.as_ptr().addr() + ahead[0]);
+            }
             let vector = bytes.get(..size_of::<V>()).map_or_else(|| padded(bytes, idle), pod_read_unaligned);
             let inside = pod_read_unaligned(&MASKS.as_flattened()[CACHE_LINE - left..][..size_of::<V>()]);
             let change = simd.and_u32s(inside, simd.xor_u32s(cast(vector), cast(idle)));
@@ -369,7 +452,7 @@ mod tests {
                         let is_result =
                             |&lane: &Scalar| lane == results[at] || ty.is_float() && same(lane, results[at]);
                         assert_eq!(Some(found as usize), row.iter().position(is_result), "{ty:?} with {arch:?}");
-                    } else if let Some(dot) = dot(ty) {
+                    } else if let Some([dot, _]) = dots(ty) {
                         let squares: Vec<_> = row.iter().map(|&lane| eval(Op::Mul, ty, &[lane, lane])).collect();
                         assert!(same(run(dot, arch, &[&lanes, &lanes], columns, ty)[at], plain(op, &squares)));
                     }

@@ -93,7 +93,6 @@ macro_rules! rules {
     }};
 }
 
-mod halves;
 pub mod narrow;
 
 fn single_operations(table: &mut Table) {
@@ -297,7 +296,19 @@ pub fn widening(dtype: DType) -> Option<Kernel> {
         DType::U8 => kernel!(|a: u8| -> i32 { a as i32 }),
         DType::I16 => kernel!(|a: i16| -> i32 { a as i32 }),
         DType::U16 => kernel!(|a: u16| -> i32 { a as i32 }),
-        DType::F16 => halves::widen,
+        DType::F16 => |arch, call| match arch {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4(simd) => simd.vectorize(
+                #[inline(always)]
+                || {
+                    let halves = call.registers[call.args[0]].bytes().as_chunks::<32>().0;
+                    for (out, &halves) in call.out.as_chunks_mut::<64>().0.iter_mut().zip(halves) {
+                        *out = bytemuck::cast(simd.avx512f._mm512_cvtph_ps(bytemuck::cast(halves)));
+                    }
+                },
+            ),
+            _ => kernel!(|a: u16| -> f32 { from_f16(a) })(arch, call),
+        },
         DType::BF16 => kernel!(|a: u16| -> f32 { from_bf16(a) }),
         _ => return None,
     })

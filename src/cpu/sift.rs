@@ -5,9 +5,9 @@ use bytemuck::Pod;
 /// The lanes that are tested at once.
 const RUN: usize = 64;
 
-/// Calls `visit` with the place of each of `lanes` that passes `test`, in order.
+/// Calls `visit` with the place and the value of each of `lanes` that passes `test`, in order.
 #[inline(always)]
-pub fn sift<T: Pod>(lanes: &[T], test: impl Fn(T) -> bool, mut visit: impl FnMut(usize)) {
+pub fn sift<T: Pod>(lanes: &[T], test: impl Fn(T) -> bool, mut visit: impl FnMut(usize, T)) {
     let (runs, rest) = lanes.as_chunks::<RUN>();
     for (number, run) in runs.iter().enumerate() {
         let mut found = 0;
@@ -16,11 +16,12 @@ pub fn sift<T: Pod>(lanes: &[T], test: impl Fn(T) -> bool, mut visit: impl FnMut
             found |= u64::from(top_bits(passes)) << (16 * part);
         }
         while found != 0 {
-            visit(number * RUN + found.trailing_zeros() as usize);
+            let at = found.trailing_zeros() as usize;
+            visit(number * RUN + at, run[at]);
             found &= found - 1;
         }
     }
-    (0..rest.len()).filter(|&at| test(rest[at])).for_each(|at| visit(runs.len() * RUN + at));
+    (0..rest.len()).filter(|&at| test(rest[at])).for_each(|at| visit(runs.len() * RUN + at, rest[at]));
 }
 
 #[inline(always)]

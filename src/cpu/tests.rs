@@ -119,3 +119,46 @@ fn work_shared_among_threads_matches_a_plain_loop() {
     }
     check_layout(&[601, 703], &[false, true], 0, &[703, 1], true);
 }
+
+/// A table `x` of small whole numbers, whose sums are exact; keys `k` for its rows; and the result of `program` on them.
+fn on_table(program: &str, [rows, columns]: [usize; 2]) -> (Vec<Vec<f64>>, Vec<usize>, Vec<f64>) {
+    let (device, mut seed) = (crate::Device::cpu(), 3);
+    let x: Vec<f32> = (0..rows * columns).map(|_| (random(&mut seed) % 9) as f32 - 4.0).collect();
+    let keys: Vec<i32> = (0..rows).map(|_| (random(&mut seed) % 7) as i32).collect();
+    let text = format!("x = flat.reshape(len(k), -1); return float64({program})");
+    let program: crate::Program = text.parse().unwrap();
+    let (flat, k) = (device.tensor(&x[..]).unwrap(), device.tensor(&keys[..]).unwrap());
+    let found = program.bind("flat", &flat).bind("k", &k).eval().unwrap().to_vec().unwrap();
+    let table = x.chunks(columns).map(|row| row.iter().map(|&it| it.into()).collect()).collect();
+    (table, keys.into_iter().map(|key| key as usize).collect(), found)
+}
+
+fn grid([rows, columns]: [usize; 2], value: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+    (0..rows * columns).map(|at| value(at / columns, at % columns)).collect()
+}
+
+#[test]
+fn short_axes_and_formulas_of_rows_match_a_plain_loop() {
+    for shape @ [rows, columns] in [[9001, 3], [5003, 8], [701, 40], [35, 1100]] {
+        let (x, _, found) = on_table("x.T @ x", [rows, columns.min(8)]);
+        assert_eq!(found, grid([columns.min(8); 2], |i, j| x.iter().map(|row| row[i] * row[j]).sum()));
+        let (x, _, found) = on_table("x @ x[2]", shape);
+        assert_eq!(found, grid([rows, 1], |i, _| x[i].iter().zip(&x[2]).map(|(a, b)| a * b).sum()));
+        let (x, k, found) = on_table("x[k] * (60 // (k + 1))[:, None] + x", shape);
+        assert_eq!(found, grid(shape, |i, j| x[k[i]][j] * (60 / (k[i] + 1)) as f64 + x[i][j]));
+        let (x, k, found) = on_table("sum(x, axis=0, by=k * k % 7, size=7)", shape);
+        assert_eq!(
+            found,
+            grid([7, columns], |key, j| (0..rows).filter(|&i| k[i] * k[i] % 7 == key).map(|i| x[i][j]).sum())
+        );
+    }
+}
+
+#[test]
+fn shifted_copies_of_a_formula_match_a_plain_loop() {
+    for shape @ [rows, columns] in [[9, 70], [7, 1031], [6, 5000]] {
+        let (x, _, found) = on_table("sum(sliding_window_view(x * x + x, (5, 4)), axis=(2, 3))", shape);
+        let window = |i: usize, j: usize| x[i..i + 5].iter().flat_map(|row| &row[j..j + 4]).map(|x| x * x + x).sum();
+        assert_eq!(found, grid([rows - 4, columns - 3], window));
+    }
+}

@@ -98,7 +98,7 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
         let (start, lanes) = (patch.row_start(row) as usize, &mut lanes[row * patch.pitch..][..patch.columns]);
         match patch.column_stride {
             0 => lanes.fill(memory[start]),
-            1 => lanes.copy_from_slice(&memory[start..][..patch.columns]),
+            1 => copy(&memory[start..][..patch.columns], lanes),
             2 => every::<T, 2>(&memory[start..], lanes),
             3 => every::<T, 3>(&memory[start..], lanes),
             4 => every::<T, 4>(&memory[start..], lanes),
@@ -139,6 +139,13 @@ fn gather_words_at<T: Pod, D: Copy + Eq + Into<i64>>(memory: &[T], patch: Patch,
     let start = |row: usize| patch.row_start(row).wrapping_add(by[row * patch.pitch].into() as isize) as usize;
     // The last row may have fewer lanes in use.
     let used = by.len().min(lanes.len());
+    if patch.rows > 1 && patch.columns < SHORT_ROW {
+        return patch.down_columns(|place, lane| {
+            if let Some((to, &by)) = lanes.get_mut(lane).zip(by.get(lane)) {
+                *to = memory[place.wrapping_add(by.into() as usize).min(last)];
+            }
+        });
+    }
     for row in 0..patch.rows {
         let run = row * patch.pitch..used.min(row * patch.pitch + patch.columns);
         let (own, lanes) = (&by[run.clone()], &mut lanes[run]);
@@ -216,10 +223,31 @@ fn every<T: Pod, const N: usize>(memory: &[T], lanes: &mut [T]) {
 }
 
 /// Writes `lanes` to `patch` of `memory`, and nothing else.
-pub fn scatter(size: usize, lanes: &[u8], patch: Patch, memory: &mut [u8]) {
-    sized!(size, Word => scatter_words::<Word>(cast_slice(lanes), patch.flattened(), whole_mut(memory)))
+pub fn scatter(arch: Arch, size: usize, lanes: &[u8], patch: Patch, memory: &mut [u8]) {
+    sized!(size, Word => vectorized(
+        arch,
+        #[inline(always)]
+        || scatter_words::<Word>(cast_slice(lanes), patch.flattened(), whole_mut(memory)),
+    ))
 }
 
+/// A plain loop. For a few kilobytes that are not aligned alike, the system's own copy can be several times slower.
+#[inline(always)]
+pub fn copy<T: Pod>(from: &[T], to: &mut [T]) {
+    const RUN: usize = 2 * CACHE_LINE;
+    let (from, to): (&[u8], &mut [u8]) = (cast_slice(from), cast_slice_mut(to));
+    let (Some(last), Some(end)) = (from.last_chunk::<RUN>(), to.last_chunk_mut::<RUN>()) else {
+        return to.copy_from_slice(from);
+    };
+    *end = *last;
+    for (to, from) in to.as_chunks_mut::<RUN>().0.iter_mut().zip(from.as_chunks().0) {
+        *to = *from;
+        // Or else the compiler calls the system's.
+        std::hint::black_box(());
+    }
+}
+
+#[inline(always)]
 fn scatter_words<T: Pod>(lanes: &[T], patch: Patch, memory: &mut [T]) {
     if patch.by_columns() {
         return patch.down_columns(|place, lane| memory[place] = lanes[lane]);
@@ -227,7 +255,7 @@ fn scatter_words<T: Pod>(lanes: &[T], patch: Patch, memory: &mut [T]) {
     for row in 0..patch.rows {
         let (start, lanes) = (patch.row_start(row) as usize, &lanes[row * patch.pitch..][..patch.columns]);
         if patch.column_stride == 1 {
-            memory[start..][..patch.columns].copy_from_slice(lanes);
+            copy(lanes, &mut memory[start..][..patch.columns]);
             continue;
         }
         let (steps, mut done) = (lanes.as_chunks::<8>().0, 0);

@@ -18,6 +18,8 @@ pub struct Capacity {
     pub select_bytes: u64,
     /// Whether it has `LineOp::Place`.
     pub sorts: bool,
+    /// Whether a formula that recurs a few places further along the innermost axis is computed once.
+    pub shares_shifts: bool,
     /// The length of the blocks of a scan that has several.
     pub scan_block: u64,
     pub tables: Tables,

@@ -48,6 +48,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     store::store_iterated(&mut tasks);
     if !graph.reproducible {
         collective::keyed::try_segments(&mut tasks);
+        collective::keyed::widen_variances(&mut tasks);
     }
     collective::keyed::in_steps(&mut tasks)?;
     if graph.reproducible {

@@ -1,5 +1,7 @@
 //! Writes a short reduction out inside the formula that uses it.
 
+use rustc_hash::FxHashSet;
+
 use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
 use super::{AxisRole, budget, collective, prepare};
 use crate::graph::{Collective, Placement, row_major};
@@ -16,9 +18,13 @@ const MAX_INLINED_NODES: u64 = 4096;
 
 pub fn unroll(tasks: &mut Tasks) {
     // Users first: what is unrolled into all its users is then no longer live.
-    for id in tasks.live().into_iter().rev() {
+    let (live, mut gathered) = (tasks.live(), FxHashSet::default());
+    for &id in &live {
+        gathered.extend(tasks.reads(&tasks.leaves(id)).filter_map(|(source, read)| read.spread.map(|_| source)));
+    }
+    for id in live.into_iter().rev() {
         unflatten(tasks, id);
-        while unroll_reads(tasks, id) {}
+        while unroll_reads(tasks, id, &gathered) {}
     }
 }
 
@@ -39,13 +45,15 @@ fn unflatten(tasks: &mut Tasks, id: TaskId) {
     }
 }
 
-/// Replaces reads by their formulas where that is better, and says whether it did.
-fn unroll_reads(tasks: &mut Tasks, id: TaskId) -> bool {
+/// Replaces reads by their formulas where that is better, and says whether it did. What is `gathered` is stored anyway.
+fn unroll_reads(tasks: &mut Tasks, id: TaskId, gathered: &FxHashSet<TaskId>) -> bool {
     let user = tasks.list[id].clone();
     if tasks.graph.ir.reachable(&user.values).len() as u64 > 4 * MAX_INLINED_NODES || count(&user.shape) == 0 {
         return false;
     }
-    let values = tasks.substitute(&user.values, |tasks, source, placement| unrolled(tasks, &user, source, placement));
+    let values = tasks.substitute(&user.values, |tasks, source, placement| {
+        (!gathered.contains(&source)).then(|| unrolled(tasks, &user, source, placement))?
+    });
     if values == user.values || !budget::fits_alone(tasks, &user, tasks.graph.ir.inputs(&values)) {
         return false;
     }

@@ -100,6 +100,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         line_bytes: threads * LINE_BYTES_PER_THREAD,
         select_bytes: threads * LINE_BYTES_PER_THREAD,
         sorts: false,
+        shares_shifts: false,
         scan_block: SCAN_BLOCK,
         tables: Tables::Shared,
         shared_results: 4 * TINY_AXIS,

@@ -38,7 +38,7 @@ fn elements<'a>(tasks: &'a Tasks, task: &'a Task) -> (&'a [Val], Option<&'a Plac
     }
 }
 
-/// The windows of a reduction, innermost first.
+/// The windows of a reduction, innermost first; or last, where its neighbours can then share the work of the others.
 pub fn windows(tasks: &Tasks, task: &Task) -> Vec<Window> {
     let leaves = tasks.graph.ir.inputs(elements(tasks, task).0);
     let reads: Vec<Strides> = tasks.reads(&leaves).map(|(_, read)| read.strides(task.shape.len())).collect();
@@ -60,7 +60,11 @@ pub fn windows(tasks: &Tasks, task: &Task) -> Vec<Window> {
     // Another axis would be reduced first, whatever its place.
     let keeps_order = windows.len() == task.axes().filter(|&axis| task.reduced[axis]).count();
     windows.retain(|_| keeps_order || task.reducer().is_some_and(|reducer| reducer.order() != Order::Matters));
-    windows.reverse();
+    let is_box =
+        windows.iter().all(|it| task.shape[it.within] <= SHORT) && task.reducer().and_then(Reducer::operator).is_some();
+    if !(is_box && tasks.capacity.shares_shifts) {
+        windows.reverse();
+    }
     windows
 }
 

@@ -10,6 +10,7 @@ mod sums;
 
 use self::steps::Keys;
 use super::Space;
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Collective, Placement};
 use crate::ir::{Op, Ty, Val};
@@ -46,6 +47,22 @@ pub fn in_steps(tasks: &mut Tasks) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Gives the variances of `float32` values by key a shorter form, where tables are private and so have room for `float64`.
+pub fn widen_variances(tasks: &mut Tasks) {
+    if tasks.capacity.tables == Tables::Shared {
+        return;
+    }
+    for (id, reducer, size) in all(tasks) {
+        let task = tasks.list[id].clone();
+        if reducer.meaning() == Meaning::SquaredDeviations
+            && task.dtype == DType::F32
+            && !is_dense(tasks, &task, &reducer, size)
+        {
+            tasks.list[id] = task.replaced_by(Keys::of(tasks, &task).wide_deviations(task.values[0], task.values[1]));
+        }
+    }
 }
 
 /// Leaves only folds into tables.
@@ -109,6 +126,27 @@ impl Keys<'_> {
         let index = ir.select(attains, args[1], none);
         Some(vec![self.repeat(Op::Min, index)])
     }
+
+    /// The squared deviations of `float32` values by the plain two-pass formula, which in `float64` needs no correction
+    /// and cannot overflow.
+    fn wide_deviations(&mut self, counts: Val, value: Val) -> Val {
+        let [zero, wide_zero] = [Ty::F32, Ty::F64].map(|ty| self.ir().int(ty, 0));
+        let counted = self.ir().select(counts, value, zero);
+        let wide = self.ir().cast(counted, Ty::F64);
+        let (sum, count) = (self.fold(wide_sum(), wide), self.count(counts, Ty::F64));
+        let ir = self.ir();
+        let mean = ir.div(sum, count);
+        let deviation = ir.sub(wide, mean);
+        let square = ir.mul(deviation, deviation);
+        let square = ir.select(counts, square, wide_zero);
+        let squares = self.fold(wide_sum(), square);
+        self.ir().cast(squares, Ty::F32)
+    }
+}
+
+/// The sum of `float32` terms in `float64`, which needs no compensation.
+fn wide_sum() -> Reducer {
+    Reducer::new(Operator(Op::Add, Ty::F64))
 }
 
 /// The result of a reducer that repeats an operation, from folds of words whose identity is zero.
@@ -128,12 +166,9 @@ fn in_words(keys: &mut Keys, reducer: &Reducer, value: Val) -> Option<Val> {
             keys.fold_words(Op::Add, term)
         }
         // Only a private table is left with these. It has room for `float32` terms in `float64`, or else compensates.
-        Op::Add => {
+        Op::Add if *reducer != wide_sum() => {
             let wide = ir.cast(value, Ty::F64);
-            keys.fold(
-                if ty == Ty::F32 { Reducer::new(Operator(op, Ty::F64)) } else { Reducer::repeating(op, ty, u64::MAX) },
-                wide,
-            )
+            keys.fold(if ty == Ty::F32 { wide_sum() } else { Reducer::repeating(op, ty, u64::MAX) }, wide)
         }
         Op::Min | Op::Max => {
             let [word, least] = [value, ir.constant(identity)].map(|value| {

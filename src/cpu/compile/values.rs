@@ -1,0 +1,146 @@
+//! A stage's formulas in the assembler's terms: leaves that say where their elements lie, and in which lanes.
+
+use rustc_hash::FxHashMap;
+
+use super::Compiler;
+use crate::cpu::assemble::{Leaf, Level};
+use crate::cpu::block::Block;
+use crate::cpu::code::{Class, Lanes, Site};
+use crate::cpu::prefetch::CACHE_LINE;
+use crate::ir::{ArrayOp, Op, Ty, Val};
+use crate::plan::AxisRole::{Kept, Reduced};
+use crate::plan::{Access, Operand};
+
+/// An array of up to this many bytes is likely to be in the second-level cache.
+const CACHED_BYTES: u64 = 1 << 19;
+
+impl Compiler<'_> {
+    /// The stage's `values` for the block in `slot`; or with none, for the block of results.
+    ///
+    /// A formula that changes only from row to row is computed in a lane for each, and then spread along them.
+    pub(super) fn values(&mut self, values: &[Val], slot: Option<usize>) -> Vec<Val> {
+        let (stage, block) = (self.stage, slot.map_or(self.block.kept(), |_| self.block));
+        // For each value, the lanes that it needs, and itself in those.
+        let mut made = FxHashMap::<Val, (Lanes, Val)>::default();
+        let in_lanes = |this: &mut Self, value: Val, (own, made): (Lanes, Val), lanes: Lanes| {
+            let (node, block) = (stage.ir.node(value), if lanes == Lanes::OfRows { block.of_rows() } else { block });
+            match node.op {
+                Op::Input(number) => this.operand(number as usize, node.ty, slot, block),
+                _ if (own, lanes) != (Lanes::OfRows, Lanes::All) => made,
+                _ => this.moved(Leaf::Spread, made),
+            }
+        };
+        for value in stage.ir.reachable(values) {
+            let (node, operand) = (stage.ir.node(value), stage.operand_of(value));
+            let of_args = node.args().iter().map(|arg| made[arg].0).max().unwrap_or(Lanes::Uniform);
+            let lanes = match (node.op, operand.and_then(Operand::strides)) {
+                (_, Some(strides)) if block.columns.stride(strides) != 0 => Lanes::All,
+                (_, Some(strides)) if block.rows.stride(strides) != 0 => Lanes::OfRows,
+                (Op::Array(ArrayOp::Gather), _) if of_args == Lanes::OfRows => Lanes::OfRows,
+                (Op::Array(_), _) => Lanes::All,
+                _ if matches!(operand, Some(Operand::Result { .. })) => Lanes::All,
+                _ => of_args,
+            };
+            if let Some(&(first, distance)) = self.shifts.get(&value).filter(|_| block == self.block) {
+                let first = self.with_halo(first, slot);
+                made.insert(value, (Lanes::All, self.moved(Leaf::Shift(distance), first)));
+                continue;
+            }
+            // A leaf is made for each user, in the lanes of that one.
+            let args: Vec<Val> = node.args().iter().map(|&arg| in_lanes(self, arg, made[&arg], lanes)).collect();
+            let new = if operand.is_some() { value } else { self.assembler.ir.make(node.op, node.ty, &args) };
+            made.insert(value, (lanes, new));
+        }
+        values.iter().map(|&value| in_lanes(self, value, made[&value], Lanes::All)).collect()
+    }
+
+    /// `value` in all the lanes of a block, by the instruction that `how` stands for.
+    fn moved(&mut self, how: Leaf, value: Val) -> Val {
+        let ty = self.assembler.ir.ty(value);
+        let how = self.assembler.leaf(how, ty, Level::Setup);
+        self.assembler.ir.make(Op::Array(ArrayOp::Gather), ty, &[how, value])
+    }
+
+    /// A value of the stage for the block in `slot` and its halo.
+    fn with_halo(&mut self, value: Val, slot: Option<usize>) -> Val {
+        let (formula, mut operands) = (self.stage.ir.extract(&[value]), FxHashMap::default());
+        for node in &formula.nodes {
+            if let Op::Input(number) = node.op {
+                let operand = self.operand(number as usize, node.ty, slot, self.block.with_halo());
+                operands.insert((number as usize, node.ty), operand);
+            }
+        }
+        self.assembler.ir.inline(&formula, |_, number, ty| operands[&(number, ty)])[0]
+    }
+
+    /// The bytes from a block of `access` to its counterpart in the next tile, where it is too large to be in cache.
+    fn ahead(&self, access: &Access) -> isize {
+        let (axes, block) = (&self.stage.axes, self.block);
+        let along_row = !self.whole && block.moves(axes, &access.strides, Reduced);
+        let next =
+            (0..axes.len()).rev().find(|&at| axes[at].is_reduced() == along_row && axes[at].extent > block.step(at));
+        let blocks = if along_row { self.slots } else { 2 } as i64;
+        let elements = next.map_or(0, |axis| access.strides[axis].wrapping_mul(blocks * block.step(axis) as i64));
+        // Of the loads that share cache lines, such as the parts of complex numbers, the first fetches for all.
+        let is_just_before = |other: &Access| {
+            let gap = access.offset.wrapping_sub(other.offset).wrapping_mul(access.dtype.size() as i64);
+            (other.buffer, &other.strides) == (access.buffer, &access.strides) && (1..CACHE_LINE as i64).contains(&gap)
+        };
+        if (self.prefetches || !block.is_dense(&access.strides))
+            && self.stage.footprint(access) > CACHED_BYTES
+            && !self.stage.loads().any(is_just_before)
+        {
+            elements.wrapping_mul(access.dtype.size() as i64) as isize
+        } else {
+            0
+        }
+    }
+
+    pub(super) fn operand(&mut self, number: usize, ty: Ty, slot: Option<usize>, block: Block) -> Val {
+        let (axes, whole_block) = (&self.stage.axes, self.block);
+        // What does not move along a row is the same for every slot.
+        let timing = |strides: &[i64]| match (
+            whole_block.moves(axes, strides, Reduced),
+            whole_block.moves(axes, strides, Kept),
+            slot,
+        ) {
+            (false, false, _) => (Level::Setup, 0),
+            (false, true, Some(_)) => (Level::Row(0), 0),
+            _ => (Level::Always, slot.unwrap_or(0)),
+        };
+        match &self.stage.operands[number] {
+            Operand::Number(number) => self.assembler.leaf(Leaf::Number(*number), ty, Level::Setup),
+            Operand::Size(size) => self.assembler.ir.constant(*size),
+            Operand::Load(access) => {
+                let (level, slot) = timing(&access.strides);
+                self.assembler.leaf(
+                    Leaf::Load { site: Site { access: access.clone(), block, ahead: self.ahead(access) }, slot },
+                    ty,
+                    level,
+                )
+            }
+            Operand::Index { offset, strides } => {
+                let (level, slot) = timing(strides);
+                let corner =
+                    self.assembler.leaf(Leaf::Corner { offset: *offset, strides: strides.to_vec(), slot }, ty, level);
+                if block.is_uniform(strides) {
+                    return corner;
+                }
+                let strides = [block.rows, block.columns].map(|side| side.stride(strides));
+                let ramp = self.assembler.leaf(Leaf::Ramp { block, strides }, ty, Level::Setup);
+                self.assembler.ir.add(corner, ramp)
+            }
+            &Operand::Result { fold, field } if slot.is_none() => {
+                self.assembler.leaf(Leaf::Register(self.results[fold][field]), ty, Level::Always)
+            }
+            &Operand::Result { fold, field } => {
+                let phase = self.stage.folds[fold].phase;
+                let lanes = if block.kept().lanes() == 1 { Lanes::Uniform } else { Lanes::All };
+                let class = Class { size: ty.bytes(), lanes };
+                let spread = self.spread.entry((phase, self.results[fold][field]));
+                let register = *spread.or_insert_with(|| self.assembler.register(class));
+                self.assembler.leaf(Leaf::Register(register), ty, Level::Row(phase + 1))
+            }
+        }
+    }
+}
