@@ -83,6 +83,14 @@ impl Device {
         Ok(Device::new(driver::open(name, Accept::Any, abilities)?, options))
     }
 
+    /// A device for tests, which interprets kernels under any limits and fails a call that has a race. `seed` decides the
+    /// order of its groups. The name `simulator` opens one with an H200's limits.
+    #[cfg(feature = "simulator")]
+    #[doc(hidden)]
+    pub fn simulator(limits: Limits, seed: u64) -> Device {
+        Device::new(Arc::new(driver::simulator::Simulator::new(limits, seed)), &OpenOptions::default())
+    }
+
     /// Every device of every driver that is present, and last the CPU.
     pub fn list() -> Vec<DeviceInfo> {
         let list = |name| driver::list(name).inspect_err(|error| log::info!("{error}")).unwrap_or_default();

@@ -11,6 +11,8 @@ mod info;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 mod select;
+#[cfg(feature = "simulator")]
+pub mod simulator;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
 

@@ -45,6 +45,8 @@ pub fn open(name: &str, accept: Accept, abilities: Abilities) -> Result<Arc<dyn 
         "opencl" => Arc::new(super::opencl::OpenCl::open(choice)?),
         #[cfg(feature = "wgpu")]
         "wgpu" => Arc::new(super::wgpu::Wgpu::open(choice, abilities)?),
+        #[cfg(feature = "simulator")]
+        "simulator" => Arc::new(super::simulator::Simulator::new(super::simulator::H200, 0)),
         _ => return Err(missing(driver)),
     })
 }
