@@ -1,5 +1,7 @@
 //! A program's kernels and the plan for launching them: all it takes to run it with no fusefold.
 
+mod labels;
+
 use std::fmt;
 
 use serde::Serialize;
@@ -93,7 +95,7 @@ pub struct ExportFaults {
 pub struct ExportBuffer {
     /// Its least size, a multiple of 16.
     pub bytes: u64,
-    /// Whether it must hold zeros before the first run. Each run leaves zeros again.
+    /// Whether it must hold zeros before the first run. Only that of [`Export::faults`] ever needs them again.
     pub zeroed: bool,
 }
 
@@ -213,17 +215,21 @@ impl Program {
         let launch = |launch: &Launch| describe(launch, &job.modules[launch.module][launch.kernel], &numbers);
         let faults =
             |buffer| ExportFaults { buffer, messages: graph.faults.values().map(|it| it.message().into()).collect() };
-        Ok(Export {
+        let mut export = Export {
             format: 1,
             dialect,
-            source: emit::source(&job.modules.concat(), dialect, &limits)?,
+            source: String::new(),
             options: dialect.options().iter().map(|&option| option.into()).collect(),
             buffers: job.buffers.iter().map(buffer).collect(),
             inputs: inputs.collect(),
             launches: job.launches.iter().map(launch).collect(),
             outputs: outputs.collect(),
             faults: job.buffers.iter().position(|buffer| buffer.role == Role::Faults).map(faults),
-        })
+        };
+        labels::name_bindings(&mut job, &export);
+        let kernels = emit::source(&job.modules.concat(), dialect, &limits)?;
+        export.source = labels::header(&self.to_string(), &export) + &kernels;
+        Ok(export)
     }
 }
 
@@ -267,6 +273,27 @@ mod tests {
                 (&*spread.name, x.buffer, &nothing.shape[..]),
                 ("spread", export.inputs[0].buffer, &[0, 1001][..])
             );
+        }
+    }
+
+    #[test]
+    fn source_has_the_users_words_only_where_they_are_harmless() {
+        let text =
+            "# Why??/\n# C:\\\n# one\u{2028}two\u{b}three\nNULL = sum(M_PI * __x); fn = max(M_PI); größe = M_PI[0]";
+        for dialect in [Dialect::Cuda, Dialect::OpenCl, Dialect::Wgsl] {
+            let specs = ["M_PI", "__x"].map(|name| (name, Spec::f32([99])));
+            let source = text.parse::<Program>().unwrap().emit(dialect, specs, Schedule::default()).unwrap().source;
+            assert!(
+                source.starts_with("//     # Why  /\n//     # C:\n//     # one two three\n//     NULL = sum(M_PI"),
+                "{source}"
+            );
+            assert!(source.is_ascii() && source.contains("// Output fn: float32 of shape (), in buffer"), "{source}");
+            let code: String = source.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join(" ");
+            let words: Vec<&str> = code.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').collect();
+            assert!(["NULL", "M_PI", "__x"].iter().all(|name| !words.contains(name)), "{source}");
+            for name in ["in_M_PI", "in_x", "x_value", "out_NULL", "out_fn", "out_gr_e"] {
+                assert!(words.iter().any(|word| word.ends_with(name)), "{name} is not in {source}");
+            }
         }
     }
 
