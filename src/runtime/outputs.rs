@@ -41,10 +41,10 @@ impl Runtime {
 }
 
 /// `error`, naming the largest new output if memory ran out and that is at least as large as what was asked for. Pasted
-/// code often has a huge temporary, which costs nothing until its name makes it an output.
+/// code often has a huge temporary, which costs nothing until its name makes it an output. A shard's states have no name.
 pub(super) fn blame(error: Error, outputs: &[Output]) -> Error {
     let size = |output: &Output| output.shape.iter().fold(output.dtype.size() as u64, |all, &n| all.saturating_mul(n));
-    let new = outputs.iter().filter(|output| matches!(output.value, OutputValue::New(_)));
+    let new = outputs.iter().filter(|output| matches!(output.value, OutputValue::New(_)) && !output.name.is_empty());
     match (error, new.max_by_key(|output| size(output))) {
         (Error::OutOfMemory { bytes, message }, Some(output)) if size(output).saturating_add(16) > bytes => {
             let Output { name, dtype, shape, .. } = output;

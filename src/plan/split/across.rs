@@ -1,10 +1,10 @@
 //! The tasks that need the rows of several shards, each turned into states that can be merged.
 
-use super::cut::{Cut, gathered};
+use super::cut::{Cut, gathered, strided};
 use super::{Split, refuse};
 use crate::error::Result;
-use crate::graph::{Collective, Leaf, Shape};
-use crate::ir::{ArrayOp, Op, Ty, Val};
+use crate::graph::{Collective, Leaf, Placement, Shape};
+use crate::ir::{ArrayOp, Ir, Op, Ty, Val};
 use crate::plan::collective::Space;
 use crate::plan::collective::rank::{Query, radix};
 use crate::plan::task::{Job, Task, TaskId, count};
@@ -17,7 +17,7 @@ const MOST_GATHERED: u64 = 1 << 22;
 pub enum Across {
     /// A reduction, or one by key, of all the rows.
     Total(Cut),
-    /// A reduction of the rows before the shard that reads it.
+    /// A reduction of the points before those of the shard that reads it.
     Before(Cut),
     /// A scan of each shard's rows by themselves.
     Apart,
@@ -26,6 +26,11 @@ pub enum Across {
     /// A gather from any row. Its values are the element's bits and its place in the whole array, and only the shard that
     /// owns that place gives anything but zero.
     Owned,
+}
+
+/// What an `Or` with zeros leaves as it is.
+fn bits_of(ir: &mut Ir, value: Val) -> Val {
+    if ir.ty(value) == Ty::Bool { value } else { ir.bitcast(value, ir.ty(value).unsigned()) }
 }
 
 impl Split {
@@ -82,6 +87,31 @@ impl Split {
         reducer.finish(&mut self.tasks.graph.ir, &state)[result]
     }
 
+    /// Hands every shard the first single row that a task reads, as in `x - x[0]`, and says whether it reads one. The row is a
+    /// reduction along an axis of one point, which only its owner has.
+    pub(super) fn separate_row(&mut self, id: TaskId) -> bool {
+        let (task, leaves) = (self.tasks.list[id].clone(), self.tasks.leaves(id));
+        let is_single = |&(source, read): &(TaskId, &Placement)| {
+            let run = |&cut| strided(&task, read, &self.tasks.list[source], cut).ok();
+            self.cuts.get(&source).and_then(run).is_some_and(|run| run.along.is_none())
+        };
+        let Some((source, read)) = self.tasks.reads(&leaves).find(is_single).map(|it| (it.0, it.1.clone())) else {
+            return false;
+        };
+        let extents = task.shape.iter().zip(read.strides(task.shape.len()));
+        let shape: Shape =
+            [1].into_iter().chain(extents.map(|(&extent, by)| if by == 0 { 1 } else { extent })).collect();
+        let (ty, reduced) = (Ty::of(self.tasks.list[source].dtype), (0..shape.len()).map(|at| at == 0).collect());
+        let (value, ir) = (self.tasks.graph.leaf(Leaf::Read(source, read.clone()), ty), &mut self.tasks.graph.ir);
+        let bits = bits_of(ir, value);
+        let reducer = Reducer::repeating(Op::Or, ir.ty(bits), 0);
+        let bits = self.tasks.add(Task { flag: task.flag, ..Task::reduction(reducer, vec![bits], shape, reduced) });
+        let row = self.tasks.graph.ir.bitcast(bits, ty);
+        self.tasks.list[id].values =
+            self.tasks.substitute(&task.values, |_, other, at| (other == source && *at == read).then_some(row));
+        true
+    }
+
     /// Gives a task of its own to the first gather in a task that may reach any shard's rows, and says whether it had one.
     pub(super) fn separate_gathers(&mut self, id: TaskId) -> Result<bool> {
         let (task, tasks) = (self.tasks.list[id].clone(), &self.tasks);
@@ -108,12 +138,12 @@ impl Split {
             );
         }
         let (first, ir) = (self.tasks.index(base.with_spread(None), Ty::I64), &mut self.tasks.graph.ir);
-        let bits = if node.ty == Ty::Bool { gather } else { ir.bitcast(gather, node.ty.unsigned()) };
+        let bits = bits_of(ir, gather);
         let (further, reducer) = (ir.cast(node.args()[1], Ty::I64), Reducer::repeating(Op::Or, ir.ty(bits), 0));
         let (values, reduced) = (vec![bits, ir.add(first, further)], shape.iter().map(|_| false).collect());
         self.across.insert(self.tasks.list.len(), Across::Owned);
         let bits = self.tasks.add(Task { flag: task.flag, ..Task::reduction(reducer, values, shape, reduced) });
-        let replace = |ir: &mut crate::ir::Ir, value, args: &[Val]| {
+        let replace = |ir: &mut Ir, value, args: &[Val]| {
             if value == gather { ir.bitcast(bits, node.ty) } else { ir.remake(value, args) }
         };
         self.tasks.list[id].values = self.tasks.graph.ir.rebuild(&task.values, replace);

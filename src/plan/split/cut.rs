@@ -1,20 +1,38 @@
 //! Finds along which of its axes each task runs with the rows of the split arrays.
 
+use std::ops::Range;
+
 use super::across::Across;
 use super::{Split, refuse};
 use crate::error::Result;
 use crate::graph::{Placement, Shape};
 use crate::plan::task::{Job, Task, TaskId, coordinates, count};
 
-/// Point `i` along `axis` belongs to the shard that owns row `first_row + i`.
+/// Point `i` along `axis` belongs to the shard that owns row `first_row + i * step`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cut {
     pub axis: usize,
     pub first_row: i64,
+    pub step: i64,
 }
 
-/// How a read runs with the rows: along which of the reader's axes, if any, and its first point's lowest and highest row.
-pub type Run = (Option<usize>, [i64; 2]);
+impl Cut {
+    /// Those of `count` points that belong to `rows`.
+    pub fn points(self, rows: &Range<u64>, count: u64) -> Range<u64> {
+        let [start, end] = [rows.start, rows.end].map(|row| row as i64 - self.first_row);
+        let distances = if self.step > 0 { [start, end] } else { [1 - end, 1 - start] };
+        let [start, end] = distances.map(|it| (it.max(0) as u64).div_ceil(self.step.unsigned_abs()).min(count));
+        start..end
+    }
+}
+
+/// How a read moves along the cut axis of what it reads.
+pub struct Run {
+    /// The reader's axis and its step, unless it stays at one place.
+    pub along: Option<(usize, i64)>,
+    /// The lowest and the highest place of its first point.
+    pub ends: [i64; 2],
+}
 
 impl Split {
     /// Finds the cut of each task that has one, and what is to be done with those that go across it.
@@ -44,13 +62,19 @@ impl Split {
             Job::Given(buffer) => arrays[buffer].clone().map(|(shape, axis)| {
                 let task = &mut self.tasks.list[id];
                 *task = Task::new(Job::Given(buffer), Vec::new(), shape, task.dtype);
-                Cut { axis, first_row: 0 }
+                Cut { axis, first_row: 0, step: 1 }
             }),
             _ if self.across.get(&id) == Some(&Across::Owned) => None,
             _ if self.separate_gathers(id)? => return Ok(false),
-            _ => self.cut(id)?,
+            _ => match self.cut(id) {
+                Err(_) if self.separate_row(id) => return Ok(false),
+                cut => cut?,
+            },
         };
         match cut {
+            Some(cut) if cut.step < 0 && matches!(self.tasks.list[id].job, Job::Output(_)) => {
+                return refuse("gives an output whose rows are reversed");
+            }
             Some(cut) if self.tasks.list[id].reduced[cut.axis] => return self.go_across(id, cut),
             Some(cut) => _ = self.cuts.insert(id, cut),
             None => {}
@@ -70,9 +94,10 @@ impl Split {
             } else {
                 Some(strided(task, placement, source, cut)?)
             };
-            let (axis, ends) = run.expect("any other gather has a task of its own");
-            axes.push(axis);
-            rows.extend(ends.map(|row| (cut.first_row + row, matches!(source.job, Job::Given(_)))));
+            let Run { along, ends } = run.expect("any other gather has a task of its own");
+            let single = task.shape.iter().position(|&extent| extent == 1).map(|axis| (axis, 1));
+            axes.push(along.map(|(axis, step)| (axis, step * cut.step)).or(single));
+            rows.extend(ends.map(|at| (cut.first_row + at * cut.step, matches!(source.job, Job::Given(_)))));
         }
         let (Some(low), Some(high)) = (rows.iter().map(|row| row.0).min(), rows.iter().map(|row| row.0).max()) else {
             return Ok(None);
@@ -80,43 +105,38 @@ impl Split {
         let first_row = low.midpoint(high);
         match axes[0] {
             _ if axes.contains(&None) => refuse("picks out one row of a split array"),
-            Some(axis) if axes.iter().all(|&other| other == Some(axis)) => {
+            Some((axis, step)) if axes.iter().all(|&other| other == axes[0]) => {
                 if rows.iter().any(|&(row, given)| !given && row != first_row) {
                     return refuse("needs values computed for the rows of another part");
                 }
                 self.halo = self.halo.max((high - first_row).max(first_row - low) as u64);
-                Ok(Some(Cut { axis, first_row }))
+                Ok(Some(Cut { axis, first_row, step }))
+            }
+            Some((axis, _)) if axes.iter().flatten().all(|other| other.0 == axis) => {
+                refuse("steps through or reverses the split axis in one operand and not in another")
             }
             _ => refuse("pairs every row with every other"),
         }
     }
 }
 
-/// Where several axes move along the rows, one is cut, and the others are a window.
-fn strided(task: &Task, read: &Placement, source: &Task, cut: Cut) -> Result<Run> {
+/// Where several axes move along the rows, the longest is cut, and the others are a window.
+pub fn strided(task: &Task, read: &Placement, source: &Task, cut: Cut) -> Result<Run> {
     let Some((origin, moves)) = coordinates(read, &task.shape, &source.result()) else {
         return refuse("reshapes a split array across its axes");
     };
-    let step = |axis: usize| moves[axis].filter(|step| step.0 == cut.axis).map(|step| step.1);
-    let along: Vec<usize> = (0..moves.len()).filter(|&axis| step(axis).is_some()).collect();
-    let candidates = along.iter().copied().filter(|&axis| step(axis) == Some(1));
-    let Some(axis) = candidates.max_by_key(|&axis| (!task.reduced[axis], task.shape[axis])) else {
-        return match along.is_empty() {
-            true => Ok((task.shape.iter().position(|&extent| extent == 1), [origin[cut.axis]; 2])),
-            false => refuse("steps through, reverses or reshapes the split axis"),
-        };
-    };
-    let window = along
-        .iter()
-        .filter(|&&other| other != axis)
-        .map(|&other| (task.shape[other] as i64 - 1, step(other).unwrap_or(0)));
-    if window.clone().any(|(_, step)| step.abs() >= task.shape[axis] as i64 && step.abs() > 1) {
-        return refuse("steps through, reverses or reshapes the split axis");
+    let moving =
+        moves.iter().enumerate().filter_map(|(axis, step)| Some((axis, step.filter(|it| it.0 == cut.axis)?.1)));
+    let along = moving.clone().max_by_key(|&(axis, _)| (task.shape[axis], !task.reduced[axis]));
+    let window = moving.filter(|&other| Some(other) != along);
+    if window.clone().any(|(_, step)| along.is_some_and(|it| step.unsigned_abs() >= task.shape[it.0])) {
+        return refuse("reshapes the split axis into a few long rows");
     }
     let end = |outer: fn(i64, i64) -> i64| {
-        origin[cut.axis] + window.clone().map(|(last, step)| outer(last * step, 0)).sum::<i64>()
+        origin[cut.axis]
+            + window.clone().map(|(axis, step)| outer((task.shape[axis] as i64 - 1) * step, 0)).sum::<i64>()
     };
-    Ok((Some(axis), [end(i64::min), end(i64::max)]))
+    Ok(Run { along, ends: [end(i64::min), end(i64::max)] })
 }
 
 /// The run of a gather that stays within one row for each point along an axis, if it is such a one.
@@ -132,5 +152,5 @@ pub fn gathered(task: &Task, base: &Placement, source: &Task, cut: Cut) -> Optio
     };
     let (first, last) = (row(spread.low, i64::min), row(spread.high, i64::max));
     (first == last && first >= 0 && first as u64 + task.shape[axis] <= shape[cut.axis])
-        .then_some((Some(axis), [first; 2]))
+        .then_some(Run { along: Some((axis, 1)), ends: [first; 2] })
 }

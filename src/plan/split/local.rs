@@ -136,8 +136,7 @@ impl Slicer<'_> {
 
     /// The shard's points along the cut axis.
     fn points(&self, task: &Task, cut: Cut) -> Range<u64> {
-        let point = |row: u64| (row as i64 - cut.first_row).clamp(0, task.shape[cut.axis] as i64) as u64;
-        point(self.part.rows.start)..point(self.part.rows.end)
+        cut.points(&self.part.rows, task.shape[cut.axis])
     }
 
     fn add(&mut self, id: TaskId) {
@@ -292,10 +291,10 @@ impl Slicer<'_> {
             let moved = Placement::new(offset, shape, &read.strides(shape.len())).with_spread(read.spread);
             return self.graph.leaf(Leaf::Read(source, moved), ty);
         }
-        if let (Some(cut), Some((_, start))) = (self.split.cuts.get(&from), start) {
+        if let (Some(cut), Some((axis, start))) = (self.split.cuts.get(&from), start) {
             let (mut origin, steps) =
                 coordinates(read, &user.shape, &array.result()).expect("the cut was found from them");
-            origin[cut.axis] += start - first as i64;
+            origin[cut.axis] += start * steps[axis].map_or(0, |(_, by)| by) - first as i64;
             let offset =
                 layout.offset + origin.iter().zip(&layout.strides).map(|(at, stride)| at * stride).sum::<i64>();
             let strides: Strides =

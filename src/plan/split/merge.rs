@@ -4,7 +4,7 @@ use super::across::Across;
 use super::{Local, Split};
 use crate::graph::{Graph, InputBuffer, Leaf, Placement, Reduction, Shape, Source};
 use crate::ir::Ty;
-use crate::plan::task::count;
+use crate::plan::task::{Task, count};
 use crate::reducer::{Merging, Partial, Reducer};
 
 /// What a merge gives.
@@ -27,11 +27,17 @@ impl Split {
         for (task, across, whole) in
             self.passes[pass].iter().filter_map(|(task, across)| Some((task, across, task.any_reducer()?)))
         {
-            let shards =
-                if let (Across::Before(_), Merged::Results { earlier }) = (across, wanted) { earlier } else { shards };
-            let (shape, mut args) = (Shape::from_slice(&[shards, task.results()]), whole.identity(&mut graph.ir));
+            let is_backwards = matches!(across, Across::Total(cut) | Across::Before(cut) if cut.step < 0);
+            let taken = match (across, wanted) {
+                (Across::Before(_), Merged::Results { earlier }) if is_backwards => shards.saturating_sub(earlier + 1),
+                (Across::Before(_), Merged::Results { earlier }) => earlier,
+                _ => shards,
+            };
+            let (shape, pitch) = (Shape::from_slice(&[taken, task.results()]), task.results() as i64);
+            let (first, step) = if is_backwards { ((shards as i64 - 1).max(0) * pitch, -pitch) } else { (0, pitch) };
+            let mut args = whole.identity(&mut graph.ir);
             for ((field, ty), source) in whole.stored_fields().into_iter().zip(&mut buffers) {
-                args[field] = graph.leaf(Leaf::Read(source, Placement::contiguous(&shape)), ty);
+                args[field] = graph.leaf(Leaf::Read(source, Placement::new(first, &shape, &[step, 1])), ty);
             }
             let merging = Reducer::new(Merging(whole.clone()));
             let (reducer, fields): (_, Vec<(usize, Ty)>) = match wanted {
@@ -52,8 +58,8 @@ impl Split {
     /// What follows the outputs of [`Split::merging`], given its `arrays`: for each choice of the least, the merged words
     /// and their positions, or for a result the positions alone.
     pub fn merge_least(&self, pass: usize, arrays: &[&[u64]], shards: usize, wanted: Merged) -> Vec<Vec<u64>> {
-        let cut = |(task, across): &(_, Across)| {
-            if let Across::Least(cut) = across { Some((crate::plan::task::Task::result(task), cut.axis)) } else { None }
+        let cut = |(task, across): &(Task, Across)| {
+            if let Across::Least(cut) = across { Some((task.result(), cut.axis)) } else { None }
         };
         let choices: Vec<(Shape, usize)> = self.passes[pass].iter().filter_map(cut).collect();
         let mut merged = Vec::new();
