@@ -33,7 +33,14 @@ const FORMS: &str = "($ + $); ($ - $); ($ * $); ($ / $); ($ // $); ($ % $); $ **
     sum($, by=int32($), size=3); std($?, by=uint8($), size=256); argmax($?, by=int64($), size=5000); \
     prod($, by=int32($), size=99); bincount(uint8($).ravel(), minlength=256); histogram($, 10)[0]; \
     histogram($, 1000, (0, 1), weights=$)[0]; histogram2d($.ravel(), $.ravel())[0]; add.reduceat($, int32($).ravel(), #); \
-    written($, int32($), $); written($, $ > 0, $); added($, int32($), $)";
+    written($, int32($), $); written($, $ > 0, $); added($, int32($), $); \
+    cumsum($); cumsum($, #); cumprod($, #); nancumsum($, #); maximum.accumulate($, #); fmin.accumulate($, #); \
+    logaddexp.accumulate($, #); linear_scan($, $, #); lfilter([1, 2], [1, 0.5], $, #); sliding_window_view($, 2, #); \
+    sum(sliding_window_view($, 40, #), -1); argmax(sliding_window_view($, 3000, #)[::3], -1); \
+    std(sliding_window_view($, (3, 17), (0, -1)), (-1, -2)); convolve($.ravel(), [1, 2, 1], 'same'); \
+    correlate($.ravel(), $.ravel()); median($?); nanmedian($?); quantile($, 0.3?); nanpercentile($, [1, 99]?); \
+    quantile($, $, method='nearest'); topk($, 1, #)[0]; topk($, 50, #)[1]; topk($.ravel(), 2048)[1]; sort($, #); \
+    argsort($, #)[:3]; sort($)[..., -2:]; partition($, 1, #)[1]";
 /// The functions that the forms call.
 const DEFINITIONS: &str = "def twice(f, v):\n for _ in range(2): v = f(v)\n return v\n\
     def hollow(v):\n v = v + 0\n if v.ndim == 2: fill_diagonal(v, 1)\n return v\n\

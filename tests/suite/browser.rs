@@ -14,7 +14,7 @@ use crate::common::{decode, encode, skip};
 use crate::reference::Array;
 
 /// Programs of one input `x`.
-const PROGRAMS: [(&str, DType, &[usize]); 7] = [
+const PROGRAMS: [(&str, DType, &[usize]); 10] = [
     ("lo = min(x); mu = mean(x); sd = std(x); at = argmax(x); n = count_nonzero(x > 0.5)", DType::F32, &[300_007]),
     ("p = softmax(x, axis=1); columns = sum(x, axis=0)", DType::F32, &[5, 300]),
     ("x[1:] = x[:-1] * 2", DType::F32, &[150]),
@@ -32,6 +32,9 @@ const PROGRAMS: [(&str, DType, &[usize]); 7] = [
         DType::F32,
         &[97],
     ),
+    ("a = histogram(x, 50)[0]; b = max(x, by=int32(x * 128), size=97); c = x[int32(x * 99)]", DType::F32, &[5003]),
+    ("a = cumsum(x); b = max(sliding_window_view(x, 40), axis=-1)", DType::F32, &[9001]),
+    ("a = median(x); b = topk(x[:300], 5)[1]", DType::F32, &[9001]),
 ];
 
 /// What the page fills an input with.

@@ -3,14 +3,14 @@
 use fusefold::DType::{self, *};
 use fusefold::Schedule;
 
-use crate::common::{Case, Verdict, assert_right, device, on_every_device, uniform};
+use crate::common::{Case, Verdict, assert_right, device, on_every_device, share, uniform, with_large_size};
 use crate::reference::{self, Array, Cell};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 const SUMMARY: &str = "lo = min(x); hi = max(x); total = sum(x); first_lo = argmin(x); first_hi = argmax(x)";
 
-on_every_device!(whole_arrays, layouts, types, schedules);
+on_every_device!(whole_arrays, layouts, types, schedules, products_of_a_tall_tables_columns);
 
 /// A case whose inputs `x`, `y` and `z` are random, with these types and shapes.
 fn random(text: &str, inputs: &[(DType, &[usize])]) -> Case {
@@ -34,7 +34,7 @@ fn planted(len: usize, background: f64, values: &[(usize, f64)]) -> Vec<f64> {
 
 fn check(target: &str, cases: impl FnOnce() -> Vec<Case>) {
     let Some(device) = device(target) else { return };
-    assert_right(cases().iter().map(|case| case.run(&device, Schedule::default())));
+    assert_right(share(target, &device, &cases()).map(|case| case.run(&device, Schedule::default())));
 }
 
 fn whole_arrays(target: &str) {
@@ -131,7 +131,38 @@ fn schedules(target: &str) {
         random("m = mean(x, axis=0); k = argmin(x, axis=0)", &[(F16, &[301, 50])]),
         random("softmax(x, axis=1)", &[(F32, &[9, 1000])]),
     ];
-    assert_right(cases.iter().flat_map(|case| schedules.map(|schedule| case.run(&device, schedule))));
+    let runs: Vec<_> = cases.iter().flat_map(|case| schedules.map(|schedule| (case, schedule))).collect();
+    assert_right(share(target, &device, &runs).map(|(case, schedule)| case.run(&device, *schedule)));
+}
+
+/// The columns lie far from zero, and one starts far from its own mean.
+fn products_of_a_tall_tables_columns(target: &str) {
+    let Some((device, points)) = with_large_size(target) else { return };
+    let program: fusefold::Program = "gram = x.T @ x; c = cov(x, rowvar=False, dtype=float32)".parse().unwrap();
+    // From 2^16 rows, `cov` takes one pass about the mean of a sample.
+    for &(width, fewest) in share(target, &device, &[(3, 1 << 16), (5, 0), (18, 0)]) {
+        let (rows, mut rng) = ((points / width).max(fewest) + 9, fastrand::Rng::with_seed(7));
+        let mut x: Vec<f32> = (0..rows * width).map(|at| 1e2 * (1 + at % width) as f32 + rng.f32()).collect();
+        x[0] = 1.0;
+        let columns: Vec<Vec<f64>> =
+            (0..width).map(|at| x[at..].iter().step_by(width).map(|&it| it.into()).collect()).collect();
+        let products = |columns: &[Vec<f64>], at: usize| -> f64 {
+            columns[at / width].iter().zip(&columns[at % width]).map(|(a, b)| a * b).sum()
+        };
+        let centre = |column: &Vec<f64>| {
+            let mean = column.iter().sum::<f64>() / rows as f64;
+            column.iter().map(|it| (it - mean) / (rows as f64 - 1.0).sqrt()).collect()
+        };
+        let centred: Vec<Vec<f64>> = columns.iter().map(centre).collect();
+        let outputs = program.bind("x", device.tensor(x).unwrap().reshape([rows, width]).unwrap()).eval().unwrap();
+        for ((name, got), columns) in outputs.iter().zip([columns, centred]) {
+            for (at, got) in crate::common::decode(got).unwrap().into_iter().enumerate() {
+                let scale = [at / width, at % width].map(|it| products(&columns, it * (width + 1)).sqrt());
+                let error = (got - products(&columns, at)).abs() / (scale[0] * scale[1]);
+                assert!(error < 1e-5, "{name}[{at}] of {width} columns errs by {error:e}");
+            }
+        }
+    }
 }
 
 /// The reference is what every other test trusts, so it has answers of its own to meet.

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use fusefold::{DType, Device, Error, HostArray, Number, OpenOptions, Program, Schedule, Spec, Tensor};
+use fusefold::{DType, Device, Error, HostArray, Limits, Number, OpenOptions, Program, Schedule, Spec, Tensor};
 use half::{bf16, f16};
 use safetensors::tensor::TensorView;
 
@@ -13,7 +13,7 @@ use crate::reference::{self, Array};
 macro_rules! on_every_device {
     ($($name:ident),+) => {$(
         mod $name {
-            crate::common::on_every_device!(@ $name: cpu cuda opencl wgpu webgpu);
+            crate::common::on_every_device!(@ $name: cpu cuda opencl wgpu webgpu simulator);
         }
     )+};
     (@ $name:ident: $($target:ident)+) => {$(
@@ -55,6 +55,51 @@ pub fn seeds(usual: Range<u64>) -> Range<u64> {
         let (first, end) = range.split_once("..").expect("FUSEFOLD_TEST_SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     })
+}
+
+/// Whether the device is to run even what takes a stand-in for a GPU long to compile or to run.
+pub fn is_thorough(device: &Device) -> bool {
+    device.info().kind.is_gpu() || std::env::var_os("FUSEFOLD_TEST_EVERY_CASE").is_some()
+}
+
+/// The cases to run on a device: all, or on a stand-in that compiles a third, so that the three have them all between them.
+pub fn share<'a, T>(target: &str, device: &Device, cases: &'a [T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
+    let turn = ["opencl", "wgpu", "webgpu"].iter().position(|&name| name == target).filter(|_| !is_thorough(device));
+    let (first, step) = turn.map_or((0, 1), |turn| (turn, 3));
+    cases.iter().skip(first).step_by(step)
+}
+
+/// A device and the fewest points from which it spends further launches to save time. That is 2^22 on a GPU, which would
+/// take the simulator minutes, so it poses as software.
+pub fn with_large_size(target: &str) -> Option<(Device, usize)> {
+    let device = device(target)?;
+    Some(match device.limits() {
+        _ if is_thorough(&device) => (device, 1 << 22),
+        Some(limits) => (device.with_limits(&Limits { software: true, ..limits.clone() }), 1 << 16),
+        None => (device, 1 << 16),
+    })
+}
+
+/// Limits that even small programs exceed, so that the planner has to split them.
+pub fn tiny(limits: &Limits) -> Limits {
+    Limits {
+        local_size: 32,
+        groups: 7,
+        shared_bytes: 2 << 10,
+        bindings: 5,
+        binding_bytes: 16 << 10,
+        iterations: 500,
+        ..limits.clone()
+    }
+}
+
+/// Fails unless a program of `x` is refused as a mistake, in these words.
+#[track_caller]
+pub fn assert_refuses(text: &str, x: &Tensor, words: &str) {
+    match text.parse::<Program>().and_then(|program| program.bind("x", x).eval()) {
+        Err(Error::Program(error)) => assert!(error.to_string().contains(words), "{error}"),
+        other => panic!("{text} gave {other:?}"),
+    }
 }
 
 /// Seeded values in `[low, high)`.
@@ -103,8 +148,10 @@ pub struct Case {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Right,
-    /// The device rightly refused, as it has no float64 or cannot take the pinned schedule.
-    Refused,
+    /// The case needs float64, which the device lacks.
+    Skipped,
+    /// The program cannot take the pinned schedule or the tiny limits, for this reason.
+    Refused(String),
     /// What was wrong, and a command that shows it.
     Wrong(String),
 }
@@ -134,11 +181,21 @@ impl Case {
         let fault = match self.fault(&device.with_schedule(schedule)) {
             Ok(None) => return Verdict::Right,
             Ok(Some(fault)) => fault,
-            Err(Error::Unsupported(why)) if lacks_float64 && why.contains("float64") => return Verdict::Refused,
-            Err(Error::Schedule(_)) if schedule != Schedule::default() => return Verdict::Refused,
+            Err(Error::Unsupported(why)) if lacks_float64 && why.contains("float64") && self.has_float64() => {
+                return Verdict::Skipped;
+            }
+            Err(Error::Schedule(why)) if schedule != Schedule::default() => return Verdict::Refused(why),
+            Err(Error::Unsupported(why)) if device.limits().is_some_and(|it| *it == tiny(it)) => {
+                return Verdict::Refused(why);
+            }
             Err(error) => error.to_string(),
         };
         Verdict::Wrong(format!("{fault}\n    {}", self.command(device, schedule)))
+    }
+
+    fn has_float64(&self) -> bool {
+        let arrays = self.inputs.iter().map(|input| &input.1).chain(self.expected.iter().map(|output| &output.1));
+        self.text.contains("float64") || arrays.into_iter().any(|array| array.dtype == DType::F64 && !array.weak)
     }
 
     fn fault(&self, device: &Device) -> fusefold::Result<Option<String>> {
@@ -188,13 +245,14 @@ impl Case {
     }
 }
 
-/// Fails if a verdict is wrong, or if the device refused most of the cases.
+/// Fails if a verdict is wrong, or if more than one case in ten was refused.
 pub fn assert_right(verdicts: impl IntoIterator<Item = Verdict>) {
-    let (mut right, mut refused, mut wrong) = (0, 0, 0);
+    let (mut right, mut refused, mut wrong) = (0, Vec::new(), 0);
     for verdict in verdicts {
         match verdict {
             Verdict::Right => right += 1,
-            Verdict::Refused => refused += 1,
+            Verdict::Skipped => {}
+            Verdict::Refused(why) => refused.push(why),
             Verdict::Wrong(why) => {
                 // At once, so that a long run that is stopped has told what it found.
                 say(&why);
@@ -203,5 +261,5 @@ pub fn assert_right(verdicts: impl IntoIterator<Item = Verdict>) {
         }
     }
     assert!(wrong == 0, "{wrong} cases were wrong, as printed above, and {right} were right");
-    assert!(right >= refused, "{refused} cases were refused, and only {right} ran");
+    assert!(right >= 9 * refused.len(), "only {right} cases ran, and these were refused: {refused:#?}");
 }

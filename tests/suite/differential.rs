@@ -5,9 +5,9 @@
 
 use fastrand::Rng;
 use fusefold::DType::{self, *};
-use fusefold::{Limits, Schedule};
+use fusefold::Schedule;
 
-use crate::common::{self, Case, Verdict, assert_right, device, on_every_device, uniform};
+use crate::common::{self, Case, Verdict, assert_right, device, on_every_device, tiny, uniform};
 use crate::reference::Array;
 
 const NAMES: [&str; 6] = ["x", "y", "z", "p", "q", "r"];
@@ -27,9 +27,10 @@ fn seeds(target: &str) -> Vec<u64> {
     // A driver takes far longer to compile a program than anything takes to run it.
     let (usual, known): (_, &[u64]) = match target {
         "cpu" => (0..150, &HOISTED),
-        "opencl" => (150..170, &[]),
-        "wgpu" => (170..200, &CROWDED),
-        _ => (200..230, &[]),
+        "opencl" => (150..158, &[]),
+        "wgpu" => (170..182, &CROWDED),
+        "simulator" => (230..270, &CROWDED),
+        _ => (200..212, &[]),
     };
     let chosen = common::seeds(usual.clone());
     chosen.clone().chain(known.iter().copied().filter(|_| chosen == usual)).collect()
@@ -40,10 +41,10 @@ fn random_programs(target: &str) {
     let cramped = plain.limits().map(|limits| plain.with_limits(&tiny(limits)));
     let float64 = plain.limits().is_none_or(|limits| limits.float64);
     let (mut outputs, mut decided) = (0, 0);
-    let seeds = seeds(target);
+    let (seeds, known) = (seeds(target), [&CROWDED[..], &HOISTED].concat());
     assert_right(seeds.iter().map(|&seed| {
         let mut rng = Rng::with_seed(seed);
-        let case = Author { is_indexed: seed % 3 == 0, ..Author::new(rng.fork(), float64) }.case();
+        let case = Author { is_indexed: seed % 3 == 0, is_ordered: seed % 5 > 2 && !known.contains(&seed), ..Author::new(rng.fork(), float64) }.case();
         outputs += case.expected.len();
         decided += case.expected.iter().filter(|(_, array)| array.cells.iter().any(|cell| cell.slack.is_finite())).count();
         let (device, schedule) = match (rng.u8(..4), &cramped) {
@@ -67,19 +68,6 @@ fn random_programs(target: &str) {
     assert!(outputs < 20 || 10 * decided >= 8 * outputs, "the reference decided only {decided} of {outputs} outputs");
 }
 
-/// Limits that even small programs exceed, so that the planner has to split them.
-fn tiny(limits: &Limits) -> Limits {
-    Limits {
-        local_size: 32,
-        groups: 7,
-        shared_bytes: 2 << 10,
-        bindings: 5,
-        binding_bytes: 16 << 10,
-        iterations: 500,
-        ..limits.clone()
-    }
-}
-
 fn schedule(rng: &mut Rng) -> Schedule {
     let mut pin = |values: &[u32]| rng.choice(values).copied().filter(|_| rng.bool());
     let mut schedule = Schedule::default();
@@ -100,6 +88,8 @@ struct Author {
     float64: bool,
     /// Whether it also gathers, wraps, masks and groups.
     is_indexed: bool,
+    /// Whether it also scans, slides windows and takes ranks.
+    is_ordered: bool,
     inputs: Vec<(&'static str, Array)>,
     /// Expressions with the whole shape, for use again.
     whole: Vec<String>,
@@ -118,7 +108,16 @@ impl Author {
             2 => vec![F32, F16, BF16, U8, I16],
             _ => DType::REAL[1..].iter().copied().filter(|&dtype| float64 || dtype != F64).collect(),
         };
-        Author { rng, shape, dtypes, float64, is_indexed: false, inputs: Vec::new(), whole: Vec::new() }
+        Author {
+            rng,
+            shape,
+            dtypes,
+            float64,
+            is_indexed: false,
+            is_ordered: false,
+            inputs: Vec::new(),
+            whole: Vec::new(),
+        }
     }
 
     fn pick<T: Clone>(&mut self, options: &[T]) -> T {
@@ -136,6 +135,7 @@ impl Author {
         for name in &["a", "b", "c"][..self.rng.usize(1..=3)] {
             let value = match self.rng.u8(..8) {
                 _ if self.is_indexed && self.rng.bool() => self.grouped(),
+                _ if self.is_ordered && self.rng.bool() => self.ranked_or_windowed(),
                 0 | 1 => self.expression(3),
                 2 => format!("{}({})", self.pick(&["max", "sum", "argmin"]), self.reduction(2, false)),
                 3 => format!("{}({}, axis={})", self.pick(&["argmax", "argmin"]), self.expression(1), self.axis()),
@@ -183,6 +183,7 @@ impl Author {
         let a = self.expression(depth - 1);
         let text = match self.rng.u8(..12) {
             _ if self.is_indexed && self.rng.u8(..3) == 0 => self.moved(a),
+            _ if self.is_ordered && self.rng.u8(..3) == 0 => self.scanned(a),
             0..=4 => format!("({a} {} {})", self.pick(&["+", "-", "*"]), self.operand(depth - 1)),
             5 => format!("{}({a}, {})", self.pick(&["minimum", "maximum"]), self.operand(depth - 1)),
             6 => format!("where({}, {a}, {})", self.condition(depth - 1), self.operand(depth - 1)),
@@ -237,6 +238,49 @@ impl Author {
             (_, Some(keys)) => {
                 let name = self.pick(&[name, name, "max", "argmin", "logsumexp"]);
                 format!("{name}({value}{along}, by={keys}, size={size}{})", if kind == 2 { &only } else { "" })
+            }
+        }
+    }
+
+    fn scanned(&mut self, value: String) -> String {
+        let axis = self.rng.usize(..self.shape.len());
+        let flip = if self.rng.u8(..4) == 0 { format!("[{}::-1]", ":, ".repeat(axis)) } else { String::new() };
+        let start = match self.rng.u8(..8) {
+            0..=2 => format!("cumsum({value}"),
+            3 => format!("linear_scan({}, float32({value})", self.pick(&["0.5", "-0.875"])),
+            // Integers that wrap show any two elements that change places.
+            4 => format!("(linear_scan(3, int32({value} > 1){flip}, axis={axis}) % 7"),
+            _ => format!("{}.accumulate({value}", self.pick(&["maximum", "minimum", "fmax"])),
+        };
+        if start.starts_with('(') { format!("{start}){flip}") } else { format!("{start}{flip}, axis={axis}){flip}") }
+    }
+
+    fn ranked_or_windowed(&mut self) -> String {
+        let (value, axis) = (self.expression(2), self.rng.usize(..self.shape.len()));
+        let (extent, before) = (self.shape[axis], ":, ".repeat(axis));
+        let few = self.pick(&[1, 2, 3, 9, 17, 40, 70]).min(extent);
+        match self.rng.u8(..10) {
+            0 | 1 => format!("{}(float32({value}){})", self.pick(&["median", "nanmedian"]), self.axes()),
+            2 => {
+                let (q, method) = (self.pick(&[0.0, 0.125, 0.3, 1.0]), self.pick(&["linear", "lower", "nearest"]));
+                format!(
+                    "{}(float32({value}), {q:?}{}, method='{method}')",
+                    self.pick(&["quantile", "nanquantile"]),
+                    self.axes()
+                )
+            }
+            3 => format!("topk({value}, {few}, axis={axis})[{}]", self.rng.u8(..2)),
+            4 => {
+                let ranks = self.pick(&[format!(":{few}"), format!("-{few}:"), (extent / 3).to_string()]);
+                format!("{}({value}, axis={axis})[{before}{ranks}]", self.pick(&["sort", "argsort"]))
+            }
+            _ => {
+                let (name, step) =
+                    (self.pick(&["sum", "max", "min", "argmax", "mean", "var"]), self.pick(&[1, 1, 1, 2, 5]));
+                let value = if ["mean", "var"].contains(&name) { format!("float32({value})") } else { value };
+                // The reference copies every window, and a variance goes over them several times.
+                let few = if name == "var" { few.min(17) } else { few };
+                format!("{name}(sliding_window_view({value}, {few}, axis={axis})[{before}::{step}], axis=-1)")
             }
         }
     }

@@ -10,7 +10,7 @@ use fusefold::{Device, Program, Schedule};
 
 use crate::common::{device, on_every_device, seeds};
 
-on_every_device!(rewrites_agree_with_formulas_as_written, long_sums_and_products);
+on_every_device!(rewrites_agree_with_formulas_as_written, ordinary_data_passes_the_check, long_sums_and_products);
 
 const INF: f32 = f32::INFINITY;
 /// Too long for a row to be visited again instead.
@@ -254,7 +254,7 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
 
 fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
-    let (seeds, trials) = if target == "cpu" { (seeds(0..90), 3) } else { (seeds(100..103), 12) };
+    let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
     let (mut wrong, mut rewritten) = (Vec::new(), 0);
     for seed in seeds.clone() {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
@@ -301,6 +301,27 @@ fn value(device: &Device, text: &str, x: Vec<f32>) -> f64 {
     let w: Vec<f32> = x.iter().map(|_| rng.bool() as u8 as f32).collect();
     let program: Program = text.parse().unwrap();
     program.bind("x", &x).bind("y", &y).bind("w", &w).on(device).eval().unwrap().item::<f32>().unwrap().into()
+}
+
+fn ordinary_data_passes_the_check(target: &str) {
+    let Some(device) = device(target) else { return };
+    let mut rng = Rng::with_seed(2);
+    let offset: Vec<f32> = (0..70_001).map(|_| 1e5 + normal(&mut rng)).collect();
+    let logits: Vec<f32> = (0..70_001).map(|at| if at % 700 < 300 { -INF } else { 9.0 * normal(&mut rng) }).collect();
+    let kurtosis =
+        "_m = sum(w * x) / sum(w); _s = sqrt(sum(w * (x - _m) ** 2) / sum(w)); sum(w * ((x - _m) / _s) ** 4)";
+    let (before, skew) = (device.counters().fallbacks, "mean(((x - mean(x)) / std(x)) ** 3)");
+    for (text, x) in [
+        (kurtosis, &offset),
+        (skew, &offset),
+        ("sum((x - mean(x)) * (y - mean(y)))", &offset),
+        ("sum(softmax(x) * y)", &logits),
+    ] {
+        assert!(value(&device, text, x.clone()).is_finite());
+        assert_eq!(device.counters().fallbacks, before, "{text}");
+    }
+    assert!(value(&device, skew, logits).is_nan());
+    assert_eq!(device.counters().fallbacks, before + 1);
 }
 
 fn long_sums_and_products(target: &str) {

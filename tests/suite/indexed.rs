@@ -6,7 +6,7 @@ use fusefold::DType::{F32, I32, U8};
 use fusefold::trace::{Changes, Outcome, Step, Trace};
 use fusefold::{Call, DType, Device, Dialect, Error, Expr, Index, Limits, Mistake, Program, Schedule, Spec};
 
-use crate::common::{Case, assert_right, decode, device, on_every_device, uniform};
+use crate::common::{Case, assert_right, decode, device, on_every_device, share, uniform, with_large_size};
 
 on_every_device!(
     faults_come_with_a_read_or_a_wait,
@@ -87,21 +87,29 @@ fn a_table_may_be_larger_than_a_binding(target: &str) {
 
 /// The planner cuts these into an interior and borders. Each is compared with the same elements by slices.
 fn large_wrapped_views_are_right_at_their_borders(target: &str) {
-    let Some(device) = device(target) else { return };
-    let (rows, columns) = (2051, 2053);
+    let Some((device, size)) = with_large_size(target) else { return };
+    let (rows, columns) = (size.isqrt() + 43, size.isqrt() + 45);
     let u = (Expr::arange(rows * columns).astype(I32) * 7919 % 1009).reshape([rows, columns]);
     let outputs = Program::from(u).call().on(&device).eval().unwrap();
-    let program: Program = "
-        rolled = sum(roll(u, (2, -1), (0, 1)) * u) - sum(u[:-2, 1:] * u[2:, :-1]) - sum(u[-2:, 1:] * u[:2, :-1]) \\
-            - sum(u[:-2, 0] * u[2:, -1]) - sum(u[-2:, 0] * u[:2, -1])
-        _p = pad(u, 1, 'reflect')
-        padded = sum(_p[:-2, 1:-1] * u, axis=0) - sum(u[:-1] * u[1:], axis=0) - u[1] * u[0]
-        _j = concatenate([u[:, 5:], -u[:, :5]], axis=1)
-        joined = sum(_j * u, axis=1) - sum(u[:, 5:] * u[:, :-5], axis=1) + sum(u[:, :5] * u[:, -5:], axis=1)"
-        .parse()
-        .unwrap();
-    for (name, difference) in program.bind("u", &outputs[0]).eval().unwrap().iter() {
-        assert!(difference.to_vec::<i64>().unwrap().iter().all(|&it| it == 0), "{name}");
+    let cases = [
+        (
+            "sum(roll(u, (2, -1), (0, 1)) * u)",
+            "sum(u[:-2, 1:] * u[2:, :-1]) + sum(u[-2:, 1:] * u[:2, :-1]) + sum(u[:-2, 0] * u[2:, -1]) \
+             + sum(u[-2:, 0] * u[:2, -1])",
+        ),
+        ("sum(pad(u, 1, 'reflect')[:-2, 1:-1] * u, axis=0)", "sum(u[:-1] * u[1:], axis=0) + u[1] * u[0]"),
+        (
+            "sum(concatenate([u[:, 5:], -u[:, :5]], axis=1) * u, axis=1)",
+            "sum(u[:, 5:] * u[:, :-5], axis=1) - sum(u[:, :5] * u[:, -5:], axis=1)",
+        ),
+    ];
+    let on_cpu = outputs[0].to_device(&Device::cpu()).unwrap();
+    for (wrapped, sliced) in share(target, &device, &cases) {
+        let calls =
+            [(wrapped, &outputs[0]), (sliced, &on_cpu)].map(|(text, u)| text.parse::<Program>().unwrap().bind("u", u));
+        assert!(calls[0].explain().unwrap().to_string().contains("the interior of a wrapped view"), "{wrapped}");
+        let [got, expected] = calls.map(|call| call.eval().unwrap()[0].to_vec::<i64>().unwrap());
+        assert!(got == expected, "{wrapped}");
     }
 }
 
@@ -113,10 +121,6 @@ fn bad_input_is_refused_before_anything_runs() {
         ("x[x[:3] > 0].sum()", Index, "a mask of shape (3,) does not fit the axes (4,)"),
         ("v = x[x > 0]; mu = mean(v)", Shape, "cannot be an output"),
         ("sum(x[x > 0] * x[x > 1])", Shape, "different masks"),
-        ("sum(x[x > 0][1:])", Shape, "never compacted"),
-        ("sum(diff(x[x > 0]))", Shape, "never compacted"),
-        ("sum(roll(x[x > 0], 1))", Shape, "never compacted"),
-        ("x[x > 0].reshape(2, 2).sum(0)", Shape, "never compacted"),
         ("y = outer(x, x); row = y[i[0]]; row += 1; y", Type, "a view whose index depends on the data"),
         ("y = outer(x, x); row = y[i[0]]; y[0] = 1; row + 1", Type, "after its array changed"),
         ("sum(x, by=x, size=3)", Type, "must be integers, not float32"),
@@ -140,7 +144,7 @@ fn exported(text: &str, rows: usize) -> fusefold::Export {
         ("x", Spec::f32([rows, 64])),
         ("y", Spec::f32([rows, 64])),
         ("i", Spec::i32([rows])),
-        ("t", Spec::f32([rows / 1024])),
+        ("t", Spec::f32([rows / 1024 + 8])),
     ];
     text.parse::<Program>().unwrap().emit(Dialect::Cuda, specs, Schedule::default()).unwrap_or_else(|it| panic!("{it}"))
 }
@@ -164,7 +168,8 @@ fn nothing_large_is_stored_and_no_size_is_in_a_kernel() {
         let scratch: u64 =
             (0..exports[0].buffers.len()).filter(is_scratch).map(|at| exports[0].buffers[at].bytes).sum();
         assert!(scratch < 16 << 20, "{text} stores {scratch} bytes");
-        assert!(text.contains("by=") || exports[0].source == exports[1].source, "{text} has a size in its kernels");
+        let [first, second] = exports.each_ref().map(|it| it.source.split_once("// Generated").unwrap().1);
+        assert!(text.contains("by=") || first == second, "{text} has a size in its kernels");
     }
 }
 

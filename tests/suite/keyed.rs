@@ -1,14 +1,17 @@
 //! Reductions by key at the sizes where each of their ways applies, histograms on their edges, and sizes from the data.
 
 use fusefold::DType::{self, F32, F64, I32, U8};
-use fusefold::{Device, Dialect, Error, Expr, Limits, Program, Reducer, Schedule, Spec, Tensor};
+use fusefold::{Device, Dialect, Error, Expr, Program, Reducer, Schedule, Spec, Tensor};
 
-use crate::common::{Case, assert_right, decode, device, on_every_device, uniform};
+use crate::common::{
+    Case, assert_right, decode, device, is_thorough, on_every_device, share, tiny, uniform, with_large_size,
+};
 use crate::reference::Array;
 
 on_every_device!(
     any_number_and_spread_of_keys,
     rows_and_columns_by_key,
+    sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
     a_guessed_scale_is_checked,
     reproducible_sums_have_the_bits_of_the_cpu,
@@ -66,29 +69,30 @@ fn tensor(device: &Device, array: &Array) -> Tensor {
 fn any_number_and_spread_of_keys(target: &str) {
     let Some(device) = device(target) else { return };
     const COUNT: usize = 20_011;
+    const STATISTICS: &str = "sum std max argmin count_nonzero";
     let cases = [
-        (3, Spread::Sorted),
-        (300, Spread::Even),
-        (300, Spread::Skewed),
-        (300, Spread::Sorted),
-        (300, Spread::Constant),
+        (STATISTICS, F32, 3, Spread::Sorted, ""),
+        (STATISTICS, F32, 300, Spread::Skewed, ""),
+        (STATISTICS, F32, 30_000, Spread::Even, ""),
+        ("sum min logsumexp", F64, 300, Spread::Even, ", where=v < 10"),
+        (STATISTICS, F32, 300, Spread::Constant, ""),
+        (STATISTICS, F32, 30_000, Spread::Sorted, ""),
+        ("sum max any", DType::I64, 300, Spread::Even, ""),
+        (STATISTICS, F32, 300, Spread::Sorted, ""),
+        (STATISTICS, F32, 30_000, Spread::Skewed, ""),
     ];
-    let cases = cases.into_iter().chain([Spread::Even, Spread::Skewed, Spread::Sorted].map(|spread| (30_000, spread)));
-    let mut cases: Vec<Case> = cases
-        .map(|(size, spread)| {
-            let values =
-                if let Spread::Constant = spread { uniform(F32, &[COUNT], (9.0, 11.0), 2) } else { spiked(F32, COUNT) };
-            let text = by_key("sum std max argmin count_nonzero", &format!("size={size}"));
-            Case::new(&text, [("v", values), ("k", keys(COUNT, size, spread))])
-        })
-        .collect();
-    let k = || ("k", keys(COUNT, 300, Spread::Even));
-    cases.push(Case::new(&by_key("sum min logsumexp", "size=300, where=v < 10"), [("v", spiked(F64, COUNT)), k()]));
-    cases.push(Case::new(
-        &by_key("sum max any", "size=300"),
-        [("v", uniform(DType::I64, &[COUNT], (-4e12, 4e12), 3)), k()],
-    ));
-    assert_right(cases.iter().map(|case| case.run(&device, Schedule::default())));
+    let run = |&(functions, dtype, size, spread, more): &(_, DType, _, _, _)| {
+        let values = match spread {
+            _ if !dtype.is_float() => uniform(dtype, &[COUNT], (-4e12, 4e12), 3),
+            Spread::Constant => uniform(dtype, &[COUNT], (9.0, 11.0), 2),
+            _ => spiked(dtype, COUNT),
+        };
+        let text = by_key(functions, &format!("size={size}{more}"));
+        Case::new(&text, [("v", values), ("k", keys(COUNT, size, spread))]).run(&device, Schedule::default())
+    };
+    // The simulator is slow, and the first few take every way.
+    let count = if target == "simulator" && !is_thorough(&device) { 4 } else { cases.len() };
+    assert_right(share(target, &device, &cases[..count]).map(run));
 }
 
 fn rows_and_columns_by_key(target: &str) {
@@ -98,7 +102,26 @@ fn rows_and_columns_by_key(target: &str) {
         Case::new(&text, [("v", uniform(F32, &shape, (-1.0, 3.0), 4)), ("k", keys(shape[axis], 211, Spread::Skewed))])
     };
     let cases = [case([7001, 3], 0), case([601, 70], 0), case([9, 3001], 1)];
-    assert_right(cases.iter().map(|case| case.run(&device, Schedule::default())));
+    assert_right(share(target, &device, &cases).map(|case| case.run(&device, Schedule::default())));
+}
+
+/// A GPU reduces each key's rows from its first to its last, unless that would cover the rows many times over.
+fn sorted_keys_of_wide_rows_are_segments(target: &str) {
+    let Some((device, points)) = with_large_size(target) else { return };
+    const WIDTH: usize = 20;
+    const SIZE: usize = 300;
+    let (rows, mut rng) = (points / WIDTH + 7, fastrand::Rng::with_seed(9));
+    let values: Vec<f32> = (0..rows * WIDTH).map(|_| rng.i32(-99..99) as f32).collect();
+    let v = device.tensor(&values).unwrap().reshape([rows, WIDTH]).unwrap();
+    let spread = |spread| keys(rows, SIZE - 2, spread).cells.iter().map(|key| key.value as i32).collect::<Vec<_>>();
+    let mut nearly = spread(Spread::Sorted);
+    nearly.chunks_mut(4).for_each(|few| rng.shuffle(few));
+    for (keys, fallbacks) in [(spread(Spread::Sorted), 0), (nearly, 0), (spread(Spread::Even), 1)] {
+        let (mut sums, before) = (vec![0.0; SIZE * WIDTH], device.counters().fallbacks);
+        values.iter().enumerate().for_each(|(at, value)| sums[keys[at / WIDTH] as usize * WIDTH + at % WIDTH] += value);
+        assert!(v.sum().by(device.tensor(keys).unwrap(), SIZE).axis(0).to_vec::<f32>().unwrap() == sums);
+        assert!(device.limits().is_none() || (device.counters().fallbacks - before).min(1) == fallbacks);
+    }
 }
 
 fn reducers_with_no_steps(target: &str) {
@@ -128,7 +151,7 @@ fn reducers_with_no_steps(target: &str) {
 
 /// From 2^22 points a GPU sums all keys in one scale. A key far below it, or a term far above, lets the sure way run.
 fn a_guessed_scale_is_checked(target: &str) {
-    let Some(device) = device(target) else { return };
+    let Some(device) = device(target).filter(|it| target != "simulator" || is_thorough(it)) else { return };
     const COUNT: usize = (1 << 22) + 5;
     let mut rng = fastrand::Rng::with_seed(6);
     let (keys, plain): (Vec<u8>, Vec<f32>) = (0..COUNT).map(|_| (rng.u8(..200), rng.f32())).unzip();
@@ -146,7 +169,7 @@ fn a_guessed_scale_is_checked(target: &str) {
         let before = device.counters().fallbacks;
         let got = floats(&device.tensor(values).unwrap().sum().by(&k, 200).eval().unwrap());
         assert!(got.iter().zip(sums).all(|(&got, sum)| got == sum || (got - sum).abs() <= 2e-7 * sum), "{got:?}");
-        if target != "cpu" {
+        if device.limits().is_some() {
             assert_eq!(device.counters().fallbacks.min(before + 1) - before, fallbacks);
         }
     }
@@ -174,19 +197,12 @@ fn schedules_and_limits_change_nothing(target: &str) {
     let inputs = [("v", spiked(F32, 15_013)), ("k", keys(15_013, 300, Spread::Skewed))];
     let case = Case::new(&by_key("sum max prod", "size=300"), inputs);
     let pins = Schedule::default();
-    let tiny = Limits {
-        local_size: 32,
-        groups: 7,
-        shared_bytes: 2 << 10,
-        bindings: 5,
-        binding_bytes: 16 << 10,
-        iterations: 500,
-        ..limits.clone()
-    };
-    let pinned = [pins.local_size(8).groups(17).vector_width(1), pins.local_size(64).groups(1).items(4)];
-    assert_right(
-        pinned.into_iter().map(|pins| case.run(&device, pins)).chain([case.run(&device.with_limits(&tiny), pins)]),
-    );
+    let runs = [
+        (device.clone(), pins.local_size(8).groups(17).vector_width(1)),
+        (device.clone(), pins.local_size(64).groups(1).items(4)),
+        (device.with_limits(&tiny(limits)), pins),
+    ];
+    assert_right(share(target, &device, &runs).map(|(device, pins)| case.run(device, *pins)));
 }
 
 /// Each edge and its two neighbours, against the edges that `linspace` defines.
@@ -197,9 +213,9 @@ fn histograms_are_exact_on_their_edges(target: &str) {
     let ranges = [(256, 0.0, 1.0), (1000, 0.0, 1.0), (100, -3.0, 3.0), (777, 1e4, 10_001.3), (60_000, -0.7, 0.9)];
     let cases =
         ranges.map(|range| (range, "known")).into_iter().chain([((100, -0.3, 0.8), "input"), ((333, 0.1, 7.3), "own")]);
-    for ((count, first, last), range) in
-        cases.filter(|&((count, ..), range)| has_float64 || (count < 9000 && range != "input"))
-    {
+    let cases: Vec<_> =
+        cases.filter(|&((count, ..), range)| has_float64 || (count < 9000 && range != "input")).collect();
+    for &((count, first, last), range) in share(target, &device, &cases) {
         let edge = |at: usize| match range {
             _ if at == count => last as f32,
             "own" => at as f32 * ((last as f32 - first as f32) / count as f32) + first as f32,
@@ -263,8 +279,7 @@ fn the_data_is_asked_for_a_size(target: &str) {
     assert_eq!(counts([3, 0, 0, 0]).0, [1, 0, 0, 1]);
     let plans = device.counters().plans;
     assert_eq!(counts([2, 1, 0, 9]).0, [0, 1, 1]);
-    // The CPU is shared with other tests.
-    assert!(target == "cpu" || device.counters().plans == plans);
+    assert_eq!(device.counters().plans, plans);
 }
 
 #[test]

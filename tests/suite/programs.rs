@@ -100,7 +100,6 @@ fn what_cannot_be_honoured_is_refused() {
         ("np.ma.sum(y)", Name, "sum", "`numpy.ma.sum`"),
         ("c = np.golden; s = 1", Name, "c = np.golden", "golden"),
         ("xp.sum(y)", Name, "xp", "import numpy as xp"),
-        ("maximum.accumulate(y)", Name, "accumulate", "`maximum.accumulate`"),
         ("np.lib.stride_tricks.as_strided(y)", Name, "as_strided", "stride_tricks.as_strided"),
         ("mean * 2", Name, "mean", "no value was given"),
         ("y + y(1 + a)", Type, "y", "a product needs `*`"),
@@ -147,7 +146,7 @@ fn a_hint_never_offers_another_function() {
     for (slip, meant) in [("maen", "mean"), ("Sum", "sum"), ("arg_max", "argmax"), ("logsmexp", "logsumexp")] {
         assert_eq!(hint(slip), Some(format!("did you mean `{meant}`?")));
     }
-    for other in ["erfi", "expi", "exp1", "isnat", "sqr", "unique", "nanmode", "erfcx", "log1pmx"] {
+    for other in ["erfi", "expi", "exp1", "isnat", "sqr", "nanmode", "erfcx", "log1pmx"] {
         assert_eq!(hint(other), None, "{other}");
     }
     assert_eq!(hint("rsqrt").unwrap(), "write `1 / sqrt(x)`");

@@ -2,14 +2,15 @@
 
 use fusefold::{Device, Error, HostArray, Program, Schedule, Spec};
 
-use crate::common::{device, on_every_device};
+use crate::common::{device, on_every_device, share};
 
 on_every_device!(
     statistics_have_the_cpus_bits,
     arithmetic_is_correctly_rounded,
     special_values_stay_right,
     functions_have_the_cpus_bits,
-    a_rows_softmax_ignores_its_batch
+    a_rows_softmax_ignores_its_batch,
+    ranks_scans_and_windows_have_the_cpus_bits
 );
 
 fn exact() -> Device {
@@ -208,8 +209,46 @@ fn a_rows_softmax_ignores_its_batch(target: &str) {
     });
 }
 
+fn ranks_scans_and_windows_have_the_cpus_bits(target: &str) {
+    let Some(device) = device(target).map(|device| device.with_reproducible(true)) else { return };
+    let mut values: Vec<f32> = cancelling(3 * 1500, 30, 5).iter().map(|value| value / 3e7).collect();
+    values[1500..1506].copy_from_slice(&[-0.0, 0.0, 1e-40, -1e-40, f32::INFINITY, -f32::NAN]);
+    let inputs = [("x", HostArray::from(&values).with_spec(Spec::f32([3, 1500])))];
+    let texts = [
+        "a = nanquantile(x, 0.3, axis=1); b = median(x, axis=0)",
+        "cumsum(x, axis=1)",
+        "mean(sliding_window_view(x, 20, axis=1), axis=-1)",
+        "topk(x[:, :60], 58)",
+        "a = maximum.accumulate(x, axis=1); b = cumsum(x > 0)",
+        "a = min(sliding_window_view(x, 99, axis=1), axis=-1); b = convolve(x[0], x[2, :3])",
+    ];
+    for text in share(target, &device, &texts) {
+        let expected = eval(&exact(), text, &inputs).unwrap();
+        assert!(
+            eval(&device.with_schedule(Schedule::default().local_size(64)), text, &inputs).unwrap() == expected,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn each_prefix_has_the_bits_of_its_own_sum() {
+    let x = exact().tensor(cancelling(5000, 30, 6)).unwrap();
+    let program: Program =
+        "return cumsum(x)[n - 1], sum(x[:n]), sum(sliding_window_view(x, n), -1)[0]".parse().unwrap();
+    for length in [1, 30, 2049, 4999] {
+        let outputs = program.bind("x", &x).bind("n", length).eval().unwrap();
+        let [prefix, sum, window] = [0, 1, 2].map(|at| outputs[at].to_bytes().unwrap());
+        assert_eq!([&prefix, &window], [&sum; 2], "{length}");
+    }
+}
+
 #[test]
 fn what_cannot_be_pinned_is_refused_by_name() {
-    let refusal = eval(&exact(), "prod(x)", &[("x", (&[1.0f32, 2.0]).into())]);
-    assert!(matches!(&refusal, Err(Error::Unsupported(why)) if why.contains("`prod`")), "{refusal:?}");
+    for (text, name) in
+        [("prod(x)", "`prod`"), ("cumprod(x)", "running `prod`"), ("linear_scan(x, x)", "`linear_scan`")]
+    {
+        let refusal = eval(&exact(), text, &[("x", (&[1.0f32, 2.0]).into())]);
+        assert!(matches!(&refusal, Err(Error::Unsupported(why)) if why.contains(name)), "{refusal:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use fusefold::DType::F32;
 use fusefold::{Device, Schedule, Spec};
 
-use crate::common::{Case, assert_right, device, on_every_device, uniform};
+use crate::common::{Case, assert_right, device, on_every_device, share, uniform};
 use crate::reference::Array;
 
 const INF: f64 = f64::INFINITY;
@@ -74,10 +74,12 @@ fn check(target: &str, formulas: &[&str]) {
     let Some(device) = device(target) else { return };
     // With a row split between groups, partial states are merged too.
     let schedules = [Schedule::default(), Schedule::default().local_size(32).groups(12)];
-    let mut verdicts = Vec::new();
-    for formula in formulas {
+    // The data decides only whether the fallback runs, and the simulator is there for the kernels' control flow.
+    let (mut verdicts, step) = (Vec::new(), if target == "simulator" { 12 } else { 1 });
+    for formula in share(target, &device, formulas) {
         for (layout, schedule) in LAYOUTS.into_iter().zip(schedules.into_iter().rev()) {
-            verdicts.extend(HARDSHIPS.map(|hardship| case(formula, layout, hardship).run(&device, schedule)));
+            let run = |&hardship| case(formula, layout, hardship).run(&device, schedule);
+            verdicts.extend(HARDSHIPS.iter().step_by(step).map(run));
         }
     }
     assert_right(verdicts);

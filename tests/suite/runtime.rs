@@ -160,7 +160,9 @@ fn a_forked_child_computes_or_is_refused(target: &str) {
         let in_child = || {
             let refused = |outcome| matches!(outcome, Err(Error::Unavailable(why)) if why.contains("forked"));
             let on_cpu = Device::best().and_then(|best| total(&best)).is_ok_and(|sum| sum == 4_194_304.0);
-            on_cpu && (target == "cpu" || refused(total(&device).map(drop)) && refused(device.wait()))
+            on_cpu
+                && (["cpu", "simulator"].contains(&target)
+                    || refused(total(&device).map(drop)) && refused(device.wait()))
         };
         let mut status = -1;
         // SAFETY: the child ends without returning, and by a signal if it hangs.

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use fusefold::{DType, Device, Error, HostArray, Number, Program, Spec, Tensor};
 use serde::Deserialize;
 
-use crate::common::{device, on_every_device, skip};
+use crate::common::{device, is_thorough, on_every_device, skip};
 
 const LINES: &[&str] = &[
     include_str!("complex.txt"),
@@ -22,9 +22,9 @@ const LINES: &[&str] = &[
     include_str!("masks.txt"),
     include_str!("wrapped.txt"),
     include_str!("keyed.txt"),
+    include_str!("ordered.txt"),
 ];
-/// Every case runs on the CPU. Compiling takes time, so a driver gets one in this many, unless
-/// `FUSEFOLD_TEST_EVERY_CASE` is set.
+/// Every case runs on the CPU and on a GPU. A stand-in gets one in this many, and each has others.
 const DRIVERS_SHARE: usize = 24;
 
 #[derive(Deserialize)]
@@ -133,9 +133,11 @@ fn cases_mean_what_they_do_in_python(target: &str) {
         Ok(answers) => answers,
         Err(why) => return skip("python3 with NumPy and SciPy", why),
     };
-    let is_whole = target == "cpu" || std::env::var_os("FUSEFOLD_TEST_EVERY_CASE").is_some();
+    let is_whole = target == "cpu" || is_thorough(&device);
     let lacks_float64 = device.limits().is_some_and(|limits| !limits.float64);
-    let chosen = cases().into_iter().zip(answers).step_by(if is_whole { 1 } else { DRIVERS_SHARE });
+    let turn = ["opencl", "wgpu", "webgpu"].iter().position(|&name| name == target).unwrap_or(3);
+    let (first, step) = if is_whole { (0, 1) } else { (turn, DRIVERS_SHARE) };
+    let chosen = cases().into_iter().zip(answers).skip(first).step_by(step);
     let faults: Vec<String> = chosen
         .filter_map(|(text, answer)| Some(format!("{text}\n  => {}\n", fault(text, inputs, answer, &device)?)))
         .filter(|fault| !(lacks_float64 && fault.contains("float64, which the device lacks")))

@@ -26,7 +26,7 @@ fn promote(a: DType, b: DType) -> DType {
     DType::REAL.into_iter().find(|&wide| holds(wide, a) && holds(wide, b)).unwrap()
 }
 
-fn common(args: &[Array]) -> DType {
+pub fn common(args: &[Array]) -> DType {
     let among = |weak| args.iter().filter(|arg| arg.weak == weak).map(|arg| arg.dtype).reduce(promote);
     match (among(false), among(true)) {
         (Some(strong), Some(weak)) if kind(weak) > kind(strong) => weak,
@@ -105,6 +105,10 @@ fn floor_divide(x: &[f64]) -> f64 {
 
 fn times_logarithm(x: &[f64], logarithm: fn(f64) -> f64) -> f64 {
     or_nan(x, if x[0] == 0.0 { 0.0 } else { x[0] * logarithm(x[1]) })
+}
+
+fn softplus(x: f64) -> f64 {
+    or_nan(&[x], x.max(0.0) + (-x.abs()).exp().ln_1p())
 }
 
 fn relative_entropy(x: &[f64]) -> f64 {
@@ -235,6 +239,9 @@ pub fn apply(name: &str, args: &[Array]) -> Option<Array> {
             "erfc" => (Special(8.0), |x| libm::erfc(x[0])),
             "gammaln" => (Special(8.0), |x| if x[0].is_finite() { libm::lgamma(x[0]) } else { x[0] }),
             "expit" => (Special(6.0), |x| 1.0 / (1.0 + (-x[0]).exp())),
+            "softplus" => (Float(8.0), |x| softplus(x[0])),
+            "log_expit" => (Special(8.0), |x| -softplus(-x[0])),
+            "ndtr" => (Special(8.0), |x| libm::erfc(-x[0] / 2f64.sqrt()) / 2.0),
             "logit" => (Special(6.0), |x| {
                 if x[0] < 0.25 { (x[0] / (1.0 - x[0])).ln() } else { 2.0 * libm::atanh(2.0 * x[0] - 1.0) }
             }),
@@ -296,6 +303,8 @@ pub fn apply(name: &str, args: &[Array]) -> Option<Array> {
         cell.slack = if unsure { f64::INFINITY } else { cell.slack + of_term };
         match class {
             _ if name == "exp" || name == "exp2" => cell.rounded(result, 4.0 + 2.0 * cells[0].value.abs().min(800.0)),
+            // Its argument is scaled first, and the tail magnifies that rounding.
+            Special(ulps) if name == "ndtr" => cell.rounded(result, ulps + cells[0].value.clamp(-40.0, 0.0).powi(2)),
             Same(ulps) | Float(ulps) | Special(ulps) | Entropy(ulps) => cell.rounded(result, ulps),
             Step | Test => cell.rounded(result, 0.0),
         }

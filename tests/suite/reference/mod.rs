@@ -4,6 +4,7 @@
 
 mod elementwise;
 mod indexed;
+mod ordered;
 mod reduce;
 mod text;
 

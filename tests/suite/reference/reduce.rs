@@ -6,7 +6,7 @@ use super::elementwise::{apply, converted};
 use super::{Array, Cell, epsilon, is_signed};
 
 /// A sum may err by this many ulps of the sum of magnitudes: 1e-6 in float32.
-const SUM_ULPS: f64 = 8.4;
+pub const SUM_ULPS: f64 = 8.4;
 
 pub struct Over {
     /// In rising order.
@@ -17,11 +17,7 @@ pub struct Over {
 /// The reduction called `name`, if there is one.
 pub fn reduce(name: &str, x: &Array, over: &Over, ddof: f64) -> Option<Array> {
     let float = if x.dtype.is_float() { x.dtype } else { F64 };
-    let wide = match x.dtype {
-        _ if x.dtype.is_float() => x.dtype,
-        _ if x.dtype == Bool || is_signed(x.dtype) => I64,
-        _ => U64,
-    };
+    let wide = widened(x.dtype);
     let kept = Over { axes: over.axes.clone(), keepdims: true };
     let count = over.axes.iter().map(|&axis| x.shape[axis] as f64).product::<f64>();
     let op = |name: &str, args: &[&Array]| apply(name, &args.iter().map(|&arg| arg.clone()).collect::<Vec<_>>());
@@ -77,7 +73,7 @@ pub fn reduce(name: &str, x: &Array, over: &Over, ddof: f64) -> Option<Array> {
     }
 }
 
-fn fold(x: &Array, over: &Over, dtype: DType, f: impl Fn(&[Cell]) -> Cell) -> Array {
+pub fn fold(x: &Array, over: &Over, dtype: DType, f: impl Fn(&[Cell]) -> Cell) -> Array {
     let kept: Vec<_> = (0..x.shape.len()).filter(|axis| !over.axes.contains(axis)).collect();
     let rows = x.transposed(&[kept.as_slice(), &over.axes].concat());
     let size = |axes: &[usize]| axes.iter().map(|&axis| x.shape[axis]).product::<usize>();
@@ -87,36 +83,83 @@ fn fold(x: &Array, over: &Over, dtype: DType, f: impl Fn(&[Cell]) -> Cell) -> Ar
     Array { dtype, weak: false, shape: (0..x.shape.len()).filter_map(extent).collect(), cells }
 }
 
-fn pairwise(row: &[Cell]) -> f64 {
-    match row {
-        [] => 0.0,
-        [only] => only.value,
-        _ => pairwise(&row[..row.len() / 2]) + pairwise(&row[row.len() / 2..]),
+/// The type of a sum or a product.
+pub fn widened(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_float() => dtype,
+        _ if dtype == Bool || is_signed(dtype) => I64,
+        _ => U64,
+    }
+}
+
+/// Neumaier's compensated sum.
+#[derive(Default)]
+pub struct Sum {
+    total: f64,
+    lost: f64,
+    magnitude: f64,
+    inherited: f64,
+}
+
+impl Sum {
+    pub fn take(&mut self, Cell { value, slack }: Cell) -> &mut Sum {
+        let total = self.total + value;
+        self.lost +=
+            if self.total.abs() < value.abs() { value - total + self.total } else { self.total - total + value };
+        (self.total, self.magnitude, self.inherited) = (total, self.magnitude + value.abs(), self.inherited + slack);
+        self
+    }
+
+    pub fn result(&self, dtype: DType) -> Cell {
+        let own = match dtype.is_float() {
+            _ if !self.magnitude.is_finite() => 0.0,
+            // Whether a partial sum overflows depends on the order.
+            true if self.magnitude > 1e38 => f64::INFINITY,
+            true => Cell::exact(self.magnitude).rounded(dtype, SUM_ULPS).slack,
+            false => Cell::exact(self.magnitude).rounded(I64, 0.0).slack,
+        };
+        let value = if self.total.is_finite() { self.total + self.lost } else { self.total };
+        Cell { value, slack: self.inherited + own }.rounded(dtype, 0.0)
+    }
+}
+
+pub struct Product {
+    value: f64,
+    upper: f64,
+    /// How many powers of two a partial product may lie from 1.
+    range: f64,
+    count: f64,
+}
+
+impl Default for Product {
+    fn default() -> Product {
+        Product { value: 1.0, upper: 1.0, range: 0.0, count: 0.0 }
+    }
+}
+
+impl Product {
+    pub fn take(&mut self, Cell { value, slack }: Cell) -> &mut Product {
+        self.range += if value == 0.0 { 0.0 } else { value.abs().log2().abs() };
+        (self.value, self.upper, self.count) =
+            (self.value * value, self.upper * (value.abs() + slack), self.count + 1.0);
+        self
+    }
+
+    pub fn result(&self, dtype: DType) -> Cell {
+        let Product { value, upper, range, count } = *self;
+        let own = if dtype.is_float() { count * epsilon(dtype) * upper } else { 0.0 };
+        // Whether a partial product overflows or underflows depends on the order.
+        let slack = if range < 120.0 && upper.is_finite() { upper - value.abs() + own } else { f64::INFINITY };
+        Cell { value, slack }.rounded(dtype, 0.0)
     }
 }
 
 fn sum(row: &[Cell], dtype: DType) -> Cell {
-    let magnitude: f64 = row.iter().map(|cell| cell.value.abs()).sum();
-    let inherited: f64 = row.iter().map(|cell| cell.slack).sum();
-    let own = match dtype.is_float() {
-        _ if !magnitude.is_finite() => 0.0,
-        // Whether a partial sum overflows depends on the order.
-        true => {
-            Cell::exact(magnitude).rounded(dtype, SUM_ULPS).slack + if magnitude > 1e38 { f64::INFINITY } else { 0.0 }
-        }
-        false => Cell::exact(magnitude).rounded(I64, 0.0).slack,
-    };
-    Cell { value: pairwise(row), slack: inherited + own }.rounded(dtype, 0.0)
+    row.iter().copied().fold(&mut Sum::default(), Sum::take).result(dtype)
 }
 
 fn product(row: &[Cell], dtype: DType) -> Cell {
-    let value: f64 = row.iter().map(|cell| cell.value).product();
-    let upper: f64 = row.iter().map(|cell| cell.value.abs() + cell.slack).product();
-    // Whether a partial product overflows or underflows depends on the order.
-    let range: f64 = row.iter().filter(|cell| cell.value != 0.0).map(|cell| cell.value.abs().log2().abs()).sum();
-    let own = if dtype.is_float() { row.len() as f64 * epsilon(dtype) * upper } else { 0.0 };
-    let slack = if range < 120.0 && upper.is_finite() { upper - value.abs() + own } else { f64::INFINITY };
-    Cell { value, slack }.rounded(dtype, 0.0)
+    row.iter().copied().fold(&mut Product::default(), Product::take).result(dtype)
 }
 
 /// The first NaN, or else the first of the largest or smallest.

@@ -7,6 +7,7 @@ use fusefold::DType;
 use super::Array;
 use super::elementwise::{apply, cast};
 use super::indexed::{grouped, moved, selected};
+use super::ordered::{lined, ranked};
 use super::reduce::{Over, reduce};
 
 /// Binary operators, loosest first. `**` binds tighter than the unary ones.
@@ -118,6 +119,14 @@ impl<'a> Reader<'a> {
     fn atom(&mut self) -> Array {
         match self.next() {
             "(" => self.list(")", |reader| reader.binary(0)).remove(0),
+            "[" => {
+                let items = self.list("]", |reader| reader.binary(0).cells[0].value);
+                Array::new(DType::F64, &[items.len()], items)
+            }
+            name if self.peek(1) == "accumulate" => {
+                self.tokens.truncate(self.tokens.len() - 3);
+                self.call(&format!("{name}.accumulate"))
+            }
             name if self.eat("(") => self.call(name),
             name if self.names.contains_key(name) => self.names[name].clone(),
             number => {
@@ -133,7 +142,7 @@ impl<'a> Reader<'a> {
 
     fn call(&mut self, name: &str) -> Array {
         let (mut args, mut axes, mut keepdims, mut ddof) = (Vec::new(), None, false, 0.0);
-        let mut arrays = HashMap::new();
+        let (mut arrays, mut method) = (HashMap::new(), "linear");
         self.list(")", |reader| {
             if reader.peek(1) != "=" {
                 return args.push(reader.binary(0));
@@ -142,12 +151,13 @@ impl<'a> Reader<'a> {
                 "axis" if reader.eat("(") => axes = Some(reader.list(")", Self::integer)),
                 "axis" => axes = Some(vec![reader.integer()]),
                 "keepdims" => keepdims = reader.next() == "True",
+                "method" => method = [(); 3].map(|()| reader.next())[1],
                 "ddof" => ddof = reader.integer() as f64,
                 keyword @ ("where" | "by" | "size") => drop(arrays.insert(keyword, reader.binary(0))),
                 keyword => panic!("unknown keyword `{keyword}`"),
             }
         });
-        let rank = args[0].shape.len() as isize;
+        let rank = args[usize::from(name == "linear_scan")].shape.len() as isize;
         let reduced =
             |axis: &isize| axes.as_ref().is_none_or(|axes| axes.contains(axis) || axes.contains(&(axis - rank)));
         let over = Over { axes: (0..rank).filter(reduced).map(|axis| axis as usize).collect(), keepdims };
@@ -159,9 +169,14 @@ impl<'a> Reader<'a> {
             let keys = arrays.get("by").map(|keys| (keys, arrays["size"].cells[0].value as usize));
             return grouped(name, &args[0], &over, arrays.get("where"), keys);
         }
+        // Of a pair of results, one is chosen at once.
+        let name =
+            &[name, &if name == "topk" { [(); 3].map(|()| self.next()).concat() } else { String::new() }].concat();
         (DType::REAL.into_iter().find(|dtype| dtype.name() == name).map(|dtype| cast(&args[0], dtype)))
+            .or_else(|| lined(name, &args, axes.as_ref().and(over.axes.first().copied())))
             .or_else(|| reduce(name, &args[0], &over, ddof))
             .or_else(|| moved(name, &args, *over.axes.first()?))
+            .or_else(|| ranked(name, &args, &over, method))
             .or_else(|| apply(name, &args))
             .unwrap_or_else(|| panic!("unknown function `{name}`"))
     }

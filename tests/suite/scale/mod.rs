@@ -1,10 +1,12 @@
 //! Shards, streaming and MPI, against the same program on the whole arrays.
 
+mod families;
+
 use std::ops::Range;
 
 use fusefold::{Call, DType, Device, HostArray, OpenOptions, Outputs, Partial, Program, Shard, Spec};
 
-use crate::common::{device, on_every_device};
+use crate::common::{decode, device, on_every_device};
 use crate::reproducible::cancelling;
 
 on_every_device!(streaming_stays_under_the_cap, shards_on_two_devices_have_the_bits_of_one);
@@ -27,11 +29,17 @@ fn call<'a>(text: &str, data: &'a [f32], rows: Range<usize>) -> Call<'a> {
 fn assert_close(got: &Outputs, expected: &Outputs) {
     for ((name, got), (_, expected)) in got.iter().zip(expected.iter()) {
         assert_eq!((got.dtype(), got.shape()), (expected.dtype(), expected.shape()), "{name}");
-        let [got, expected] =
-            [got, expected].map(|it| it.to_device(&Device::cpu()).unwrap().astype(DType::F64).to_vec::<f64>().unwrap());
-        for (got, expected) in got.iter().zip(&expected) {
-            assert!((got - expected).abs() <= 2e-6 * expected.abs().max(1.0), "{name} is {expected}, not {got}");
-        }
+        assert_near(&decode(got).unwrap(), &decode(expected).unwrap(), name);
+    }
+}
+
+/// The tolerance is relative to the largest element, as others may have cancelled.
+fn assert_near(got: &[f64], expected: &[f64], name: &str) {
+    assert_eq!(got.len(), expected.len(), "{name}");
+    let slack = 2e-6 * expected.iter().filter(|it| it.is_finite()).fold(1.0, |most, it| it.abs().max(most));
+    for (got, expected) in got.iter().zip(expected) {
+        let is_near = got == expected || (got - expected).abs() <= slack || got.is_nan() && expected.is_nan();
+        assert!(is_near, "{name} has {got} for {expected}");
     }
 }
 
@@ -97,7 +105,7 @@ fn shards_on_two_devices_have_the_bits_of_one(target: &str) {
 
 #[track_caller]
 fn refused<T>(result: fusefold::Result<T>, words: &str) {
-    let why = result.err().expect("an error").to_string();
+    let Err(why) = result.map_err(|error| error.to_string()) else { panic!("nothing said {words:?}") };
     assert!(why.contains(words), "{why}");
 }
 
@@ -171,7 +179,7 @@ mod mpi {
     }
 
     #[test]
-    fn ranks_that_disagree_all_get_an_error() {
+    fn ranks_all_get_the_answer_or_all_an_error() {
         let out = mpirun(3, &std::env::current_exe().unwrap(), &["--ignored", "--exact", "scale::mpi::one_rank"]);
         assert_eq!(out.matches("1 passed").count(), 3, "{out}");
     }
@@ -190,5 +198,13 @@ mod mpi {
         refused(eval(if odd { "sum(y)" } else { "sum(x)" }, 9), "rank 1");
         refused(eval("sum(x)", 10), "row 9 of 10 is missing");
         assert_close(&eval(SUMMARY, 9).unwrap(), &call(SUMMARY, &data, 0..9).eval().unwrap());
+
+        // The ranks own their rows out of order.
+        let (data, parts) = (families::Data::new(), [500..families::ROWS, 0..70, 70..500]);
+        for &(text, halo) in &families::PROGRAMS[..6] {
+            let program = text.parse().unwrap();
+            let shards = parts.clone().map(|rows| data.shard(&program, rows, halo));
+            assert_close(&shards[rank].eval_mpi(&world).unwrap(), &Shard::eval_all(&shards).unwrap()[rank]);
+        }
     }
 }
