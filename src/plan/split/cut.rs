@@ -14,12 +14,15 @@ pub struct Cut {
     pub axis: usize,
     pub first_row: i64,
     pub step: i64,
+    /// For how many rows beyond its own, on either side, a shard has the points too, as their readers need them.
+    pub margin: u64,
 }
 
 impl Cut {
-    /// Those of `count` points that belong to `rows`.
+    /// Those of `count` points that a shard with these `rows` has.
     pub fn points(self, rows: &Range<u64>, count: u64) -> Range<u64> {
-        let [start, end] = [rows.start, rows.end].map(|row| row as i64 - self.first_row);
+        let margin = if rows.is_empty() { 0 } else { self.margin as i64 };
+        let [start, end] = [rows.start as i64 - margin, rows.end as i64 + margin].map(|row| row - self.first_row);
         let distances = if self.step > 0 { [start, end] } else { [1 - end, 1 - start] };
         let [start, end] = distances.map(|it| (it.max(0) as u64).div_ceil(self.step.unsigned_abs()).min(count));
         start..end
@@ -38,6 +41,7 @@ impl Split {
     /// Finds the cut of each task that has one, and what is to be done with those that go across it.
     pub(super) fn find_cuts(&mut self, arrays: &[Option<(Shape, usize)>]) -> Result<()> {
         self.cuts.clear();
+        self.reaches.clear();
         self.across.retain(|_, across| !matches!(across, Across::Total(_)));
         let (mut waiting, mut is_done) = (self.tasks.live(), rustc_hash::FxHashSet::default());
         waiting.reverse();
@@ -52,6 +56,24 @@ impl Split {
                 waiting.push(id);
             }
         }
+        self.find_margins()
+    }
+
+    /// Widens each task by as many rows as its readers reach. An input's margin is the halo.
+    fn find_margins(&mut self) -> Result<()> {
+        self.halo = 0;
+        for reader in self.tasks.live().into_iter().rev() {
+            let own = self.cuts.get(&reader).map_or(0, |cut| cut.margin);
+            for &(source, distance) in self.reaches.get(&reader).into_iter().flatten() {
+                match self.tasks.list[source].job {
+                    Job::Given(_) => self.halo = self.halo.max(own + distance),
+                    _ if own + distance > 0 && self.across.get(&source) == Some(&Across::Apart) => {
+                        return refuse("needs a scan's values for the rows of another part");
+                    }
+                    _ => _ = self.cuts.entry(source).and_modify(|cut| cut.margin = cut.margin.max(own + distance)),
+                }
+            }
+        }
         Ok(())
     }
 
@@ -62,7 +84,7 @@ impl Split {
             Job::Given(buffer) => arrays[buffer].clone().map(|(shape, axis)| {
                 let task = &mut self.tasks.list[id];
                 *task = Task::new(Job::Given(buffer), Vec::new(), shape, task.dtype);
-                Cut { axis, first_row: 0, step: 1 }
+                Cut { axis, first_row: 0, step: 1, margin: 0 }
             }),
             _ if self.across.get(&id) == Some(&Across::Owned) => None,
             _ if self.separate_gathers(id)? => return Ok(false),
@@ -82,13 +104,14 @@ impl Split {
         Ok(true)
     }
 
-    /// The cut of a task that reads split data. A point belongs with the middle one of the rows that it reads.
+    /// The cut of a task that reads split data. A point belongs with the middle one of the rows that it reads of
+    /// other tasks, or else of the inputs.
     fn cut(&mut self, id: TaskId) -> Result<Option<Cut>> {
         let (task, leaves) = (&self.tasks.list[id], self.tasks.leaves(id));
         let (mut axes, mut rows) = (Vec::new(), Vec::new());
-        for (source, placement) in self.tasks.reads(&leaves).filter(|_| count(&task.shape) > 0) {
-            let Some(&cut) = self.cuts.get(&source) else { continue };
-            let source = &self.tasks.list[source];
+        for (from, placement) in self.tasks.reads(&leaves).filter(|_| count(&task.shape) > 0) {
+            let Some(&cut) = self.cuts.get(&from) else { continue };
+            let source = &self.tasks.list[from];
             let run = if placement.spread.is_some() {
                 gathered(task, placement, source, cut)
             } else {
@@ -97,20 +120,19 @@ impl Split {
             let Run { along, ends } = run.expect("any other gather has a task of its own");
             let single = task.shape.iter().position(|&extent| extent == 1).map(|axis| (axis, 1));
             axes.push(along.map(|(axis, step)| (axis, step * cut.step)).or(single));
-            rows.extend(ends.map(|at| (cut.first_row + at * cut.step, matches!(source.job, Job::Given(_)))));
+            rows.extend(ends.map(|at| (from, cut.first_row + at * cut.step)));
         }
-        let (Some(low), Some(high)) = (rows.iter().map(|row| row.0).min(), rows.iter().map(|row| row.0).max()) else {
-            return Ok(None);
+        let is_input = |&&(from, _): &&(TaskId, i64)| matches!(self.tasks.list[from].job, Job::Given(_));
+        let middle = |rows: Vec<&(TaskId, i64)>| {
+            Some(rows.iter().map(|it| it.1).min()?.midpoint(rows.iter().map(|it| it.1).max()?))
         };
-        let first_row = low.midpoint(high);
+        let (given, computed) = rows.iter().partition(is_input);
+        let Some(first_row) = middle(computed).or(middle(given)) else { return Ok(None) };
         match axes[0] {
             _ if axes.contains(&None) => refuse("picks out one row of a split array"),
             Some((axis, step)) if axes.iter().all(|&other| other == axes[0]) => {
-                if rows.iter().any(|&(row, given)| !given && row != first_row) {
-                    return refuse("needs values computed for the rows of another part");
-                }
-                self.halo = self.halo.max((high - first_row).max(first_row - low) as u64);
-                Ok(Some(Cut { axis, first_row, step }))
+                self.reaches.insert(id, rows.iter().map(|&(from, row)| (from, row.abs_diff(first_row))).collect());
+                Ok(Some(Cut { axis, first_row, step, margin: 0 }))
             }
             Some((axis, _)) if axes.iter().flatten().all(|other| other.0 == axis) => {
                 refuse("steps through or reverses the split axis in one operand and not in another")

@@ -228,7 +228,7 @@ impl Slicer<'_> {
         let split =
             tasks.reads(&leaves).find_map(|(source, _)| Some((&tasks.list[source], *self.split.cuts.get(&source)?)));
         let (array, cut) = split.expect("it gathers from a split array");
-        let (rows, pitch) = (self.points(array, cut), count(&array.result()[cut.axis + 1..]));
+        let (rows, pitch) = (self.points(array, Cut { margin: 0, ..cut }), count(&array.result()[cut.axis + 1..]));
         if rows.is_empty() {
             return vec![zero];
         }

@@ -31,6 +31,8 @@ pub struct Split {
     /// The tasks that are needed, in order, each with how many passes must be merged before it.
     order: Vec<(TaskId, usize)>,
     cuts: FxHashMap<TaskId, Cut>,
+    /// For each task with a cut, the tasks with one that it reads, and how many rows from a point's own.
+    reaches: FxHashMap<TaskId, Vec<(TaskId, u64)>>,
     /// The tasks that a cut does not simply divide among the shards.
     across: FxHashMap<TaskId, Across>,
     /// For each pass, the tasks whose states are merged. There is at least one pass.
@@ -53,8 +55,8 @@ impl Split {
             super::steps::free_of_order(&mut tasks)?;
             keyed::in_digits(&mut tasks);
         }
-        let (cuts, across) = Default::default();
-        let mut split = Split { order: Vec::new(), cuts, across, passes: vec![Vec::new()], halo: 0, tasks };
+        let (cuts, reaches, across) = Default::default();
+        let mut split = Split { order: Vec::new(), cuts, reaches, across, passes: vec![Vec::new()], halo: 0, tasks };
         split.find_cuts(arrays)?;
         if !graph.reproducible {
             let is_total = |id| matches!(split.across.get(&id), Some(Across::Total(_)));
