@@ -104,6 +104,7 @@ impl Binder<'_> {
         let (kind, operands) = (&self.tree.nodes[node].kind, &self.tree.nodes[node].args);
         let callee = operands.first().map(|&callee| &self.tree.nodes[callee]);
         let receiver = callee.filter(|callee| matches!(callee.kind, Kind::Method(_))).map(|method| method.args[0]);
+        let receiver = receiver.filter(|&receiver| self.values[receiver].is_numeric());
         let mut replaced = Vec::new();
         let outcome = loop {
             let error = match self.evaluate(node) {

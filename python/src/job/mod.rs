@@ -54,7 +54,6 @@ impl Origin {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are arrays, and a call allocates little")]
 pub enum Value<'py> {
     Array(Array<'py>),
     Number(Number),
