@@ -8,6 +8,9 @@ use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::reducer::{State, choose, pairwise};
 
+/// The most words of partial states that a lane loads at once.
+const TOGETHER: usize = 32;
+
 impl<'a> Pass<'a> {
     /// Writes the group's states; and in one launch, lets the last group finish.
     pub fn hand_over(&self, w: &mut Writer<'a>, states: &[Held]) {
@@ -73,7 +76,8 @@ impl<'a> Pass<'a> {
         let like = self.settled(w, &carried);
         let (words, lanes) = (w.words_of(&like).len(), 1u32 << bits.count_ones());
         // Small states are loaded several at a time, as each load waits long.
-        let together = if words <= 2 || self.grid.kept.len() > 1 { (8 / words as u32).clamp(1, 4) } else { 1 };
+        let is_light = self.setup.stage.folds.iter().all(|fold| fold.reducer.operator().is_some());
+        let together = if is_light || words <= 2 || self.grid.kept.len() > 1 { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
         let (first, slots, step) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), w.uint(lanes * together));
         w.repeat("slot", (first, slots, Step::Add(step)), Unrolling::Never, |w, slot| {

@@ -70,6 +70,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     let mut plan = order::order(tasks);
     interior::separate(&mut plan, capacity);
     reuse::share_temporaries(&mut plan, capacity);
+    plan.stages.iter().for_each(|stage| log::debug!("{stage}"));
     if cfg!(debug_assertions) {
         verify::verify(&plan);
     }
