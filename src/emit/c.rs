@@ -120,6 +120,7 @@ impl C {
             (Op::Math(Exp | Exp2 | Exp2Flush), Ty::F32) if self.takes_ptx() => site.helper(),
             (Op::Math(Exp2Flush), Ty::F32) => site.call("exp2"),
             (Op::Math(Exp | Exp2), Ty::F32) | (Op::Math(Rsqrt), _) => site.builtin(),
+            (Op::Math(Exp), Ty::F64) if self.is_cuda() => site.builtin(),
             _ if !self.takes_ptx() => site.helper(),
             (
                 Op::Math(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Cbrt | Erf | Erfc) | Op::Pow,

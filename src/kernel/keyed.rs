@@ -38,6 +38,13 @@ impl Writer<'_> {
         self.repeat("slot", range, Unrolling::Never, body);
     }
 
+    /// Where the group's section starts.
+    fn first_entry(&mut self, tally: &Tally) -> Val {
+        let Some(section) = self.section else { return self.uint(0) };
+        let width = self.size(tally.width);
+        self.ir().mul(section, width)
+    }
+
     /// The number in the shared array of a slot's word in `plane`.
     fn word_of(&mut self, tally: &Tally, plane: u32, slot: Val) -> Val {
         self.ir().with(Op::Add, slot, tally.first + plane * tally.slots())
@@ -66,7 +73,7 @@ impl Writer<'_> {
         self.release_shared();
         for tally in kept {
             let (end, copies) = match tally.home {
-                Home::Whole { copies, .. } => (self.size(tally.entries), copies),
+                Home::Whole { copies, .. } => (self.size(tally.width), copies),
                 Home::Cache { .. } | Home::Global => (self.uint(tally.slots()), 1),
             };
             self.share_out(end, |w, slot| w.flush(tally, slot, copies));
@@ -74,7 +81,9 @@ impl Writer<'_> {
     }
 
     fn flush(&mut self, tally: &Tally, number: Val, copies: u32) {
-        let (array, mut entry) = (self.totals_array(), number);
+        let (array, first) = (self.totals_array(), self.first_entry(tally));
+        // The last section may reach past the end, where it has only zeros.
+        let mut entry = self.ir().add(first, number);
         let load = |w: &mut Self, plane: u32, slot: Val| {
             let index = w.word_of(tally, plane, slot);
             w.load_shared("total", array, index)
@@ -109,11 +118,16 @@ impl Writer<'_> {
     pub fn fold_by_key(&mut self, elements: &[Vec<Element>], row: usize) {
         for tally in &self.setup.tallies {
             self.comment("Fold each point into the totals of its key.");
-            let (entries, ir) = (self.size(tally.entries), self.ir());
+            let (start, entries, width) = (self.first_entry(tally), self.size(tally.entries), self.size(tally.width));
+            let (is_cut, ir) = (self.section.is_some(), self.ir());
+            let end = ir.max(entries, start);
+            let rest = ir.sub(end, start);
+            let width = if is_cut { ir.min(width, rest) } else { entries };
             let update = |(at, first): (usize, &Element)| {
                 let lift = |total: &Total| total.reducer.lift(ir, &elements[total.sink][at].args[..1])[0];
                 let (values, entry) = (tally.totals.iter().map(lift).collect(), first.args[first.args.len() - 1]);
-                let is_known = ir.lt(entry, entries);
+                let within = ir.sub(entry, start);
+                let is_known = ir.lt(within, width);
                 Update { entry, is_due: ir.and(is_known, first.valid), values }
             };
             let updates: Vec<Update> = elements[tally.totals[0].sink].iter().enumerate().map(update).collect();
@@ -162,7 +176,7 @@ impl Writer<'_> {
         let spare = self.ir().with(Op::And, lane, tally.slots() - room * copies - 1);
         let spare = self.ir().with(Op::Add, spare, room * copies);
         for Update { entry, is_due, values } in updates {
-            let own = self.copy_of(*entry, copies);
+            let own = self.copy_of(tally, *entry, copies);
             let slot = self.ir().select(*is_due, own, spare);
             carries.extend(self.add_locally(tally, slot, values));
         }
@@ -170,8 +184,9 @@ impl Writer<'_> {
     }
 
     /// The slot of an entry in the lane's copy of a whole table.
-    fn copy_of(&mut self, entry: Val, copies: u32) -> Val {
-        let (lane, ir) = (self.lane(), self.ir());
+    fn copy_of(&mut self, tally: &Tally, entry: Val, copies: u32) -> Val {
+        let (lane, start, ir) = (self.lane(), self.first_entry(tally), self.ir());
+        let entry = ir.sub(entry, start);
         let (first, copy) = (ir.with(Op::Mul, entry, copies), ir.with(Op::And, lane, copies - 1));
         ir.add(first, copy)
     }
@@ -184,7 +199,7 @@ impl Writer<'_> {
         self.when(is_due, |w| match tally.home {
             Home::Global => w.add_globally(tally, entry, values),
             Home::Whole { copies, .. } => {
-                let slot = w.copy_of(entry, copies);
+                let slot = w.copy_of(tally, entry, copies);
                 locally(w, slot);
             }
             Home::Cache { slots } => {

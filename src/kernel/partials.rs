@@ -77,7 +77,8 @@ impl<'a> Pass<'a> {
         let (words, lanes) = (w.words_of(&like).len(), 1u32 << bits.count_ones());
         // Small states are loaded several at a time, as each load waits long.
         let is_light = self.setup.stage.folds.iter().all(|fold| fold.reducer.operator().is_some());
-        let together = if is_light || words <= 2 || self.grid.kept.len() > 1 { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
+        let together =
+            if is_light || words <= 2 || self.grid.kept.len() > 1 { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
         let (first, slots, step) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), w.uint(lanes * together));
         w.repeat("slot", (first, slots, Step::Add(step)), Unrolling::Never, |w, slot| {

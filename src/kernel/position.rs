@@ -31,8 +31,13 @@ impl Writer<'_> {
 
     /// The group's kept tile, or its band of them, and its number among those that share it. Neighbouring groups
     /// read neighbouring memory.
-    pub fn tile_and_split(&mut self, group: Val) -> (Val, Val) {
+    pub fn tile_and_split(&mut self, mut group: Val) -> (Val, Val) {
         let setup = self.setup;
+        if setup.tiling.sections > 1 {
+            let (sections, section) =
+                (self.uint(setup.tiling.sections), self.ir().with(Op::Mod, group, setup.tiling.sections));
+            (group, self.section) = (self.divide(group, sections).0, Some(self.named("section", section)));
+        }
         let (group, zero, tiles) =
             (self.ir().with(Op::Shr, group, setup.tiling.cluster.ilog2()), self.uint(0), self.tiles(Kept));
         let innermost = (0..setup.stage.axes.len()).rev().find(|&axis| !setup.is_single(axis));

@@ -23,6 +23,8 @@ const FEW_SLOTS: u64 = 256;
 pub struct Tally<'a> {
     pub totals: Vec<Total<'a>>,
     pub entries: u64,
+    /// The most of them in one section.
+    pub width: u64,
     pub density: Density,
     pub home: Home,
     /// Where it starts in the shared array. Each word of a total has a plane there, with an element for each slot.
@@ -40,7 +42,7 @@ pub struct Total<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Home {
-    /// Entry `e` has the slots from `e * copies`. After all that there is `room` for, each bank has a spare one.
+    /// Entry `e` of the group's section has the slots from `e * copies`. After all that there is `room` for, each bank has a spare one.
     Whole { room: u32, copies: u32 },
     /// One more plane has each slot's tag: its entry plus one.
     Cache { slots: u32 },
@@ -89,7 +91,14 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
         let Action::FoldByKey(outflow @ Outflow { reducer, results }, density) = &sink.action else { continue };
         let Some(op) = reducer.word_operation() else { continue };
         let (entries, density) = (outflow.entries(), *density);
-        let new = Tally { totals: Vec::new(), entries, density, home: Home::Global, first: 0 };
+        let new = Tally {
+            totals: Vec::new(),
+            entries,
+            width: entries.div_ceil(tiling.sections.into()),
+            density,
+            home: Home::Global,
+            first: 0,
+        };
         let tally = by_keys.entry((density, entries, sink.values[sink.values.len() - 1])).or_insert(new);
         tally.totals.push(Total { sink: number, reducer, op, to: &results[0].1, plane: tally.planes() });
     }
@@ -103,7 +112,7 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
         let (rows, keys) = (tiling.product(stage, Kept, AxisTile::size), tally.entries.div_ceil(stage.count(Kept)));
         let (points, useful) =
             (rows.saturating_mul(stage.count(Reduced)) / u64::from(tiling.splits), rows.saturating_mul(keys));
-        let room = tally.entries.next_multiple_of(tally.entries.next_power_of_two().div_ceil(8));
+        let room = tally.width.next_multiple_of(tally.width.next_power_of_two().div_ceil(8));
         let (whole, cached) =
             (u64::from((share / tally.planes()).saturating_sub(BANKS)), u64::from(share / (tally.planes() + 1)));
         let is_dense = tally.density == Density::Most;

@@ -70,6 +70,8 @@ pub struct Writer<'a> {
     parameters: IndexMap<(Parameter, Ty), Val>,
     bindings: IndexSet<Bound>,
     pub known: Known,
+    /// The group's section of the tables, where they are cut up.
+    pub section: Option<Val>,
     /// The words of the shared array that threads may still be reading.
     pub shared_in_use: u32,
 }
@@ -115,6 +117,7 @@ impl<'a> Writer<'a> {
             parameters: IndexMap::new(),
             bindings: IndexSet::new(),
             known: Known::default(),
+            section: None,
             shared_in_use: 0,
         }
     }

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
+use super::task::{Job, Moves, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
 use super::{AxisRole, budget, collective, prepare};
 use crate::graph::{Collective, Placement, row_major};
 use crate::ir::Val;
-use crate::reducer::{Element, Tile};
+use crate::reducer::{Element, Reducer, Tile};
 
 /// The longest reduction that is written out inside an elementwise formula, inside another reduction, and inside a
 /// reduction over broadcast pairs, whose intermediate would be larger than any input.
@@ -88,17 +88,24 @@ fn unrolled(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placemen
         return None;
     }
     let (origin, moves) = coordinates(placement, &user.shape, &inner.part(AxisRole::Kept))?;
+    Some(written_out(tasks, &inner, inner.reducer()?, (&origin, &moves), &user.shape))
+}
+
+/// The results of a reduction as a formula, in a view of `shape` that starts at `origin` and has these `moves`.
+pub fn written_out(
+    tasks: &mut Tasks,
+    inner: &Task,
+    reducer: &Reducer,
+    (origin, moves): (&[i64], &Moves),
+    shape: &[u64],
+) -> Val {
     let (rows, valid) = (inner.part(AxisRole::Reduced), tasks.graph.ir.bool(true));
     let element = |place: u64| {
         let along = row_major(&rows).into_iter().zip(&rows).map(|(unit, extent)| (place / unit as u64 % extent) as i64);
         let point: Vec<i64> = origin.iter().zip(along).map(|(origin, along)| origin + along).collect();
-        Element {
-            args: tasks.graph.remap(&inner.values, |read| seen_through(read, &point, &moves, &user.shape)),
-            valid,
-        }
+        Element { args: tasks.graph.remap(&inner.values, |read| seen_through(read, &point, moves, shape)), valid }
     };
-    let tile = Tile { elements: (0..row).map(element).collect(), ascending: true };
-    let reducer = inner.reducer()?;
+    let tile = Tile { elements: (0..inner.row()).map(element).collect(), ascending: true };
     let state = reducer.fold(&mut tasks.graph.ir, None, &tile);
-    Some(reducer.finish(&mut tasks.graph.ir, &state)[0])
+    reducer.finish(&mut tasks.graph.ir, &state)[0]
 }

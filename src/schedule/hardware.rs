@@ -11,6 +11,8 @@ pub const SECTOR_BYTES: u64 = 32;
 /// The lanes that run in step on NVIDIA and Apple GPUs. Elsewhere it is as good a width as any.
 pub const WARP: u64 = 32;
 
+/// The threads on a multiprocessor of NVIDIA's large GPUs or AMD's. Others have half or three quarters of that.
+const THREADS_PER_UNIT: u64 = 2048;
 /// The threads on a multiprocessor that leave each 64 registers.
 pub const HALF_OCCUPANCY: u64 = 1024;
 
@@ -34,6 +36,8 @@ pub const FEWEST_PRIVATE_TABLES: u64 = 6;
 /// for one of eight points.
 pub const LIGHT_POINT: u64 = 96;
 pub const HEAVY_POINT: u64 = 280;
+/// The most sections that a table is cut into. An atomic in global memory costs about as much as so many reads.
+pub const MOST_SECTIONS: u64 = 8;
 /// The tiles that a group folds into a cache of a large table.
 pub const CACHED_TILES: u64 = 8;
 
@@ -57,7 +61,7 @@ pub const HEAVY_MERGE: u64 = 24;
 /// Beside a pass over so many bytes a second launch is next to nothing, and two kernels compile side by side.
 pub const LONG_PASS_BYTES: u64 = 256 << 20;
 /// The points that take about as long as a few launches.
-pub const LAUNCH_POINTS: u64 = 1 << 22;
+const LAUNCH_POINTS: u64 = 1 << 22;
 /// The most that the partial states of a stage should take, so that they stay in the second-level cache.
 pub const WORKSPACE_BYTES: u64 = 8 << 20;
 /// The most operations in a launch where a watchdog may kill it: a third of a second on a small integrated GPU, where
@@ -79,8 +83,12 @@ pub enum Waves {
 }
 
 impl Limits {
-    /// The threads that the device runs at once.
+    pub(super) fn launch_points(&self) -> u64 {
+        if self.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS }
+    }
+
+    /// The threads that the device runs at once, at most. Counting too many only makes the groups' shares smaller.
     pub(super) fn threads_to_fill(&self) -> u64 {
-        u64::from(self.compute_units) * 2048
+        u64::from(self.compute_units) * THREADS_PER_UNIT
     }
 }

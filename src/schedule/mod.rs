@@ -15,7 +15,7 @@ pub use tiling::{AxisTile, Tiling};
 
 pub use self::hardware::VECTOR_BYTES;
 use self::hardware::{
-    CROSSED_ROW_BYTES_PER_THREAD, LAUNCH_POINTS, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, TINY_AXIS,
+    CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, TINY_AXIS,
 };
 use crate::error::{Error, Result};
 use crate::limits::Limits;
@@ -104,7 +104,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         scan_block: SCAN_BLOCK,
         tables: Tables::Shared,
         shared_results: 4 * TINY_AXIS,
-        launch_points: if limits.software { LAUNCH_POINTS / 64 } else { LAUNCH_POINTS },
+        launch_points: limits.launch_points(),
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,
         binding_bytes: limits.binding_bytes,

@@ -44,6 +44,8 @@ pub struct Tiling {
     /// With column folds, the groups that share the kept tiles of a piece, for each reduced tile. Otherwise 0.
     pub bands: u32,
     pub one_launch: bool,
+    /// The groups that go through the same points, each for a section of the entries of the tables.
+    pub sections: u32,
     /// The most groups that are launched, if each is to do the work of several in turn.
     pub launched: Option<u32>,
     /// How many groups should fit a multiprocessor's registers, or 0 to leave that to the compiler.
@@ -76,7 +78,7 @@ impl Tiling {
     /// The groups of a launch over this many kept tiles.
     pub fn groups(&self, kept_tiles: u64) -> u64 {
         (if self.bands > 0 { self.bands.into() } else { kept_tiles })
-            .saturating_mul(u64::from(self.splits) * u64::from(self.cluster))
+            .saturating_mul(u64::from(self.splits) * u64::from(self.cluster * self.sections))
     }
 
     /// The settings that give this tiling, as near as they can say.
@@ -105,7 +107,7 @@ impl Tiling {
         let fitting = (limits.reach(DType::U8) / 2).checked_div(traffic.private_table_bytes).unwrap_or(1);
         let most_splits = most_splits.map_or(u64::MAX, |most| most.max(FEWEST_PRIVATE_TABLES.min(fitting)).max(1));
         let state_bytes = traffic.state_bytes;
-        let most_groups = u64::from(limits.groups / self.cluster).min(1 << 30);
+        let most_groups = u64::from(limits.groups / self.cluster / self.sections).min(1 << 30);
         loop {
             let [kept, reduced] = [Kept, Reduced].map(|role| self.product(stage, role, AxisTile::tiles));
             let slot_bytes = self.product(stage, Kept, |tile| tile.tiles() * tile.size()).saturating_mul(state_bytes);

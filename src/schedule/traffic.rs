@@ -43,6 +43,8 @@ pub(super) struct Traffic {
     pub square: bool,
     /// The kept axis for the lanes of a stage of pairs: if there is one, an axis along which they all read the same row.
     pub across: Option<usize>,
+    /// A reduced axis along which a load moves by one element, as it does along a kept one: that of a long convolution.
+    pub sliding: Option<usize>,
     /// Whether a gather's address follows from the position along a reduced axis, so that neighbours there are near.
     pub walks: bool,
     /// About how many points there are for each that is visited, where rows have lengths.
@@ -135,6 +137,9 @@ impl Traffic {
             pairs: pairs && !square && stage.points() / 16 > largest,
             line,
             walks,
+            sliding: stage.axes(Reduced).find(|&within| {
+                in_rows().any(|it| it.strides[within].abs() == 1 && kept().any(|along| it.strides[along].abs() == 1))
+            }),
             sparseness: stage.row_length().map_or(1, |_| (stage.points() / largest / 2).max(1)),
             across: kept().find(is_shared).or(kept().next()),
             shared_table_bytes: tables(true).map(table_bytes).sum(),

@@ -11,6 +11,7 @@ pub mod rank;
 mod sample;
 mod scan;
 mod space;
+mod stencil;
 mod window;
 
 use rustc_hash::FxHashSet;
@@ -37,6 +38,7 @@ pub fn spell_out(tasks: &mut Tasks) {
             Job::Collective(Collective::Scan(_)) if task.results() == 0 => Some(task.replaced_by(tasks.zero(&task))),
             Job::Collective(Collective::Scan(reducer)) => Some(scan::formula(tasks, &task, reducer)),
             Job::Reduce(reducer) if task.results() > 0 => window::formula(tasks, &task, reducer)
+                .or_else(|| stencil::formula(tasks, &task, reducer))
                 .or_else(|| carries::formula(tasks, &task, reducer))
                 .or_else(|| (reducer.order() == Order::Matters).then(|| ordered::formula(tasks, &task, reducer))),
             _ => None,

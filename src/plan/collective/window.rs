@@ -9,13 +9,15 @@ use super::ordered::{Spans, spans, states};
 use super::scan::{block_number, in_blocks, of_block};
 use crate::graph::{Leaf, Placement, Strides};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
-use crate::plan::Reach;
 use crate::plan::task::{Task, Tasks};
+use crate::plan::{Reach, instructions};
 use crate::reducer::{Element, Meaning, Merging, Order, Reducer, Shortcut, State, Tile, Variance, choose};
 
 /// The longest window that is written out, and the most nodes that this may take.
 const SHORT: u64 = 16;
 const MOST_NODES: u64 = 4096;
+/// Each element of a long window is computed about three times, unless that takes over so many instructions.
+const MOST_REPEATED: u64 = 128;
 /// A middle of up to so many blocks is reduced where it is used, and a longer one in a pass of its own.
 const NEARBY_BLOCKS: u64 = 2;
 /// Windows that overlap no more than this are left as a plain reduction, which finds most of its elements in the cache.
@@ -129,8 +131,9 @@ fn slide(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], windo
         return shifted(tasks, &states, 0);
     }
 
-    let has_blocks = tasks.line_axis(args, line.shape.len()).is_some();
-    let args = if has_blocks { tasks.stored(line, args) } else { args.to_vec() };
+    let cost: u64 = tasks.graph.ir.reachable(args).into_iter().map(|it| instructions(tasks.graph.ir.node(it))).sum();
+    let is_stored = tasks.line_axis(args, line.shape.len()).is_some() || cost > MOST_REPEATED;
+    let args = if is_stored { tasks.stored(line, args) } else { args.to_vec() };
     let is_centred = reducer.meaning() == Meaning::SquaredDeviations && args[0] == tasks.graph.ir.bool(true);
     let longest = if is_centred { 2 * length / 3 } else { length - 1 };
     let usual = tasks.blocks(line, &args, 2 * reducer.stored_bytes()).usual;

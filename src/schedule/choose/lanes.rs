@@ -76,7 +76,8 @@ impl Chooser<'_> {
             let on_row = self.crossed_lanes();
             return (pinned.unwrap_or(local.max(on_row)), 1, on_row);
         }
-        if self.stage.row_length().is_some() {
+        let slides = self.traffic.sliding.is_some() && !self.stage.resident && rows >= self.limits.threads_to_fill();
+        if slides || self.stage.row_length().is_some() {
             return (local, 1, 1);
         }
         if !self.stage.resident {

@@ -20,7 +20,8 @@ impl Chooser<'_> {
 
     pub(super) fn line_span(&mut self, line @ Line { axis, block, .. }: Line) {
         let (span, extent) = (u64::from(self.axes[axis].span), self.stage.axes[axis].extent);
-        let usual = if self.stores() && self.traffic.cost <= CHEAP_POINT { span } else { SCANNED_SPAN };
+        let is_cheap = span >= 4 && self.stores() && self.traffic.cost <= CHEAP_POINT;
+        let usual = if is_cheap { span } else { SCANNED_SPAN };
         let scanned = (block / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
         let wanted = self.pins.vector_width.map_or(if line.scans { scanned } else { span }, u64::from);
@@ -39,15 +40,16 @@ impl Chooser<'_> {
         let need = self.short_of(line).next_power_of_two();
         let inner =
             (axis + 1..self.axes.len()).fold(1, |all, axis| (all * self.need(axis).next_power_of_two()).min(WARP));
-        // Up to a subgroup, more lanes need no barrier.
-        let along = (need / items).max(need.min(WARP / inner)).max(need.min(8)).min(most);
+        // Up to a subgroup, more lanes need no barrier. But each pays for every round of a selection.
+        let free = if line.scans { WARP / inner } else { 1 };
+        let along = (need / items).max(need.min(free)).max(need.min(8)).min(most);
         self.axes[axis].lanes = along as u32;
 
         let usual = if self.limits.software { 64 } else { 128 };
         let mut left =
             self.pins.local_size.map_or((along * inner).clamp(usual, LARGEST_GROUP), u64::from).clamp(along, most)
                 / along;
-        for axis in (0..self.axes.len()).rev() {
+        for axis in (0..self.axes.len()).rev().filter(|&other| other != axis || along >= need) {
             let lanes = left.min(self.need(axis).next_power_of_two());
             self.axes[axis].lanes *= lanes as u32;
             left /= lanes;

@@ -19,7 +19,7 @@ use super::{Schedule, table_bytes};
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::plan::{Access, Buffer, Stage};
+use crate::plan::{Access, Action, Buffer, Stage};
 
 struct Chooser<'a> {
     stage: &'a Stage,
@@ -51,8 +51,16 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
     let (cluster, line) = (chooser.shape(buffers), chooser.traffic.line);
     let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(Kept) > 1;
     let one_launch = limits.ordered_groups && pins.one_launch.unwrap_or(!long);
-    let mut tiling =
-        Tiling { axes: chooser.axes.clone(), cluster, splits: 1, bands: 0, one_launch, launched: None, occupancy: 0 };
+    let mut tiling = Tiling {
+        axes: chooser.axes.clone(),
+        cluster,
+        splits: 1,
+        bands: 0,
+        one_launch,
+        sections: chooser.sections(),
+        launched: None,
+        occupancy: 0,
+    };
     if chooser.is_crossed() {
         let groups = pins.groups.map_or_else(|| chooser.crossed_groups(&tiling), u64::from);
         tiling.band(stage, limits, groups, &chooser.traffic)?;
@@ -143,7 +151,30 @@ impl Chooser<'_> {
     }
 
     fn has_large_tables(&self) -> bool {
-        self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into()
+        self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() && self.sections() == 1
+    }
+
+    /// A table a few times too large for shared memory is cut up, as reading the points again from the cache costs less
+    /// than atomics in global memory.
+    fn sections(&self) -> u32 {
+        let (Stage { axes, folds, sinks, .. }, room) = (self.stage, u64::from(table_bytes(self.stage, self.limits)));
+        let only_tables = folds.is_empty()
+            && self.traffic.private_table_bytes == 0
+            && sinks.iter().all(|sink| matches!(sink.action, Action::FoldByKey(..) | Action::Check(_)));
+        // A group that has rows of its own sees few of the entries anyway.
+        let sees_all = axes.iter().skip_while(|axis| !axis.is_reduced()).count() == axes.len();
+        let (bytes, is_long) = (self.traffic.dense_table_bytes, self.stage.points() >= self.limits.launch_points());
+        let sections = (bytes * 5 / 4).div_ceil(room * 15 / 16);
+        if only_tables
+            && sees_all
+            && is_long
+            && bytes > room
+            && sections <= MOST_SECTIONS.min(self.limits.groups.into())
+        {
+            sections as u32
+        } else {
+            1
+        }
     }
 
     /// Whether rows are added to a table in global memory. The lanes that hit one sector there share an atomic.
@@ -192,6 +223,9 @@ impl Chooser<'_> {
     fn items(&mut self) {
         let mut left =
             (self.wanted_items() / self.traffic.line.map_or(1, |line| self.axes[line.axis].items.into())).max(1);
+        if self.traffic.line.is_some_and(|line| !line.scans) {
+            left = 1;
+        }
         if self.is_crossed() {
             return self.crossed_items();
         }
@@ -259,7 +293,8 @@ impl Chooser<'_> {
             // Each group clears its totals and adds them to the tables, which its points should repay.
             let worthwhile =
                 self.stage.points() / (self.traffic.shared_table_bytes.min(self.limits.shared_bytes.into()) + 4096);
-            return (self.limits.threads_to_fill() / u64::from(tiling.local_size())).min(worthwhile).max(kept);
+            let wave = self.limits.threads_to_fill() / u64::from(tiling.local_size() * tiling.sections);
+            return wave.min(worthwhile).max(kept);
         }
         // A second step costs more than a second tile; and partial states should be a small part of the traffic.
         let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };

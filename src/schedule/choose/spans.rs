@@ -102,6 +102,7 @@ impl Chooser<'_> {
         if let Some(axis) = self.traffic.repeating.filter(|_| !self.stage.resident) {
             self.widen(axis, 8);
         }
+        self.traffic.sliding.into_iter().for_each(|axis| self.widen(axis, 2 * width));
         if self.traffic.pairs {
             self.innermost_first(Reduced).first().into_iter().for_each(|&axis| self.widen(axis, width));
         }
