@@ -21,7 +21,6 @@ import numpy as np
 
 import fusefold
 
-SIDE = 2048
 # Texts that mean the same to both. numexpr takes one reduction, which must come last.
 FORMULAS = [
     "2 * x + 3 * y",
@@ -42,20 +41,21 @@ Call = Callable[[], Any]
 
 def seconds(*calls: Call) -> list[float]:
     """The median time of each, as they take turns."""
-    counts = [max(1, int(0.01 / min(timeit.repeat(call, number=1, repeat=3)))) for call in calls]
-    rounds = [[timeit.timeit(call, number=n) / n for call, n in zip(calls, counts, strict=True)] for _ in range(7)]
+    rough = [min(timeit.repeat(call, number=1, repeat=2)) for call in calls]
+    counts, turns = [max(1, int(0.01 / time)) for time in rough], 7 if max(rough) < 0.2 else 1
+    rounds = [[timeit.timeit(call, number=n) / n for call, n in zip(calls, counts, strict=True)] for _ in range(turns)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def against_numexpr(dtype: str) -> Iterator[tuple[str, Call, Call]]:
-    x, y = np.random.default_rng(0).random((2, SIDE, SIDE)).astype(dtype)
+def against_numexpr(dtype: str, side: int) -> Iterator[tuple[str, Call, Call]]:
+    x, y = np.random.default_rng(0).random((2, side, side)).astype(dtype)
     for text in FORMULAS:
         theirs = functools.partial(numexpr.evaluate, text, {"x": x, "y": y})
         yield f"`{text}`", functools.partial(fusefold.evaluate, text, x=x, y=y), theirs
 
 
-def against_bottleneck(dtype: str) -> Iterator[tuple[str, Call, Call]]:
-    uniform, chance = np.random.default_rng(0).random((2, SIDE, SIDE))
+def against_bottleneck(dtype: str, side: int) -> Iterator[tuple[str, Call, Call]]:
+    uniform, chance = np.random.default_rng(0).random((2, side, side))
     x = np.where(chance < 0.1, np.nan, uniform).astype(dtype)
     for name in NAN_REDUCTIONS:
         for axis in (None, 0, 1):
@@ -70,18 +70,18 @@ def moving(x: np.ndarray, name: str, window: int, axis: int) -> Any:
     return np.pad(full, [(window - 1, 0) if at == axis else (0, 0) for at in range(x.ndim)], constant_values=np.nan)
 
 
-def against_moving(dtype: str) -> Iterator[tuple[str, Call, Call]]:
-    x, fused = np.random.default_rng(0).random((SIDE, SIDE)).astype(dtype), fusefold.jit(moving)
+def against_moving(dtype: str, side: int) -> Iterator[tuple[str, Call, Call]]:
+    x, fused = np.random.default_rng(0).random((side, side)).astype(dtype), fusefold.jit(moving)
     for name, window, axis in itertools.product(MOVING, WINDOWS, (0, 1)):
         theirs = functools.partial(getattr(bottleneck, f"move_{name}"), x, window, axis=axis)
         yield f"`move_{name}(x, {window}, axis={axis})`", functools.partial(fused, x, name, window, axis), theirs
 
 
-def compare(peer: str, cases: Callable[[str], Iterator[tuple[str, Call, Call]]]) -> None:
-    print(f"\n| {SIDE} x {SIDE} | type | fusefold, ms | {peer}, ms | lead |\n|---|---|--:|--:|--:|")
+def compare(peer: str, cases: Callable[[str, int], Iterator[tuple[str, Call, Call]]], side: int) -> None:
+    print(f"\n| {side} x {side} | type | fusefold, ms | {peer}, ms | lead |\n|---|---|--:|--:|--:|")
     leads = []
     for dtype in ("float64", "float32"):
-        for name, ours, theirs in cases(dtype):
+        for name, ours, theirs in cases(dtype, side):
             # The peers' float32 sums are serial, and lose digits.
             tolerance = 2e-2 if dtype == "float32" else 1e-9
             assert np.mean(np.isclose(ours(), theirs(), tolerance, atol=1e-6, equal_nan=True)) > 0.999, name
@@ -115,9 +115,9 @@ def importing() -> None:
 
 
 PARTS: dict[str, Call] = {
-    "numexpr": lambda: compare(f"numexpr {numexpr.__version__}", against_numexpr),
-    "nan": lambda: compare(f"bottleneck {bottleneck.__version__}", against_bottleneck),
-    "move": lambda: compare(f"bottleneck {bottleneck.__version__}", against_moving),
+    "numexpr": lambda: compare(f"numexpr {numexpr.__version__}", against_numexpr, 2048),
+    "nan": lambda: compare(f"bottleneck {bottleneck.__version__}", against_bottleneck, 2048),
+    "move": lambda: compare(f"bottleneck {bottleneck.__version__}", against_moving, 1024),
     "tiny": tiny,
     "import": importing,
 }

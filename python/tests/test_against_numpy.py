@@ -39,7 +39,7 @@ DIFFERENCES = [
     (r"\*\*|pow|round|hypot", lambda it: "b" in it.kinds),
     (r"special\.", lambda it: "e" in it.codes),
     (r"quantile|percentile|unwrap", lambda it: it.has_least_integer),
-    (r"\.at\(m.*u\[", lambda it: len(it.kinds - {"u"}) > 1),
+    (r"\.at\(m.*u\[", lambda it: it.inputs.m.dtype != it.inputs.u.dtype),
     # SciPy refuses some empty arrays and gives others a wrong shape, and NumPy drops the type of an empty matrix.
     (r"softmax|logsumexp|corrcoef|cov|signal|cdist|cumulative_trap|bincount\(keys", lambda it: it.is_empty),
     # An index that picks no element is not checked, and NumPy fails on some empty arrays that have quantiles.

@@ -354,6 +354,11 @@ def test_a_reducer_of_ones_own_in_order_by_key_and_running():
     assert fusefold.Reducer(0, lambda x: np.isnan(x) * 1, lambda a, b: a + b)(x, by=keys, size=3).tolist() == [1, 2, 0]
 
 
+def test_each_size_that_the_data_knows_gets_its_own_answer():
+    keys, mask = np.array([1, 7, 0, 7, 9]), np.array([True, True, False, True, False])
+    agrees(lambda k, m: (np.bincount(k[m]), np.diff(k[m]), np.unique(k[m], return_counts=True)), keys, mask)
+
+
 def test_a_reducer_of_ones_own():
     runner_up = fusefold.Reducer(
         identity=(-np.inf, -np.inf),

@@ -108,6 +108,8 @@ impl Binder<'_> {
         let mut replaced = Vec::new();
         let outcome = loop {
             let error = match self.evaluate(node) {
+                // Binding stops at the first question, or its answer would be taken for another's.
+                Err(error) if self.question.is_some() => break Err(error),
                 Err(error) if error.lacks().is_some() || error.kind() == Mistake::Shape => error,
                 outcome => break outcome,
             };
