@@ -165,55 +165,112 @@ fn each<T: Pod, const FIELDS: usize>(
     let mut fields = fields.iter_mut().map(|field| Cell::from_mut(cast_slice_mut::<u8, T>(field)).as_slice_of_cells());
     let fields: [&[Cell<T>]; FIELDS] = from_fn(|_| fields.next().expect("it has each field"));
     let tables: [_; MOST_COPIES] = from_fn(|turn| fields.map(|field| &field[(turn & (copies - 1)) * pitch..][..pitch]));
-    let one = |turn: usize, number: u32, value: T| {
-        let (table, entry) = (tables[turn % MOST_COPIES], number as usize);
-        if entry < pitch {
-            let state = next(from_fn(|field| table[field][..pitch][entry].get()), value);
-            (0..FIELDS).for_each(|field| table[field][..pitch][entry].set(state[field]));
-        }
-    };
-    // Where the columns of a row share its key, their entries follow one another.
-    let is_run = |numbers: &[u32; STEP]| {
-        let gaps =
-            numbers.iter().zip(0..).fold(0, |gaps, (number, lane)| gaps | number ^ numbers[0].wrapping_add(lane));
-        gaps == 0 && numbers[0] as usize + STEP <= entries
-    };
     let ((steps, last_numbers), (runs, last_values)) = (numbers.as_chunks::<STEP>(), values.as_chunks::<STEP>());
-    if steps.first().is_some_and(is_run) {
+    // These loops call only what is sure to be inlined. A closure is shared by every set of instructions, and is not.
+    if !steps.is_empty() && is_run(&steps[0], entries) {
         for (numbers, &values) in steps.iter().zip(runs) {
-            if !is_run(numbers) {
-                (0..STEP).for_each(|lane| one(0, numbers[lane], values[lane]));
+            if !is_run(numbers, entries) {
+                update_all(&tables, pitch, numbers, &values, &next);
                 continue;
             }
-            let run = fields.map(|field| &field[numbers[0] as usize..][..STEP]);
-            let states: [_; STEP] = from_fn(|lane| next(from_fn(|field| run[field][lane].get()), values[lane]));
-            (0..FIELDS).for_each(|field| (0..STEP).for_each(|lane| run[field][lane].set(states[lane][field])));
+            let (mut run, mut states) = (fields, [[values[0]; FIELDS]; STEP]);
+            for field in &mut run {
+                *field = &field[numbers[0] as usize..][..STEP];
+            }
+            for lane in 0..STEP {
+                states[lane] = next(read(run, lane), values[lane]);
+            }
+            for (lane, state) in states.into_iter().enumerate() {
+                write(run, lane, state);
+            }
         }
     } else if FIELDS * pitch * size_of::<T>() > CACHED_BYTES {
-        // The processor cannot guess which entries come next.
-        let fetch = |&number: &u32| {
-            fields.iter().for_each(|field| request(field.as_ptr().wrapping_add(number as usize).addr()))
-        };
-        numbers.iter().take(STEPS_AHEAD * STEP).for_each(fetch);
+        fetch(fields, &numbers[..numbers.len().min(STEPS_AHEAD * STEP)]);
         for (at, (numbers, values)) in steps.iter().zip(runs).enumerate() {
             if let Some(later) = steps.get(at + STEPS_AHEAD) {
-                later.iter().for_each(fetch);
+                fetch(fields, later);
             }
-            (0..STEP).for_each(|lane| one(0, numbers[lane], values[lane]));
+            update_all(&tables, pitch, numbers, values, &next);
         }
     } else {
         for (steps, runs) in steps.chunks(STEP).zip(runs.chunks(STEP)) {
             // In a selection, most lanes may have no key.
-            let has_none = |number: u32| number as usize >= entries;
-            if has_none(steps[0][0]) && has_none(steps.as_flattened().iter().fold(u32::MAX, |a, &b| a.min(b))) {
+            if steps[0][0] as usize >= entries && least(steps.as_flattened()) as usize >= entries {
                 continue;
             }
             for (numbers, values) in steps.iter().zip(runs) {
-                (0..STEP).for_each(|lane| one(lane, numbers[lane], values[lane]));
+                update_all(&tables, pitch, numbers, values, &next);
             }
         }
     }
-    last_numbers.iter().zip(last_values).for_each(|(&number, &value)| one(0, number, value));
+    update_all(&tables, pitch, last_numbers, last_values, &next);
+}
+
+/// The entries of each field of one table.
+type Fields<'a, T, const FIELDS: usize> = [&'a [Cell<T>]; FIELDS];
+
+#[inline(always)]
+fn update_all<T: Pod, const FIELDS: usize>(
+    tables: &[Fields<T, FIELDS>; MOST_COPIES],
+    pitch: usize,
+    numbers: &[u32],
+    values: &[T],
+    next: &impl Fn([T; FIELDS], T) -> [T; FIELDS],
+) {
+    for lane in 0..numbers.len() {
+        let (mut table, entry) = (tables[lane % MOST_COPIES], numbers[lane] as usize);
+        for field in &mut table {
+            *field = &field[..pitch];
+        }
+        if entry < pitch {
+            write(table, entry, next(read(table, entry), values[lane]));
+        }
+    }
+}
+
+#[inline(always)]
+fn read<T: Pod, const FIELDS: usize>(table: Fields<T, FIELDS>, entry: usize) -> [T; FIELDS] {
+    let mut state = [T::zeroed(); FIELDS];
+    for field in 0..FIELDS {
+        state[field] = table[field][entry].get();
+    }
+    state
+}
+
+#[inline(always)]
+fn write<T: Pod, const FIELDS: usize>(table: Fields<T, FIELDS>, entry: usize, state: [T; FIELDS]) {
+    for field in 0..FIELDS {
+        table[field][entry].set(state[field]);
+    }
+}
+
+/// The processor cannot guess which entries come next.
+#[inline(always)]
+fn fetch<T, const FIELDS: usize>(table: Fields<T, FIELDS>, numbers: &[u32]) {
+    for field in table {
+        for &number in numbers {
+            request(field.as_ptr().wrapping_add(number as usize).addr());
+        }
+    }
+}
+
+/// Whether these entries follow one another, as where the columns of a row share its key.
+#[inline(always)]
+fn is_run(numbers: &[u32; STEP], entries: usize) -> bool {
+    let mut gaps = 0;
+    for (lane, number) in numbers.iter().enumerate() {
+        gaps |= number ^ numbers[0].wrapping_add(lane as u32);
+    }
+    gaps == 0 && numbers[0] as usize + STEP <= entries
+}
+
+#[inline(always)]
+fn least(numbers: &[u32]) -> u32 {
+    let mut least = u32::MAX;
+    for &number in numbers {
+        least = least.min(number);
+    }
+    least
 }
 
 /// Sets `pairs` to pairs of the `lanes` that have one entry, and removes the later of each from those.

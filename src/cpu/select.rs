@@ -64,7 +64,7 @@ impl<T: Word> Sorter<T> {
 /// The word that a sort would put at `rank`, by Floyd and Rivest's selection: two words of a small sample very likely
 /// bracket it, and the same is then done to the words between them. It needs room for the words twice.
 #[inline(always)]
-pub fn select<'a, T: Word>(words: &[T], mut rank: usize, [mut left, mut kept]: [&'a mut [T]; 2]) -> T {
+pub fn select<T: Word>(words: &[T], mut rank: usize, [mut left, mut kept]: [&mut [T]; 2]) -> T {
     let mut count = words.len();
     loop {
         let from = if count == words.len() { words } else { &left[..count] };
