@@ -51,6 +51,7 @@ pub fn capacity() -> Capacity {
         crossed_length: 1 << 15,
         line_bytes: 1 << 16,
         select_bytes: 1 << 19,
+        sort_bytes: u64::MAX,
         sorts: true,
         shares_shifts: true,
         scan_block: 1 << 11,

@@ -33,7 +33,7 @@ impl Writer<'_> {
     }
 
     /// Has the group's threads share the numbers under `end`.
-    fn share_out(&mut self, end: Val, body: impl FnOnce(&mut Self, Val)) {
+    pub fn share_out(&mut self, end: Val, body: impl FnOnce(&mut Self, Val)) {
         let range = (self.lane(), end, Step::Add(self.uint(self.kernel.local_size)));
         self.repeat("slot", range, Unrolling::Never, body);
     }

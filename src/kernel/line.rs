@@ -61,7 +61,19 @@ impl<'a> Writer<'a> {
             let results = match op {
                 LineOp::Scan(reducer, reach) => self.scan(Directed(reducer, *reach), &new, bits),
                 LineOp::Rank { bits: width } => self.select(&new, *width, bits),
-                LineOp::Place { .. } => unreachable!("kernels do not sort"),
+                LineOp::Place { .. } => {
+                    let lane = self.lane();
+                    let (member, ir) = (self.gather_bits(lane, bits), self.ir());
+                    let start = ir.with(Op::Mul, member, tile.span);
+                    let position = |&at: &usize| ir.with(Op::Add, start, points[at][axis] % *block as i64);
+                    let positions: Vec<Val> = blocks[0].iter().map(position).collect();
+                    let sorted = |runs: &&Runs| {
+                        let words: Vec<_> =
+                            runs.iter().flatten().map(|it| it[0]).zip(positions.iter().copied()).collect();
+                        self.places(&words, *block as u32, bits).into_iter().map(|place| vec![place]).collect()
+                    };
+                    new.iter().map(sorted).collect()
+                }
             };
             self.known.lines.extend(new.into_iter().map(|runs| (number, runs.clone())).zip(results));
         }

@@ -164,7 +164,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The words that a group should use. Half of what it may leaves room for other groups.
-    fn shared_room(&self) -> u32 {
+    pub fn shared_room(&self) -> u32 {
         self.setup.limits.shared_bytes / 8
     }
 

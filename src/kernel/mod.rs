@@ -16,6 +16,7 @@ mod partials;
 mod passes;
 mod position;
 mod setup;
+mod sort;
 mod tally;
 mod transpose;
 mod writer;

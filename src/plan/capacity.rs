@@ -16,7 +16,9 @@ pub struct Capacity {
     /// The most bytes of the states of one block of a scan, and of the words that a rank is selected among.
     pub line_bytes: u64,
     pub select_bytes: u64,
-    /// Whether it has `LineOp::Place`.
+    /// The most bytes of the words and positions of a block that it can sort; and whether it does that so quickly, for
+    /// the least few too, that nothing need be chosen or counted first.
+    pub sort_bytes: u64,
     pub sorts: bool,
     /// Whether a formula that recurs a few places further along the innermost axis is computed once.
     pub shares_shifts: bool,

@@ -149,7 +149,8 @@ pub enum LineOp {
     Scan(Reducer, Reach),
     /// Gives the word that a sort of the block would put at a rank. The operands are as for `Collective::Rank`.
     Rank { bits: u32 },
-    /// Gives, as a `U32`, the place that a stable sort of the block would put the point's word at, or `count` if that is less.
+    /// Gives, as a `U32`, the place that a stable sort of the block would put the point's word at. From `count` on,
+    /// it may be any such number.
     Place { count: u64 },
 }
 

@@ -70,7 +70,7 @@ fn unrolled(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placemen
     if row == 0 || row > MAX_INLINE_IN_PAIRS || (row > 1 && user.space().eq(tasks.list[source].space())) {
         return None;
     }
-    if row > MAX_INLINE_IN_MAP && collective::is_window(tasks, &tasks.list[source]) {
+    if row > MAX_INLINE_IN_MAP && [&tasks.list[source], user].iter().any(|task| collective::is_window(tasks, task)) {
         return None;
     }
     let (inner, leaves) = (tasks.list[source].clone(), tasks.leaves(source));

@@ -99,6 +99,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         crossed_length: limits.binding_bytes.min(1 << 32) / 2048,
         line_bytes: threads * LINE_BYTES_PER_THREAD,
         select_bytes: threads * LINE_BYTES_PER_THREAD,
+        sort_bytes: u64::from(limits.shared_bytes) / 2,
         sorts: false,
         shares_shifts: false,
         scan_block: SCAN_BLOCK,

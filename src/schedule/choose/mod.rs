@@ -223,7 +223,7 @@ impl Chooser<'_> {
     fn items(&mut self) {
         let mut left =
             (self.wanted_items() / self.traffic.line.map_or(1, |line| self.axes[line.axis].items.into())).max(1);
-        if self.traffic.line.is_some_and(|line| !line.scans) {
+        if self.traffic.line.is_some_and(|line| !line.scans || self.has_tables(..)) {
             left = 1;
         }
         if self.is_crossed() {
@@ -300,7 +300,7 @@ impl Chooser<'_> {
         let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };
         let waves = match (self.traffic.is_heavy(), kept) {
             _ if self.stores() => Waves::Many,
-            (false, 1) if self.traffic.major.len() == 1 => Waves::Few,
+            (false, 1) if self.traffic.major.len() == 1 || self.traffic.has_float64 => Waves::Few,
             (true, 1) => Waves::Fewest,
             (false, _) if self.points(Kept) <= 4 => Waves::Several,
             _ => Waves::Few,

@@ -29,39 +29,59 @@ impl Chooser<'_> {
         }
     }
 
-    pub(super) fn spans(&mut self, buffers: &[Buffer]) {
-        let (narrowest, widest) = self.traffic.sizes();
+    /// The neighbours that a thread should hold along a contiguous axis: a vector, unless something else matters more.
+    fn width(&self, buffers: &[Buffer]) -> u64 {
+        let ((narrowest, widest), traffic) = (self.traffic.sizes(), &self.traffic);
         // A thread that stores more than one vector in a row leaves gaps in every store of its subgroup.
-        let stored = self.traffic.major(Flow::Out).map(|to| to.dtype.size() as u64).fold(narrowest, u64::max);
-        let default = if self.traffic.pairs { 4 } else { (VECTOR_BYTES / stored).min(SECTOR_BYTES / widest) };
+        let stored = traffic.major(Flow::Out).map(|to| to.dtype.size() as u64).fold(narrowest, u64::max);
+        let vector = if traffic.pairs { 4 } else { (VECTOR_BYTES / stored).min(SECTOR_BYTES / widest) };
         // Neighbours often have one key, and a thread's own do not wait for one another as lanes do.
-        let default = if self.has_tables(LIGHT_POINT + 1..=HEAVY_POINT) { (2 * default).min(8) } else { default };
-        let default = if self.scatters_columns() { 1 } else { default };
-        let loaded: u64 = self.traffic.major(Flow::In).map(|load| load.dtype.size() as u64).sum();
-        let default = default.min(power_below(MOST_LOADED / loaded.max(1)));
-        // A caller's buffer that does not end on a vector's boundary is read in the units that do fit it.
-        let sizes = self.traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
-        let unit = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
-        let default = if unit < 16 { default.min(unit / narrowest).max(1) } else { default };
-        // A few costly points are done soonest, and compiled soonest, by a thread for each.
-        let default = if self.stage.points() <= FEW_POINTS && self.traffic.cost > COSTLY_POINT { 1 } else { default };
-        // A wide stencil's tile is tall, to reduce each of its rows for more results, and so must be narrow.
-        let is_wide = self.traffic.most_views > WIDE_STENCIL && self.traffic.stencil.len() == 1;
-        let width = self.pins.vector_width.map_or(if is_wide { default.min(2) } else { default }, u64::from);
-        let width = if self.traffic.clash { width.min(8) } else { width };
-        // Results that all come from the same elements, such as several quantiles, share each load in one thread.
-        for axis in self
-            .innermost_first(Kept)
-            .into_iter()
-            .filter(|_| !self.is_map() && !self.traffic.pairs && width > 1)
-            .collect::<Vec<_>>()
-        {
-            let (extent, mut loads) = (self.stage.axes[axis].extent, self.traffic.major(Flow::In));
-            let is_shared = loads.all(|load| load.strides[axis] == 0 && load.spread.is_none()) && !self.stage.resident;
-            drop(loads);
-            if is_shared && extent <= TINY_AXIS.min(self.room(axis)) && extent == self.axes[axis].piece {
+        let wanted = if self.has_tables(LIGHT_POINT + 1..=HEAVY_POINT) { (2 * vector).min(8) } else { vector };
+
+        let loaded: u64 = traffic.major(Flow::In).map(|load| load.dtype.size() as u64).sum();
+        let sizes = traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
+        let unit: u64 = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
+        let down_columns = traffic.line.filter(|line| line.scans && line.axis + 1 < self.axes.len());
+        let bounds = [
+            Some(MOST_LOADED / loaded.max(1)),
+            self.scatters_columns().then_some(1),
+            // A thread's registers go first to its neighbours along the scan.
+            down_columns.map(|line| VECTOR_BYTES / line.bytes),
+            // A caller's buffer that does not end on a vector's boundary is read in the units that do fit it.
+            (unit < VECTOR_BYTES).then_some(unit / narrowest),
+            // A few costly points are done soonest, and compiled soonest, by a thread for each.
+            (self.stage.points() <= FEW_POINTS && traffic.cost > COSTLY_POINT).then_some(1),
+            self.is_wide_stencil().then_some(2),
+        ];
+        let default = power_below(bounds.into_iter().flatten().fold(wanted, u64::min));
+        let width = self.pins.vector_width.map_or(default, u64::from);
+        if traffic.clash { width.min(8) } else { width }
+    }
+
+    /// Its tile is tall, to reduce each of its rows for more results, and so must be narrow.
+    fn is_wide_stencil(&self) -> bool {
+        self.traffic.most_views > WIDE_STENCIL && self.traffic.stencil.len() == 1
+    }
+
+    /// Results that all come from the same elements, such as several quantiles, share each load in one thread.
+    fn share_loads(&mut self, width: u64) {
+        for axis in self.innermost_first(Kept) {
+            let extent = self.stage.axes[axis].extent;
+            if self.traffic.major(Flow::In).any(|load| load.strides[axis] != 0 || load.spread.is_some()) {
+                continue;
+            }
+            if extent > TINY_AXIS {
+                self.widen(axis, width);
+            } else if extent <= self.room(axis) && extent == self.axes[axis].piece {
                 self.axes[axis].span = extent as u32;
             }
+        }
+    }
+
+    pub(super) fn spans(&mut self, buffers: &[Buffer]) {
+        let width = self.width(buffers);
+        if width > 1 && !self.is_map() && !self.traffic.pairs && !self.stage.resident {
+            self.share_loads(width);
         }
         for (access, flow) in self.traffic.major.clone() {
             let mut held = 1;
@@ -85,7 +105,9 @@ impl Chooser<'_> {
                 // Results are too few to matter beside the rows that they come from.
                 let result = flow == Flow::Out
                     && self.innermost_first(Reduced).iter().any(|&reduced| access.strides[reduced] == 0);
-                if stride <= NEAR as u64 && !result {
+                // A thread that holds part of a block has no room for that of several rows.
+                let is_outer = self.traffic.line.is_some_and(|line| axis < line.axis);
+                if stride <= NEAR as u64 && !result && !is_outer {
                     let span =
                         self.span(axis, stride, width).min((BLOCK_BYTES / access.dtype.size() as u64 / held).max(1));
                     self.widen(axis, span);
@@ -95,11 +117,15 @@ impl Chooser<'_> {
         }
         // A thread's rows, and planes, share the loads of their neighbours. With more than 8, too few threads fit.
         let vectors = self.axes.last().is_some_and(|tile| tile.span > 1);
-        let spans = if vectors && self.traffic.stencil.len() > 1 { [2, 4] } else { [if is_wide { 8 } else { 4 }, 2] };
+        let spans = if vectors && self.traffic.stencil.len() > 1 {
+            [2, 4]
+        } else {
+            [if self.is_wide_stencil() { 8 } else { 4 }, 2]
+        };
         for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans) {
             self.widen(axis, span);
         }
-        if let Some(axis) = self.traffic.repeating.filter(|_| !self.stage.resident) {
+        if let Some(axis) = self.traffic.repeating.filter(|_| !self.stage.resident && self.traffic.line.is_none()) {
             self.widen(axis, 8);
         }
         self.traffic.sliding.into_iter().for_each(|axis| self.widen(axis, 2 * width));

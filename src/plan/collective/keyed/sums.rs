@@ -11,8 +11,6 @@ use crate::ir::{Format, Ir, Op, Ty, Val};
 use crate::plan::task::{Task, TaskId, Tasks, count};
 use crate::reducer::Reducer;
 
-/// From so many points, a pass costs more than the launches of a guess.
-const LONG_INPUT: u64 = 1 << 22;
 const SAMPLE: u64 = 1 << 15;
 /// A term may be `2^HEADROOM` times the sample's largest.
 const HEADROOM: i128 = 4;
@@ -118,7 +116,7 @@ pub fn in_digits(tasks: &mut Tasks) {
     }
     for group in groups.into_values() {
         let sums: Vec<Task> = group.iter().map(|&id| tasks.list[id].clone()).collect();
-        let guesses = !tasks.graph.reproducible && count(&sums[0].shape) >= LONG_INPUT;
+        let guesses = !tasks.graph.reproducible && count(&sums[0].shape) >= tasks.capacity.launch_points;
         let values = if guesses {
             guessed(tasks, &sums)
         } else {

@@ -36,7 +36,11 @@ pub fn positions(tasks: &mut Tasks, space: &Space, word: Val, bits: u32, count: 
         (position, chosen) = (least.chosen(tasks, line, word, position), line.with_row(count));
         word = tasks.take(&[word], (line, line.axis()), position, &chosen)[0];
     }
-    let sorted = if tasks.capacity.sorts && chosen.row() > ALWAYS_COUNTED {
+    let bytes = chosen.row().next_power_of_two() * (tasks.graph.ir.ty(word).bytes() as u64 + 4);
+    let most_counted = if tasks.capacity.sorts { ALWAYS_COUNTED } else { SORTED_WHOLE };
+    let fits = bytes <= tasks.capacity.sort_bytes
+        && chosen.row() <= longest_on_chip(tasks, word).min(tasks.longest_bound(&chosen, &[word]));
+    let sorted = if chosen.row() > most_counted && fits {
         least.placed(tasks, &chosen.noting("the least words of each row are sorted"), word, position)
     } else {
         least.sorted(tasks, &chosen.noting("the words that were chosen are sorted by counting"), word, position)
@@ -66,7 +70,7 @@ impl Least {
         self.scattered(tasks, line, label, place)
     }
 
-    /// The same, on a device that can sort.
+    /// The same, by a sort on chip.
     fn placed(self, tasks: &mut Tasks, line: &Space, word: Val, label: Val) -> Val {
         let (inside, ir) = (tasks.is_inside(line), &mut tasks.graph.ir);
         let top = ir.int(ir.ty(word), -1);
