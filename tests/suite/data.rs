@@ -1,8 +1,9 @@
-//! Data of the kinds that hurt ranks, scans and windows.
+//! Data of the kinds that hurt ranks, scans and windows, and cases that run on it.
 
 use fastrand::Rng;
-use fusefold::DType;
+use fusefold::{DType, Schedule};
 
+use crate::common::{Case, assert_right, device, share};
 use crate::reference::Array;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,13 +49,31 @@ impl Texture {
     }
 }
 
-/// An array whose lines along `axis` have each texture in turn, from this one of them.
-pub fn textured(dtype: DType, shape: &[usize], axis: usize, first: usize) -> Array {
+/// An array whose lines along `axis` have each texture in turn.
+fn textured(dtype: DType, shape: &[usize], axis: usize) -> Array {
     let (length, inner, count) = (shape[axis], shape[axis + 1..].iter().product::<usize>(), shape.iter().product());
     let line = |at: usize| Texture::ALL[at % Texture::ALL.len()].line(length, at as u64);
-    let lines: Vec<Vec<f64>> = (first..first + count / length).map(line).collect();
+    let lines: Vec<Vec<f64>> = (0..count / length).map(line).collect();
     let value = |at: usize| lines[at / (length * inner) * inner + at % inner][at / inner % length];
     // An integer has no NaN, and needs more than the few values between -2 and 2.
     let fitted = |value: f64| if dtype.is_float() { value } else { f64::from((value * 16.0) as i32) };
     Array::new(dtype, shape, (0..count).map(value).map(fitted))
+}
+
+/// A program in which `@` is the axis, and whose lines along that have every texture. `$n` is the windows of `n` along it.
+pub fn case(text: &str, dtype: DType, shape: &[usize], axis: usize) -> Case {
+    let mut parts = text.split('$');
+    let start = parts.next().unwrap().to_owned();
+    let text = parts.fold(start, |text, part| {
+        let (length, rest) = part.split_at(part.find(|it: char| !it.is_ascii_digit()).unwrap());
+        format!("{text}sliding_window_view(x, {length}, @){rest}")
+    });
+    Case::new(&text.replace('@', &format!("axis={axis}")), [("x", textured(dtype, shape, axis))])
+}
+
+/// Runs the device's share of such cases.
+pub fn check(target: &str, cases: &[(&str, DType, &[usize], usize)]) {
+    let Some(device) = device(target) else { return };
+    let run = |&(text, dtype, shape, axis): &_| case(text, dtype, shape, axis).run(&device, Schedule::default());
+    assert_right(share(target, &device, cases).map(run));
 }

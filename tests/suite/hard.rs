@@ -161,7 +161,7 @@ fn hard_values(rng: &mut Rng) -> Vec<f32> {
     let value = |at: usize| match kind {
         0 => at as f32 / 100.0,
         1 => 0.1,
-        2 => (at % period == 0) as u8 as f32 * normal(rng),
+        2 => at.is_multiple_of(period) as u8 as f32 * normal(rng),
         3 => (at % period) as f32 - (period - 1) as f32 / 2.0,
         4 => normal(rng).powi(3).exp(),
         5 => (at < LENGTH / 2) as u8 as f32 * rng.f32(),

@@ -156,7 +156,8 @@ fn a_guessed_scale_is_checked(target: &str) {
     let mut rng = fastrand::Rng::with_seed(6);
     let (keys, plain): (Vec<u8>, Vec<f32>) = (0..COUNT).map(|_| (rng.u8(..200), rng.f32())).unzip();
     let k = device.tensor(&keys).unwrap();
-    let changes: [(fn(usize, u8, f32) -> f32, u64); 4] = [
+    type Change = fn(usize, u8, f32) -> f32;
+    let changes: [(Change, u64); 4] = [
         (|_, _, value| value, 0),
         (|_, key, value| if key == 7 { value * 1e-25 } else { value }, 1),
         (|at, _, value| if at == 12_345 { 1e20 } else { value }, 1),

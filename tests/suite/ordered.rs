@@ -1,10 +1,10 @@
 //! Scans, moving windows and ordered reducers, at the sizes where each of their ways applies.
 
-use fusefold::DType::{self, Bool, F16, F32, F64, I32, U8};
+use fusefold::DType::{Bool, F16, F32, F64, I32, U8};
 use fusefold::{Device, Expr, Program, Reducer, Schedule, s};
 
 use crate::common::{Case, assert_refuses, assert_right, device, on_every_device, share, tiny};
-use crate::data::{Texture, textured};
+use crate::data::{Texture, case, check};
 use crate::reference::Array;
 
 on_every_device!(
@@ -17,23 +17,6 @@ on_every_device!(
     schedules_and_limits_change_nothing,
     an_ordered_reducer_keeps_its_order
 );
-
-/// A program in which `@` is the axis, and whose lines along that have every texture. `$n` is the windows of `n` along it.
-fn case(text: &str, dtype: DType, shape: &[usize], axis: usize) -> Case {
-    let mut parts = text.split('$');
-    let start = parts.next().unwrap().to_owned();
-    let text = parts.fold(start, |text, part| {
-        let (length, rest) = part.split_at(part.find(|it: char| !it.is_ascii_digit()).unwrap());
-        format!("{text}sliding_window_view(x, {length}, @){rest}")
-    });
-    Case::new(&text.replace('@', &format!("axis={axis}")), [("x", textured(dtype, shape, axis, 0))])
-}
-
-fn check(target: &str, cases: &[(&str, DType, &[usize], usize)]) {
-    let Some(device) = device(target) else { return };
-    let run = |&(text, dtype, shape, axis): &_| case(text, dtype, shape, axis).run(&device, Schedule::default());
-    assert_right(share(target, &device, cases).map(run));
-}
 
 const RUNNING: &str = "s = cumsum(x, @); m = maximum.accumulate(x, @)";
 /// In integers that wrap, no element is ever forgotten, and any two that changed places would show.
@@ -174,7 +157,7 @@ fn schedules_and_limits_change_nothing(target: &str) {
 /// A polynomial in integers that wrap, with the elements as its coefficients.
 pub fn polynomial_hash() -> Reducer {
     let merge = |[a, a_power]: &[Expr; 2], [b, b_power]: &[Expr; 2]| [a * b_power + b, a_power * b_power];
-    Reducer::new([0, 1], |[x]| [x.clone(), x * 0 + 31], merge, |[hash, _]| hash.clone()).ordered()
+    Reducer::new([0, 1], |[x]| [x.clone(), x.zeros_like() + 31], merge, |[hash, _]| hash.clone()).ordered()
 }
 
 fn an_ordered_reducer_keeps_its_order(target: &str) {

@@ -1,10 +1,10 @@
 //! Medians, quantiles and the best few, at the sizes where each of their ways applies, against a full sort.
 
-use fusefold::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
+use fusefold::DType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
 use fusefold::{Device, Program, Schedule};
 
-use crate::common::{Case, assert_refuses, assert_right, device, on_every_device, share, tiny, with_large_size};
-use crate::data::{Texture, textured};
+use crate::common::{assert_refuses, assert_right, device, on_every_device, share, tiny, with_large_size};
+use crate::data::{Texture, case, check};
 
 on_every_device!(
     rows_and_columns_of_any_length,
@@ -14,17 +14,6 @@ on_every_device!(
     a_guess_from_a_sample_is_checked,
     a_quantile_out_of_range_is_a_fault
 );
-
-/// A program in which `@` is the axis, and whose lines along that have every texture.
-fn case(text: &str, dtype: DType, shape: &[usize], axis: usize) -> Case {
-    Case::new(&text.replace('@', &format!("axis={axis}")), [("x", textured(dtype, shape, axis, 0))])
-}
-
-fn check(target: &str, cases: &[(&str, DType, &[usize], usize)]) {
-    let Some(device) = device(target) else { return };
-    let run = |&(text, dtype, shape, axis): &_| case(text, dtype, shape, axis).run(&device, Schedule::default());
-    assert_right(share(target, &device, cases).map(run));
-}
 
 const SPREAD: &str = "m = median(x, @); q = nanquantile(x, 0.9, @)";
 

@@ -71,6 +71,9 @@ pub struct Race(pub [(Access, Thread); 2]);
 /// A group, and for each of its lanes the time before which all its accesses are released.
 type Release = (u32, Rc<[Time]>);
 
+/// The times of a [`Release`], and who acquired it when.
+type Acquisition = (Rc<[Time]>, Stamp);
+
 /// What is known to the lanes of one running group.
 #[derive(Clone, Default)]
 struct Group {
@@ -79,8 +82,8 @@ struct Group {
     fences: FxHashMap<Thread, (Time, Time)>,
     /// For each lane, what its atomics have found since its last fence.
     observed: FxHashMap<Thread, Vec<Release>>,
-    /// By the group that released them: those accesses, and who acquired them when.
-    acquired: FxHashMap<u32, Vec<(Rc<[Time]>, Stamp)>>,
+    /// By the group that released them.
+    acquired: FxHashMap<u32, Vec<Acquisition>>,
 }
 
 pub struct Order {
