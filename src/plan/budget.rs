@@ -67,6 +67,12 @@ pub fn split(tasks: &mut Tasks, id: TaskId) {
         let part = match node.op {
             Op::Input(leaf) => Fitted { value, leaves: vec![leaf as usize] },
             _ => {
+                // What cannot be stored itself has to be small.
+                for &arg in node.args() {
+                    if tasks.masks_padding(value) && !tasks.masks_padding(arg) && parts[&arg].leaves.len() > 1 {
+                        store(tasks, &mut parts, arg, &task);
+                    }
+                }
                 let (args, leaves) = fit_together(tasks, &mut parts, node.args(), &task);
                 Fitted { value: tasks.graph.ir.remake(value, &args), leaves }
             }
@@ -95,7 +101,7 @@ fn fit_together(
         leaves.dedup();
         let largest = values
             .iter()
-            .filter(|&&value| !tasks.graph.ir.is_list(value))
+            .filter(|&&value| !tasks.graph.ir.is_list(value) && !tasks.masks_padding(value))
             .max_by_key(|value| parts[value].leaves.len());
         let Some(largest) = largest.filter(|value| parts[value].leaves.len() > 1) else {
             return (values.iter().map(|value| parts[value].value).collect(), leaves);
@@ -103,14 +109,19 @@ fn fit_together(
         if fits_alone(tasks, task, leaves.iter().copied()) {
             return (values.iter().map(|value| parts[value].value).collect(), leaves);
         }
-        let (Fitted { value, leaves }, shape) = (&parts[largest], &task.shape);
-        let varies = |axis: usize| tasks.reads(leaves).any(|(_, placement)| placement.strides(shape.len())[axis] != 0);
-        let own: Shape = (0..shape.len()).map(|axis| if varies(axis) { shape[axis] } else { 1 }).collect();
-        let value = tasks.add(Task {
-            note: Some("part of a formula is stored, as it has more inputs than a kernel can take".into()),
-            flag: task.flag,
-            ..Task::new(Job::Fill, vec![*value], own, tasks.graph.ir.ty(*value).dtype())
-        });
-        parts.insert(*largest, Fitted { value, leaves: tasks.graph.ir.inputs(&[value]) });
+        store(tasks, parts, *largest, task);
     }
+}
+
+/// Makes a part of the task's formula a read of an intermediate array.
+fn store(tasks: &mut Tasks, parts: &mut FxHashMap<Val, Fitted>, part: Val, task: &Task) {
+    let (Fitted { value, leaves }, shape) = (&parts[&part], &task.shape);
+    let varies = |axis: usize| tasks.reads(leaves).any(|(_, placement)| placement.strides(shape.len())[axis] != 0);
+    let own: Shape = (0..shape.len()).map(|axis| if varies(axis) { shape[axis] } else { 1 }).collect();
+    let value = tasks.add(Task {
+        note: Some("part of a formula is stored, as it has more inputs than a kernel can take".into()),
+        flag: task.flag,
+        ..Task::new(Job::Fill, vec![*value], own, tasks.graph.ir.ty(*value).dtype())
+    });
+    parts.insert(part, Fitted { value, leaves: tasks.graph.ir.inputs(&[value]) });
 }

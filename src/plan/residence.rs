@@ -25,7 +25,8 @@ impl Rows {
                 // Narrow rows that start inside a word take so long to shift and mask that a second read is quicker
                 // than a cluster.
                 let size = tasks.list[*source].dtype.size() as u64;
-                let is_odd = least(AxisRole::Kept).is_some_and(|pitch| pitch > 1 && pitch as u64 * size % 4 != 0);
+                let is_odd =
+                    least(AxisRole::Kept).is_some_and(|pitch| pitch > 1 && !(pitch as u64 * size).is_multiple_of(4));
                 let is_long =
                     axes.iter().any(|axis| axis.is_reduced() && axis.extent * 4 > 2 * tasks.capacity.line_bytes);
                 bytes += if is_odd && is_long { 32 } else { size.max(4) };

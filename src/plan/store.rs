@@ -135,7 +135,8 @@ pub fn store_broadcast(tasks: &mut Tasks) {
             let own = tasks.graph.leaf_at(&node).and_then(Leaf::read).map_or(0, |read| read.1.moving_axes());
             let axes = node.args().iter().fold(own, |axes, arg| axes | costs[arg].0);
             let parts = node.args().iter().map(|arg| costs[arg]).filter(|&(own, _)| own == axes);
-            costs.insert(value, (axes, parts.map(|(_, cost)| cost).fold(instructions(node), u64::saturating_add)));
+            let cost = parts.map(|(_, cost)| cost).fold(instructions(node), u64::saturating_add);
+            costs.insert(value, (axes, if tasks.masks_padding(value) { 0 } else { cost }));
         }
         // What stays the same along the last axis, or along a row, is computed once for many points as it is.
         let inner =

@@ -33,6 +33,18 @@ impl Tasks {
         self.with_size(Op::Lt, position, line.row())
     }
 
+    /// Whether `value` may be [`Tasks::is_inside`], or an operation on that. It then cannot be stored, as no memory holds
+    /// the points past the end.
+    pub fn masks_padding(&self, value: Val) -> bool {
+        let is_test = |&value: &Val| {
+            let node = self.graph.ir.node(value);
+            let leaves = || [0, 1].map(|arg| self.leaf_of(node.args()[arg]));
+            node.op == Op::Lt
+                && matches!(leaves(), [Some(Leaf::Read(source, _)), Some(Leaf::Size(_))] if !self.list[*source].is_in_memory())
+        };
+        !self.along.is_empty() && (is_test(&value) || self.graph.ir.node(value).args().iter().any(is_test))
+    }
+
     /// The operations along an axis in `values`, each with the placement of its positions.
     fn lines(&self, values: &[Val]) -> Vec<(&Along, &Placement)> {
         let line = |value: Val| {
