@@ -160,9 +160,20 @@ pub fn log_expit(ir: &mut Ir, x: &[Val]) -> Val {
 }
 
 pub fn ndtr(ir: &mut Ir, x: &[Val]) -> Val {
-    let scaled = scale(ir, x[0], -std::f64::consts::FRAC_1_SQRT_2);
-    let twice = math(ir, Math::Erfc, scaled);
-    scale(ir, twice, 0.5)
+    let (ty, exact) = (ir.ty(x[0]), -std::f64::consts::FRAC_1_SQRT_2);
+    let rest = if ty == Ty::F32 { exact - f64::from(exact as f32) } else { 4.833646656726457e-17 };
+    let [scale, rest, half, far] = [exact, rest, 0.5, -40.0].map(|number| ir.float(ty, number));
+    let scaled = ir.mul(x[0], scale);
+    let whole = ir.apply(Op::Math(Math::Erfc), &[scaled]);
+    // In the tail, an error `e` in the argument `z` changes the result by the factor `1 - 2 z e`.
+    let tail = ir.with(Op::Min, x[0], 0);
+    let tail = ir.max(tail, far);
+    let z = ir.mul(tail, scale);
+    let negated = ir.neg(z);
+    let error = ir.fma(tail, scale, negated);
+    let error = ir.fma(tail, rest, error);
+    let factor = ir.fma(negated, error, half);
+    ir.mul(whole, factor)
 }
 
 pub fn entr(ir: &mut Ir, x: &[Val]) -> Val {

@@ -185,12 +185,13 @@ impl<'a, 'py> Job<'a, 'py> {
             resident => resident.raise()?,
         };
         let specs = py.detach(|| call.output_specs()).raise()?;
+        // First, so that outputs that cannot fit are refused as such before anything is compiled.
+        let targets = self.targets(site, &specs, &borrowed)?;
         // An update of NumPy's own memory, or of our own tensor, leaves nothing to be done.
         let is_direct = |(.., array): (_, _, &Array<'_>)| array.aligned_copy.is_none() && array.framework.is_none();
         let is_direct = staged.is_none() && self.arrays().all(is_direct);
         let updated = if is_direct { Vec::new() } else { py.detach(|| call.updated_inputs()).raise()? };
         self.check_updates(&updated, site)?;
-        let targets = self.targets(site, &specs, &borrowed)?;
         let new = specs.iter().zip(&targets).filter(|(spec, _)| !spec.in_place);
         let direct: Option<Tensors> =
             new.map(|(_, target)| Some(target.as_ref()?.1.clone()).filter(|it| it.device() == device)).collect();

@@ -1,7 +1,8 @@
 //! Shards on the ranks of an MPI communicator.
 
+use mpi::collective::SystemOperation;
 use mpi::topology::{Communicator, SimpleCommunicator};
-use mpi::traits::{Destination, Root, Source};
+use mpi::traits::{CommunicatorCollectives, Destination, Root, Source};
 
 use super::{Partial, Shard};
 use crate::api::Outputs;
@@ -11,7 +12,7 @@ impl Shard<'_> {
     /// Evaluates a call that has one shard on each rank of `communicator`. Every rank must call it, and all get the
     /// same bits for an output that does not keep the split axis.
     ///
-    /// If ranks disagree on the program or the shapes, or one fails in a pass, every rank gets an error.
+    /// If ranks disagree on the program or the shapes, or one fails, every rank gets an error.
     pub fn eval_mpi(&self, communicator: &impl Communicator) -> Result<Outputs> {
         // A duplicate keeps our messages apart from the caller's.
         let ranks = communicator.duplicate();
@@ -19,9 +20,20 @@ impl Shard<'_> {
         loop {
             merged.push(self.merge_across(&ranks, self.partial(&merged))?);
             if merged.len() == self.passes()? {
-                return self.finish(&merged);
+                return self.finish_together(&ranks, &merged);
             }
         }
+    }
+
+    /// A fault in the data may show only now, and on one rank. The others must not go on to wait for that one.
+    fn finish_together(&self, ranks: &SimpleCommunicator, merged: &[Partial]) -> Result<Outputs> {
+        let outputs = self.finish(merged).and_then(|outputs| self.device.wait().map(|()| outputs));
+        let (own, mut first) = (if outputs.is_ok() { ranks.size() } else { ranks.rank() }, 0);
+        ranks.all_reduce_into(&own, &mut first, SystemOperation::min());
+        if outputs.is_ok() && first < ranks.size() {
+            return Err(Error::Data(format!("rank {first} failed as it made its outputs")));
+        }
+        outputs
     }
 
     /// Merges up a binomial tree, and broadcasts from its root. An error travels as a partial result would, so every

@@ -35,7 +35,7 @@ use crate::layout::tuple;
 #[must_use = "a shard does nothing until it is evaluated"]
 pub struct Shard<'a> {
     call: Call<'a>,
-    device: Device,
+    pub(super) device: Device,
     names: Vec<String>,
     rows: Range<u64>,
     total: u64,
