@@ -10,6 +10,7 @@ use crate::reference::Array;
 
 on_every_device!(
     any_number_and_spread_of_keys,
+    a_table_may_be_a_few_times_too_large_for_a_group,
     rows_and_columns_by_key,
     sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
@@ -95,6 +96,16 @@ fn any_number_and_spread_of_keys(target: &str) {
     assert_right(share(target, &device, &cases[..count]).map(run));
 }
 
+fn a_table_may_be_a_few_times_too_large_for_a_group(target: &str) {
+    let Some((device, points)) = with_large_size(target) else { return };
+    let size = device.limits().map_or(30_000, |limits| limits.shared_bytes as usize * 5 / 8);
+    let (mut rng, mut counts) = (fastrand::Rng::with_seed(10), vec![0i64; size]);
+    let keys: Vec<u32> = (0..4 * points + 3).map(|_| rng.u32(..size as u32)).collect();
+    keys.iter().for_each(|&key| counts[key as usize] += 1);
+    let program: Program = format!("bincount(k, minlength={size})").parse().unwrap();
+    assert!(program.bind("k", &keys).on(&device).eval().unwrap()[0].to_vec::<i64>().unwrap() == counts);
+}
+
 fn rows_and_columns_by_key(target: &str) {
     let Some(device) = device(target) else { return };
     let case = |shape: [usize; 2], axis: usize| {
@@ -149,12 +160,12 @@ fn reducers_with_no_steps(target: &str) {
     }
 }
 
-/// From 2^22 points a GPU sums all keys in one scale. A key far below it, or a term far above, lets the sure way run.
+/// On a long input a GPU sums all keys in one scale. A key far below it, or a term far above, lets the sure way run.
 fn a_guessed_scale_is_checked(target: &str) {
-    let Some(device) = device(target).filter(|it| target != "simulator" || is_thorough(it)) else { return };
-    const COUNT: usize = (1 << 22) + 5;
+    let Some((device, points)) = with_large_size(target) else { return };
+    let count = points + 5;
     let mut rng = fastrand::Rng::with_seed(6);
-    let (keys, plain): (Vec<u8>, Vec<f32>) = (0..COUNT).map(|_| (rng.u8(..200), rng.f32())).unzip();
+    let (keys, plain): (Vec<u8>, Vec<f32>) = (0..count).map(|_| (rng.u8(..200), rng.f32())).unzip();
     let k = device.tensor(&keys).unwrap();
     type Change = fn(usize, u8, f32) -> f32;
     let changes: [(Change, u64); 4] = [
@@ -164,7 +175,7 @@ fn a_guessed_scale_is_checked(target: &str) {
         (|at, _, value| if at == 12_345 { f32::INFINITY } else { value }, 1),
     ];
     for (change, fallbacks) in changes {
-        let values: Vec<f32> = (0..COUNT).map(|at| change(at, keys[at], plain[at])).collect();
+        let values: Vec<f32> = (0..count).map(|at| change(at, keys[at], plain[at])).collect();
         let mut sums = [0.0f64; 200];
         keys.iter().zip(&values).for_each(|(&key, &value)| sums[usize::from(key)] += f64::from(value));
         let before = device.counters().fallbacks;

@@ -111,6 +111,7 @@ fn windows_of_any_length(target: &str) {
             ("max(sliding_window_view($18, 20, axis=0), axis=(2, 3))", F32, &[30, 50], 1),
             ("sum(sliding_window_view($3, 2, axis=0)[::2, ::2], axis=(2, 3))", U8, &[30, 50], 1),
             ("sum($5 * float32([1, -2, 3, 0, 5]), axis=-1)", F32, &[9, 100], 1),
+            ("sum($40 * x[0, :40], axis=-1)", F32, &[5, 300], 1),
             ("max(x[:, 29:] - mean($30[:, ::-1], axis=-1), axis=1)", F32, &[5, 200], 1),
         ],
     );
