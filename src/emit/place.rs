@@ -30,7 +30,7 @@ pub struct Guard {
     /// The patterns of the test and of the rare path.
     pub test: String,
     pub rare: String,
-    /// Its place in [`Placement::batches`].
+    /// Its place in [`Positions::batches`].
     pub batch: usize,
     /// Of the leaves that it needs, the one that is declared last.
     pub last_leaf: Option<Name>,
@@ -40,7 +40,7 @@ pub struct Guard {
 /// all of a batch are in registers at once.
 const BATCH: usize = 8;
 
-pub struct Placement<'a> {
+pub struct Positions<'a> {
     /// The code's own formulas, and the reciprocals that its divisions share.
     pub ir: Cow<'a, Ir>,
     pub values: FxHashMap<Val, Placed>,
@@ -49,7 +49,7 @@ pub struct Placement<'a> {
 }
 
 /// Places what `body`, which has this many names, computes. `after` are values that are needed outside it.
-pub fn place<'a>(ir: &'a Ir, names: usize, body: &[Stmt], after: &[Val], table: &dyn Table) -> Placement<'a> {
+pub fn place<'a>(ir: &'a Ir, names: usize, body: &[Stmt], after: &[Val], table: &dyn Table) -> Positions<'a> {
     let mut blocks =
         Blocks { tree: Vec::new(), declared: vec![0; names], turns: vec![0; names], turn: 0, uses: Vec::new() };
     blocks.visit(body, None, None);
@@ -99,7 +99,7 @@ pub fn place<'a>(ir: &'a Ir, names: usize, body: &[Stmt], after: &[Val], table: 
         placed.insert(value, Placed { spelling, depth, single, guard });
     }
     let batches = if homes.is_empty() { Vec::new() } else { batches(&ir, &order, &blocks, &homes, &mut placed) };
-    Placement { ir, values: placed, batches }
+    Positions { ir, values: placed, batches }
 }
 
 /// Batches the guarded values, which are computed in these `homes`, and completes their guards.

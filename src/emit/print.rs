@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::frame::{Frame, UsedBinding, UsedShared};
 use super::names::Names;
-use super::place::{Placed, Placement, place};
+use super::place::{Placed, Positions, place};
 use super::routines::Body;
 use super::table::Mutability::{self, Constant};
 use super::table::{Action, Table, Words};
@@ -54,7 +54,7 @@ pub fn helper(body: &Body, table: &dyn Table) -> (Vec<String>, String) {
 }
 
 /// How a value that has been computed is written.
-struct Written {
+struct Printed {
     text: String,
     named: bool,
 }
@@ -72,14 +72,14 @@ struct Printer<'a> {
     names: Names<'a>,
     /// How each of the kernel's names is written, once it is declared.
     leaves: Vec<String>,
-    written: FxHashMap<Val, Written>,
+    written: FxHashMap<Val, Printed>,
     /// The text so far of each open block, outermost first. A block joins its parent only when it closes, so what is
     /// hoisted out of it lands before it.
     open: Vec<String>,
 }
 
 impl<'a> Printer<'a> {
-    fn new(table: &'a dyn Table, placement: &'a Placement, declared: &'a [Declared], names: Names<'a>) -> Printer<'a> {
+    fn new(table: &'a dyn Table, placement: &'a Positions, declared: &'a [Declared], names: Names<'a>) -> Printer<'a> {
         Printer {
             table,
             ir: &placement.ir,
@@ -194,7 +194,7 @@ impl<'a> Printer<'a> {
         if here && !self.written.contains_key(&value) {
             let text = self.expression(value);
             self.declare(name, Constant, &text);
-            self.written.insert(value, Written { text: self.leaves[name].clone(), named: true });
+            self.written.insert(value, Printed { text: self.leaves[name].clone(), named: true });
         } else {
             let text = self.value(value);
             self.declare(name, Constant, &text);
@@ -318,7 +318,7 @@ impl<'a> Printer<'a> {
                 continue;
             }
             let text = self.expression(value);
-            self.written.insert(value, Written { text, named: false });
+            self.written.insert(value, Printed { text, named: false });
             if !single || self.hints.contains_key(&value) {
                 self.give_name(value);
             }
@@ -347,7 +347,7 @@ impl<'a> Printer<'a> {
             self.line_at(depth, &variable(self.ir.ty(value), &name, &usual));
             mends.push(format!("if ({test}) {{ {name} = {rare}; }}"));
             tests.push(test);
-            self.written.insert(value, Written { text: name, named: true });
+            self.written.insert(value, Printed { text: name, named: true });
         }
         if let [mend] = &mends[..] {
             return self.line_at(depth, mend);
@@ -379,9 +379,9 @@ impl<'a> Printer<'a> {
     }
 
     fn give_name(&mut self, value: Val) {
-        if let Some(Written { text, named: false }) = self.written.get(&value) {
+        if let Some(Printed { text, named: false }) = self.written.get(&value) {
             let text = self.temporary(self.placed[&value].depth, value, &text.clone());
-            self.written.insert(value, Written { text, named: true });
+            self.written.insert(value, Printed { text, named: true });
         }
     }
 

@@ -1,7 +1,7 @@
 //! Puts the user's own words into exported source, for its readers. A kernel that fusefold runs never comes here.
 
 use super::Export;
-use crate::kernel::{Job, Stmt};
+use crate::kernel::{Lowered, Stmt};
 use crate::layout::tuple;
 
 /// The most characters of a name that go into an identifier.
@@ -29,20 +29,20 @@ fn stem(name: &str) -> String {
 }
 
 /// Names each binding, its parameters and what is loaded from it after the array that it always holds, if there is one.
-pub fn name_bindings(job: &mut Job, export: &Export) {
+pub fn name_bindings(lowered: &mut Lowered, export: &Export) {
     let inputs = export.inputs.iter().map(|it| (it.buffer, "in", stem(&it.name)));
     let outputs = export.outputs.iter().map(|it| (it.buffer, "out", stem(&it.name)));
     let arrays: Vec<_> = inputs.chain(outputs).filter(|it| !it.2.is_empty()).collect();
-    let mut bound: Vec<Vec<Vec<Vec<usize>>>> = job
+    let mut bound: Vec<Vec<Vec<Vec<usize>>>> = lowered
         .modules
         .iter()
         .map(|module| module.iter().map(|it| vec![Vec::new(); it.bindings.len()]).collect())
         .collect();
-    for launch in &job.launches {
+    for launch in &lowered.launches {
         let each = bound[launch.module][launch.kernel].iter_mut().zip(&launch.bindings);
         each.for_each(|(buffers, (buffer, _))| buffers.push(*buffer));
     }
-    for (kernel, bound) in job.modules.iter_mut().flatten().zip(bound.into_iter().flatten()) {
+    for (kernel, bound) in lowered.modules.iter_mut().flatten().zip(bound.into_iter().flatten()) {
         for (at, buffers) in bound.into_iter().enumerate() {
             let holds = |array: &&(usize, _, _)| !buffers.is_empty() && buffers.iter().all(|&it| it == array.0);
             let Some((_, role, stem)) = arrays.iter().find(holds) else { continue };

@@ -185,10 +185,10 @@ impl Program {
         let lacks_float64 = !limits.float64 || dialect == Dialect::Wgsl && !limits.int64;
         let (graph, numbers, names) = self.graph(specs, Options { lacks_float64, ..options })?;
         let plan = plan::plan(&graph, &schedule::capacity(&limits, &schedule))?;
-        let mut job = kernel::lower(&plan, &vec![schedule; plan.stages.len()], &limits)?;
+        let mut lowered = kernel::lower(&plan, &vec![schedule; plan.stages.len()], &limits)?;
         // The stages share one module here, so their entry points need different names.
-        if job.modules.len() > 1 {
-            for (module, stage) in job.modules.iter_mut().zip(1..) {
+        if lowered.modules.len() > 1 {
+            for (module, stage) in lowered.modules.iter_mut().zip(1..) {
                 module.iter_mut().for_each(|kernel| kernel.entry = format!("stage{stage}_{}", kernel.entry));
             }
         }
@@ -202,7 +202,7 @@ impl Program {
         let outputs = graph.outputs.iter().enumerate().map(|(number, output)| {
             let buffer = match output.value {
                 OutputValue::New(_) | OutputValue::Interleaved(..) => {
-                    job.buffers.iter().position(|buffer| buffer.role == Role::Output(number))
+                    lowered.buffers.iter().position(|buffer| buffer.role == Role::Output(number))
                 }
                 OutputValue::Updated(input) => {
                     names.iter().position(|(name, _)| self.tree.inputs[input].as_deref() == Some(name))
@@ -212,7 +212,7 @@ impl Program {
             let shape = output.shape.iter().map(|&extent| extent as usize).collect();
             ExportOutput { name: output.name.clone(), dtype: output.dtype, shape, buffer }
         });
-        let launch = |launch: &Launch| describe(launch, &job.modules[launch.module][launch.kernel], &numbers);
+        let launch = |launch: &Launch| describe(launch, &lowered.modules[launch.module][launch.kernel], &numbers);
         let faults =
             |buffer| ExportFaults { buffer, messages: graph.faults.values().map(|it| it.message().into()).collect() };
         let mut export = Export {
@@ -220,14 +220,14 @@ impl Program {
             dialect,
             source: String::new(),
             options: dialect.options().iter().map(|&option| option.into()).collect(),
-            buffers: job.buffers.iter().map(buffer).collect(),
+            buffers: lowered.buffers.iter().map(buffer).collect(),
             inputs: inputs.collect(),
-            launches: job.launches.iter().map(launch).collect(),
+            launches: lowered.launches.iter().map(launch).collect(),
             outputs: outputs.collect(),
-            faults: job.buffers.iter().position(|buffer| buffer.role == Role::Faults).map(faults),
+            faults: lowered.buffers.iter().position(|buffer| buffer.role == Role::Faults).map(faults),
         };
-        labels::name_bindings(&mut job, &export);
-        let kernels = emit::source(&job.modules.concat(), dialect, &limits)?;
+        labels::name_bindings(&mut lowered, &export);
+        let kernels = emit::source(&lowered.modules.concat(), dialect, &limits)?;
         export.source = labels::header(&self.to_string(), &export) + &kernels;
         Ok(export)
     }

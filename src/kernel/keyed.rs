@@ -4,7 +4,7 @@
 //! when it is done. A 64-bit total is two words, and the thread whose addition wraps the low one carries into the high
 //! one. What is rare for a thread's neighbouring points is behind one branch for them all.
 
-use super::tally::{Home, Tally, Total};
+use super::tally::{Keeping, Tally, Total};
 use super::writer::{Bound, Unrolling, Writer};
 use super::{Atomic, Memory, Step, Stmt};
 use crate::ir::{Op, Ty, Val};
@@ -73,8 +73,8 @@ impl Writer<'_> {
         self.release_shared();
         for tally in kept {
             let (end, copies) = match tally.home {
-                Home::Whole { copies, .. } => (self.size(tally.width), copies),
-                Home::Cache { .. } | Home::Global => (self.uint(tally.slots()), 1),
+                Keeping::Whole { copies, .. } => (self.size(tally.width), copies),
+                Keeping::Cache { .. } | Keeping::Global => (self.uint(tally.slots()), 1),
             };
             self.share_out(end, |w, slot| w.flush(tally, slot, copies));
         }
@@ -88,7 +88,7 @@ impl Writer<'_> {
             let index = w.word_of(tally, plane, slot);
             w.load_shared("total", array, index)
         };
-        if let Home::Cache { .. } = tally.home {
+        if let Keeping::Cache { .. } = tally.home {
             // A slot with no tag has only zeros, which go nowhere.
             let tag = load(self, tally.planes(), number);
             entry = self.ir().with(Op::Sub, tag, 1);
@@ -168,7 +168,7 @@ impl Writer<'_> {
     }
 
     fn add_each(&mut self, tally: &Tally, updates: &[Update]) {
-        let Home::Whole { room, copies } = tally.home else {
+        let Keeping::Whole { room, copies } = tally.home else {
             return updates.iter().for_each(|update| self.add_if_due(tally, update));
         };
         // It costs less to change a spare slot of the lane's than to branch.
@@ -197,12 +197,12 @@ impl Writer<'_> {
             w.carry(carries);
         };
         self.when(is_due, |w| match tally.home {
-            Home::Global => w.add_globally(tally, entry, values),
-            Home::Whole { copies, .. } => {
+            Keeping::Global => w.add_globally(tally, entry, values),
+            Keeping::Whole { copies, .. } => {
                 let slot = w.copy_of(tally, entry, copies);
                 locally(w, slot);
             }
-            Home::Cache { slots } => {
+            Keeping::Cache { slots } => {
                 let (slot, tag) = (w.hashed(entry, slots), w.ir().with(Op::Add, entry, 1));
                 let (tags, index) = (Memory::Shared(w.totals_array()), w.word_of(tally, tally.planes(), slot));
                 let holder = w.update(Atomic::Claim, tags, index, tag);

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::setup::{Piece, Setup};
 use super::writer::{Bound, Parameter, Written};
-use super::{Job, Kernel, Launch, passes};
+use super::{Kernel, Launch, Lowered, passes};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::ir::{Scalar, Ty};
@@ -18,21 +18,21 @@ use crate::schedule::{AxisTile, Schedule, Tiling, choose};
 const MOST_LAUNCHES: usize = 1 << 16;
 
 /// The kernels and launches of `plan`, with one schedule for each stage.
-pub fn lower(plan: &Plan, schedules: &[Schedule], limits: &Limits) -> Result<Job> {
-    let job = Job { buffers: plan.buffers.clone(), ..Job::default() };
+pub fn lower(plan: &Plan, schedules: &[Schedule], limits: &Limits) -> Result<Lowered> {
+    let lowered = Lowered { buffers: plan.buffers.clone(), ..Lowered::default() };
     let mut lowering =
-        Lowering { job, limits, partials: None, counters: None, fallbacks: None, faults: None, counted: None };
+        Lowering { lowered, limits, partials: None, counters: None, fallbacks: None, faults: None, counted: None };
     for (stage, pins) in plan.stages.iter().zip(schedules) {
-        lowering.job.modules.push(Vec::new());
+        lowering.lowered.modules.push(Vec::new());
         lowering.counted = lowering.counted.filter(|_| stage.flag.is_some());
         let tiling = lowering.stage(stage, pins, "")?;
-        lowering.job.schedules.push(tiling.settings(stage));
+        lowering.lowered.schedules.push(tiling.settings(stage));
     }
-    Ok(lowering.job)
+    Ok(lowering.lowered)
 }
 
 struct Lowering<'a> {
-    job: Job,
+    lowered: Lowered,
     limits: &'a Limits,
     /// Stages run one after another, so they share these.
     partials: Option<BufferId>,
@@ -53,21 +53,21 @@ struct Cover<'a> {
 
 impl Lowering<'_> {
     fn allocate(&mut self, role: Role, bytes: u64) -> BufferId {
-        self.job.buffers.push(Buffer::new(role, bytes));
-        self.job.buffers.len() - 1
+        self.lowered.buffers.push(Buffer::new(role, bytes));
+        self.lowered.buffers.len() - 1
     }
 
     /// A scratch buffer of at least `bytes`: `buffer`, grown if need be.
     fn grow(&mut self, buffer: Option<BufferId>, role: Role, bytes: u64) -> Option<BufferId> {
         let buffer = buffer.unwrap_or_else(|| self.allocate(role, bytes));
-        self.job.buffers[buffer] = Buffer::new(role, bytes.max(self.job.buffers[buffer].bytes));
+        self.lowered.buffers[buffer] = Buffer::new(role, bytes.max(self.lowered.buffers[buffer].bytes));
         Some(buffer)
     }
 
     fn stage(&mut self, stage: &Stage, pins: &Schedule, suffix: &str) -> Result<Tiling> {
-        let tiling = choose(stage, &self.job.buffers, self.limits, pins)?;
+        let tiling = choose(stage, &self.lowered.buffers, self.limits, pins)?;
         let (kept_pieces, reduced_pieces) = (pieces(stage, &tiling, Kept)?, pieces(stage, &tiling, Reduced)?);
-        if self.job.launches.len() + kept_pieces.len() * (reduced_pieces.len() + 1) > MOST_LAUNCHES {
+        if self.lowered.launches.len() + kept_pieces.len() * (reduced_pieces.len() + 1) > MOST_LAUNCHES {
             return Err(too_large(stage));
         }
         let kept_tiles = |piece: &Piece| -> u64 {
@@ -93,7 +93,8 @@ impl Lowering<'_> {
         if stage.sinks.iter().any(|sink| matches!(sink.action, Action::Check(_))) {
             self.faults = self.grow(self.faults, Role::Faults, 16);
         }
-        let setup = Setup { private_tables, ..Setup::new(stage, &tiling, self.limits, &self.job.buffers, &written) };
+        let setup =
+            Setup { private_tables, ..Setup::new(stage, &tiling, self.limits, &self.lowered.buffers, &written) };
         let slots = tiling.slots(stage);
         if slots > 1 {
             let bytes: u64 = stage.folds.iter().map(|fold| fold.reducer.stored_bytes()).sum();
@@ -127,7 +128,7 @@ impl Lowering<'_> {
         }
         for Written { kernel, .. } in std::iter::once(prod).chain(reduce) {
             check(&kernel, stage, self.limits)?;
-            self.job.modules.last_mut().expect("the stage has a module").push(kernel);
+            self.lowered.modules.last_mut().expect("the stage has a module").push(kernel);
         }
         for (at, follower) in followers.iter().enumerate() {
             self.stage(follower, &inherited, &format!("_merge{at}"))?;
@@ -178,13 +179,13 @@ impl Lowering<'_> {
         }
         for buffer in shared {
             clears.push(stage.filling(
-                &[self.job.buffers[buffer].bytes / 4],
+                &[self.lowered.buffers[buffer].bytes / 4],
                 [(Access::new(buffer, DType::U32, 0, [1][..].into()), zero)],
             ));
         }
         for (at, clear) in clears.iter().enumerate() {
             let (bytes, most) = (
-                clear.targets().map(|to| self.job.buffers[to.buffer].bytes).sum::<u64>(),
+                clear.targets().map(|to| self.lowered.buffers[to.buffer].bytes).sum::<u64>(),
                 self.limits.reach(DType::U32),
             );
             if bytes > most {
@@ -200,7 +201,7 @@ impl Lowering<'_> {
 
     /// Adds a launch of `written`, which will stand `after` places past the kernels that the module has so far.
     fn launch(&mut self, setup: &Setup, written: &Written, after: usize, cover: &Cover) {
-        let (Setup { stage, tiling, .. }, Cover { piece, .. }, buffers) = (setup, cover, &self.job.buffers);
+        let (Setup { stage, tiling, .. }, Cover { piece, .. }, buffers) = (setup, cover, &self.lowered.buffers);
         let range = |region| setup.range(region, piece, buffers);
         let whole = |buffer: Option<BufferId>| buffer.map(|buffer| (buffer, 0..buffers[buffer].bytes));
         let bindings = written.bindings.iter().filter_map(|bound| match *bound {
@@ -245,11 +246,11 @@ impl Lowering<'_> {
             let ty: Ty = written.kernel.names[name].ty;
             parameters[offset..][..ty.bytes()].copy_from_slice(&value.to_le_bytes()[..ty.bytes()]);
         }
-        let module = self.job.modules.len() - 1;
+        let module = self.lowered.modules.len() - 1;
         let launched = tiling.launched.filter(|_| written.parameters.contains(&Parameter::Groups)).unwrap_or(u32::MAX);
-        let (kernel, groups) = (self.job.modules[module].len() + after, launched.min(cover.groups as u32));
+        let (kernel, groups) = (self.lowered.modules[module].len() + after, launched.min(cover.groups as u32));
         let launch = Launch { module, kernel, groups, bindings: bindings.collect(), parameters, numbers };
-        self.job.launches.push(launch);
+        self.lowered.launches.push(launch);
     }
 }
 

@@ -5,10 +5,10 @@ mod code;
 mod columns;
 mod flag;
 mod formula;
-mod job;
 mod keyed;
 mod line;
 mod lower;
+mod lowered;
 mod meeting;
 mod memory;
 mod merge;
@@ -22,5 +22,5 @@ mod transpose;
 mod writer;
 
 pub use code::*;
-pub use job::{Job, Launch};
 pub use lower::lower;
+pub use lowered::{Launch, Lowered};

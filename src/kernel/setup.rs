@@ -11,9 +11,9 @@ use crate::graph::{Spread, Strides};
 use crate::ir::{Op, Ty};
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self};
-use crate::plan::{Access, Buffer, BufferId, Role, Stage, Window};
+use crate::plan::{Access, Aperture, Buffer, BufferId, Role, Stage};
 use crate::reducer::Reducer;
-use crate::schedule::stream::{Member, NEAR, streams};
+use crate::schedule::stream::{NEAR, View, streams};
 use crate::schedule::{AxisTile, Schedule, Tiling, capacity};
 
 /// The part of a buffer that one binding shows: all of it, unless it is too large for that.
@@ -33,7 +33,7 @@ pub struct Route {
     pub access: Access,
     pub region: usize,
     /// The operands that it loads; none for a store.
-    pub members: Vec<Member>,
+    pub members: Vec<View>,
     /// For each axis, whether the stride is a constant of the kernel.
     pub near: Vec<bool>,
     /// A power of two that divides all that a thread adds to the offset at run time.
@@ -92,7 +92,7 @@ impl<'a> Setup<'a> {
         let loads =
             streams(stage, limits.reach(DType::U8) / 16).into_iter().map(|stream| (stream.base, stream.members));
         let stores = written.iter().flatten().map(|to| (to.clone(), Vec::new()));
-        let mut regions: IndexMap<(BufferId, DType, Option<Window>), Region> = IndexMap::new();
+        let mut regions: IndexMap<(BufferId, DType, Option<Aperture>), Region> = IndexMap::new();
         let (mut routes, capacity) = (Vec::new(), capacity(limits, &Schedule::default()));
         for (access, members) in loads.chain(stores) {
             let (buffer, dtype, count) = (access.buffer, access.dtype, regions.len());
@@ -185,7 +185,7 @@ impl<'a> Setup<'a> {
 }
 
 impl Route {
-    fn new(access: Access, members: Vec<Member>, region: usize, stage: &Stage, tiling: &Tiling) -> Route {
+    fn new(access: Access, members: Vec<View>, region: usize, stage: &Stage, tiling: &Tiling) -> Route {
         let is_near = |(stride, tile): (&i64, &AxisTile)| stride.abs() <= if tile.span > 1 { NEAR } else { 1 };
         let near: Vec<bool> = access.strides.iter().zip(&tiling.axes).map(is_near).collect();
         let step = |axis: usize| {

@@ -26,7 +26,7 @@ pub struct Tally<'a> {
     /// The most of them in one section.
     pub width: u64,
     pub density: Density,
-    pub home: Home,
+    pub home: Keeping,
     /// Where it starts in the shared array. Each word of a total has a plane there, with an element for each slot.
     pub first: u32,
 }
@@ -41,7 +41,7 @@ pub struct Total<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Home {
+pub enum Keeping {
     /// Entry `e` of the group's section has the slots from `e * copies`. After all that there is `room` for, each bank has a spare one.
     Whole { room: u32, copies: u32 },
     /// One more plane has each slot's tag: its entry plus one.
@@ -50,13 +50,13 @@ pub enum Home {
     Global,
 }
 
-impl Home {
+impl Keeping {
     pub fn is_whole(self) -> bool {
-        matches!(self, Home::Whole { .. })
+        matches!(self, Keeping::Whole { .. })
     }
 
     pub fn has_every_copy(self) -> bool {
-        matches!(self, Home::Whole { copies: BANKS, .. })
+        matches!(self, Keeping::Whole { copies: BANKS, .. })
     }
 }
 
@@ -73,14 +73,14 @@ impl Tally<'_> {
 
     pub fn slots(&self) -> u32 {
         match self.home {
-            Home::Whole { room, copies } => room * copies + BANKS,
-            Home::Cache { slots } => slots,
-            Home::Global => 0,
+            Keeping::Whole { room, copies } => room * copies + BANKS,
+            Keeping::Cache { slots } => slots,
+            Keeping::Global => 0,
         }
     }
 
     pub fn shared_words(&self) -> u32 {
-        self.slots() * (self.planes() + u32::from(matches!(self.home, Home::Cache { .. })))
+        self.slots() * (self.planes() + u32::from(matches!(self.home, Keeping::Cache { .. })))
     }
 }
 
@@ -96,7 +96,7 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
             entries,
             width: entries.div_ceil(tiling.sections.into()),
             density,
-            home: Home::Global,
+            home: Keeping::Global,
             first: 0,
         };
         let tally = by_keys.entry((density, entries, sink.values[sink.values.len() - 1])).or_insert(new);
@@ -122,11 +122,11 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
             } else {
                 1
             };
-            tally.home = Home::Whole { room: room as u32, copies: (1 << most.max(1).ilog2()).min(BANKS) };
+            tally.home = Keeping::Whole { room: room as u32, copies: (1 << most.max(1).ilog2()).min(BANKS) };
         } else if let Some(bits @ 1..) =
             cached.min(4 * useful).min(if is_dense { points / 2 } else { FEW_SLOTS }).checked_ilog2()
         {
-            tally.home = Home::Cache { slots: 1 << bits };
+            tally.home = Keeping::Cache { slots: 1 << bits };
         }
         tally.first = first;
         first += tally.shared_words();

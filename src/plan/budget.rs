@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Window;
+use super::Aperture;
 use super::task::{Job, Task, TaskId, Tasks};
 use crate::graph::{Shape, Strides};
 use crate::ir::{Op, Val};
@@ -11,7 +11,7 @@ use crate::ir::{Op, Val};
 #[derive(Clone, Default)]
 pub struct Budget {
     leaves: FxHashSet<usize>,
-    bindings: FxHashSet<(TaskId, Option<Window>)>,
+    bindings: FxHashSet<(TaskId, Option<Aperture>)>,
     strides: FxHashSet<(TaskId, Strides)>,
     /// The bindings and the parameter words of stores.
     stores: (usize, usize),

@@ -50,7 +50,7 @@ pub enum Tables {
 
 /// Which binding of a buffer holds an access. A buffer that fits one binding has only the default.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Window {
+pub struct Aperture {
     strides: Strides,
     spread: Option<Spread>,
     quarter: u64,
@@ -70,9 +70,9 @@ impl Capacity {
         dtype: DType,
         (offset, spread): (i64, Option<Spread>),
         strides: &Strides,
-    ) -> Option<Window> {
+    ) -> Option<Aperture> {
         let reach = self.reach(dtype);
         let quarter = offset.max(0) as u64 * dtype.size() as u64 / (reach / 4);
-        (bytes > reach).then(|| Window { strides: strides.clone(), spread, quarter })
+        (bytes > reach).then(|| Aperture { strides: strides.clone(), spread, quarter })
     }
 }

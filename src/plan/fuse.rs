@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::draft::Draft;
 use super::fit::{Fit, FitKind};
 use super::order::Planner;
-use super::residence::Rows;
+use super::residence::RowReads;
 use super::task::{Job, Task, TaskId};
 use super::{Access, Axis, AxisRole, Operand, Per, Tables};
 use crate::dtype::DType;
@@ -65,7 +65,7 @@ pub struct Fusion<'a> {
     pub draft: Draft,
     pub members: IndexMap<TaskId, Member>,
     budget: Budget,
-    rows: Rows,
+    rows: RowReads,
     mix: Mix,
     /// A reduction along the contiguous axis, which could take this stage's as column folds.
     pub better_seed: Option<TaskId>,
@@ -82,7 +82,7 @@ impl<'a> Fusion<'a> {
             draft: Draft::new(axes),
             members: IndexMap::new(),
             budget: Budget::default(),
-            rows: Rows::default(),
+            rows: RowReads::default(),
             mix: Mix::default(),
             better_seed: None,
             too_long: Vec::new(),

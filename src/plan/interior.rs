@@ -64,7 +64,7 @@ impl Linear {
 type Break = (usize, u64);
 
 /// What is known of a value in one part.
-enum Known {
+enum Fact {
     Linear(Linear),
     Truth(bool),
     Nothing(Option<Break>),
@@ -173,7 +173,7 @@ impl Stage {
         let roots: Vec<Val> = self.roots().copied().collect();
         // For each value: what is known, what stands for it, and unless it needs data, a break in its formula.
         let (mut known, mut breaks) =
-            (rustc_hash::FxHashMap::<Val, (Known, Val, Result<Option<Break>, ()>)>::default(), Vec::new());
+            (rustc_hash::FxHashMap::<Val, (Fact, Val, Result<Option<Break>, ()>)>::default(), Vec::new());
         // The points that fill up the last block of a line count too, and tell themselves apart by their positions.
         let mut axes = self.axes.to_vec();
         if let Some(line) = self.line() {
@@ -181,18 +181,18 @@ impl Stage {
         }
         for value in self.ir.reachable(&roots) {
             let node = self.ir.node(value);
-            let (args, made): (Vec<&Known>, Vec<Val>) =
+            let (args, made): (Vec<&Fact>, Vec<Val>) =
                 node.args().iter().map(|arg| (&known[arg].0, known[arg].1)).unzip();
             let own = self.know(node, &args, &axes);
-            let needs_data = self.operand_of(value).is_some() && matches!(own, Known::Nothing(_));
+            let needs_data = self.operand_of(value).is_some() && matches!(own, Fact::Nothing(_));
             let mut first_break = node
                 .args()
                 .iter()
                 .try_fold(None, |first, arg| Ok(first.or(known[arg].2?)))
                 .and_then(|it| if needs_data { Err(()) } else { Ok(it) });
             let made = match (&own, node.op, &args[..]) {
-                (&Known::Truth(truth), ..) => self.ir.bool(truth),
-                (_, Op::Array(ArrayOp::Gather), [_, Known::Linear(by)])
+                (&Fact::Truth(truth), ..) => self.ir.bool(truth),
+                (_, Op::Array(ArrayOp::Gather), [_, Fact::Linear(by)])
                     if let Some(read) = self.strided(node, by, buffers) =>
                 {
                     read
@@ -204,8 +204,8 @@ impl Stage {
                 _ => self.ir.remake(value, &made),
             };
             first_break = match own {
-                Known::Nothing(own) => first_break.map(|earlier| earlier.or(own)),
-                Known::Linear(_) | Known::Truth(_) => Ok(None),
+                Fact::Nothing(own) => first_break.map(|earlier| earlier.or(own)),
+                Fact::Linear(_) | Fact::Truth(_) => Ok(None),
             };
             known.insert(value, (own, made, first_break));
         }
@@ -216,13 +216,13 @@ impl Stage {
     }
 
     /// What follows for a node from what is known of its operands.
-    fn know(&self, node: Node, args: &[&Known], axes: &[Axis]) -> Known {
+    fn know(&self, node: Node, args: &[&Fact], axes: &[Axis]) -> Fact {
         let still = |first| Linear { first, slopes: vec![0; axes.len()] };
         let is_integer = !node.ty.is_float() && node.ty != Ty::Bool;
         let choice =
             |decided: Result<bool, _>, [under, over]: [Linear; 2]| decided.map(|it| if it { under } else { over });
         let linear = match (node.op, args) {
-            (Op::Const(bits), _) if node.ty == Ty::Bool => return Known::Truth(bits != 0),
+            (Op::Const(bits), _) if node.ty == Ty::Bool => return Fact::Truth(bits != 0),
             (Op::Const(bits), _) if is_integer => Ok(still(Scalar { ty: node.ty, bits }.to_int())),
             (Op::Input(operand), _) if is_integer => match &self.operands[operand as usize] {
                 Operand::Size(size) => Ok(still(size.to_int())),
@@ -231,23 +231,23 @@ impl Stage {
                 }
                 Operand::Load(_) | Operand::Number(_) | Operand::Result { .. } => Err(None),
             },
-            (Op::Lt | Op::Le, [Known::Linear(a), Known::Linear(b)]) => {
+            (Op::Lt | Op::Le, [Fact::Linear(a), Fact::Linear(b)]) => {
                 return a
                     .plus(b, -1)
                     .is_under((node.op == Op::Le).into(), axes)
-                    .map_or_else(Known::Nothing, Known::Truth);
+                    .map_or_else(Fact::Nothing, Fact::Truth);
             }
-            (Op::Not, [Known::Truth(a)]) => return Known::Truth(!a),
-            (Op::And | Op::Or, [Known::Truth(a), Known::Truth(b)]) => {
-                return Known::Truth(if node.op == Op::And { a & b } else { a | b });
+            (Op::Not, [Fact::Truth(a)]) => return Fact::Truth(!a),
+            (Op::And | Op::Or, [Fact::Truth(a), Fact::Truth(b)]) => {
+                return Fact::Truth(if node.op == Op::And { a & b } else { a | b });
             }
-            (Op::Select, [Known::Truth(true), Known::Linear(a), _] | [Known::Truth(false), _, Known::Linear(a)]) => {
+            (Op::Select, [Fact::Truth(true), Fact::Linear(a), _] | [Fact::Truth(false), _, Fact::Linear(a)]) => {
                 Ok(a.clone())
             }
-            (Op::Cast, [Known::Linear(a)]) if is_integer => Ok(a.clone()),
-            (Op::Neg, [Known::Linear(a)]) => a.times(-1).ok_or(None),
-            (Op::Abs, [Known::Linear(a)]) => choice(a.is_under(0, axes), [still(0).plus(a, -1), a.clone()]),
-            (op, [Known::Linear(a), Known::Linear(b)]) => match (op, a.constant(), b.constant()) {
+            (Op::Cast, [Fact::Linear(a)]) if is_integer => Ok(a.clone()),
+            (Op::Neg, [Fact::Linear(a)]) => a.times(-1).ok_or(None),
+            (Op::Abs, [Fact::Linear(a)]) => choice(a.is_under(0, axes), [still(0).plus(a, -1), a.clone()]),
+            (op, [Fact::Linear(a), Fact::Linear(b)]) => match (op, a.constant(), b.constant()) {
                 (Op::Add, ..) => Ok(a.plus(b, 1)),
                 (Op::Sub, ..) => Ok(a.plus(b, -1)),
                 (Op::Mul, Some(factor), _) => b.times(factor).ok_or(None),
@@ -264,10 +264,8 @@ impl Stage {
             _ => Err(None),
         };
         let fits = |linear: &Linear| linear.range(axes).iter().all(|&end| Scalar::int(node.ty, end).to_int() == end);
-        linear.map_or_else(
-            Known::Nothing,
-            |linear| if fits(&linear) { Known::Linear(linear) } else { Known::Nothing(None) },
-        )
+        linear
+            .map_or_else(Fact::Nothing, |linear| if fits(&linear) { Fact::Linear(linear) } else { Fact::Nothing(None) })
     }
 
     /// A gather whose displacement is linear as a plain read, unless that could leave its bounds.

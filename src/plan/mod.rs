@@ -31,7 +31,7 @@ mod unroll;
 mod verify;
 mod widen;
 
-pub use capacity::{Capacity, Tables, Window};
+pub use capacity::{Aperture, Capacity, Tables};
 pub use cost::instructions;
 pub use sink::*;
 pub use split::{Local, Merged, Part, Split};

@@ -8,9 +8,9 @@ use crate::graph::Strides;
 
 /// The reads of some tasks over one space, each with its offset and its strides along that space.
 #[derive(Clone, Default)]
-pub struct Rows(pub IndexSet<(TaskId, i64, Strides)>);
+pub struct RowReads(pub IndexSet<(TaskId, i64, Strides)>);
 
-impl Rows {
+impl RowReads {
     /// The bytes of a row that have to be held, and whether a kept axis is the contiguous one in any of them.
     fn held(&self, tasks: &Tasks, axes: &[Axis]) -> (u64, AxisRole) {
         let (mut bytes, mut contiguous) = (0, AxisRole::Reduced);

@@ -11,11 +11,11 @@ pub const NEAR: i64 = 32;
 
 pub struct Stream {
     pub base: Access,
-    pub members: Vec<Member>,
+    pub members: Vec<View>,
 }
 
 /// An operand that reads `base` at `steps` further along each axis, and then `elements` further on.
-pub struct Member {
+pub struct View {
     pub operand: usize,
     pub steps: Strides,
     pub elements: i64,
@@ -37,7 +37,7 @@ pub fn streams(stage: &Stage, most_bytes: u64) -> Vec<Stream> {
             };
             let steps: Strides = base.strides.iter().map(step).collect();
             let close = steps.iter().all(|steps| steps.abs() <= REACH.0) && elements.abs() <= REACH.1;
-            close.then_some(Member { operand, steps, elements })
+            close.then_some(View { operand, steps, elements })
         };
         match streams.iter_mut().find_map(|stream| Some((member(&stream.base)?, stream))) {
             Some((member, stream)) => stream.members.push(member),

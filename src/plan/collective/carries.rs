@@ -18,13 +18,13 @@ use crate::reducer::Reducer;
 const MOST_TERMS: usize = 8;
 
 /// What a block's points share, plus what they do not. Either may be nothing.
-type Term = [Option<Val>; 2];
+type SplitTerm = [Option<Val>; 2];
 
 /// A value as the `Op::Max` of some terms, and as their `Op::Min`.
-type Forms = [Option<Vec<Term>>; 2];
+type Forms = [Option<Vec<SplitTerm>>; 2];
 
 /// The terms whose `op` is `value`, if it needs a carry, and the length of their blocks.
-fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<Term>, u64)> {
+fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<SplitTerm>, u64)> {
     let (rank, axis, ty) = (line.shape.len(), line.axis(), tasks.graph.ir.ty(value));
     let block = tasks.common_block(&[value]).filter(|&block| block < line.row() && ty.is_float())?;
     (tasks.line_axis(&[value], rank) == Some(axis) && matches!(op, Op::Min | Op::Max)).then_some(())?;
@@ -39,7 +39,7 @@ fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<Ter
         } else {
             node.args().iter().fold(own, |all, arg| [0, 1].map(|at| all[at] | known[arg].0[at]))
         };
-        let form = |side: usize| -> Option<Vec<Term>> {
+        let form = |side: usize| -> Option<Vec<SplitTerm>> {
             let of = |arg: usize, side: usize| known[&node.args()[arg]].1[side].clone();
             let terms = match (changes, node.op) {
                 ([false, _], _) => vec![[None, Some(value)]],
@@ -51,7 +51,7 @@ fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<Ter
                 (_, Op::Array(ArrayOp::Along(along, _))) => {
                     let Along { op: LineOp::Scan(reducer, _), .. } = &tasks.along[along as usize] else { return None };
                     (reducer.operator() == Some([Op::Max, Op::Min][side])).then_some(())?;
-                    let scanned = |[shared, local]: Term| {
+                    let scanned = |[shared, local]: SplitTerm| {
                         let local = local.unwrap_or_else(|| tasks.graph.ir.int(ty, 0));
                         [shared, Some(tasks.graph.ir.remake(value, &[node.args()[0], local]))]
                     };
@@ -60,7 +60,7 @@ fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<Ter
                 _ => return None,
             };
             // Terms that share one part are one term.
-            let mut fewer: Vec<Term> = Vec::new();
+            let mut fewer: Vec<SplitTerm> = Vec::new();
             for [shared, local] in terms {
                 match (fewer.iter_mut().find(|term| term[0] == shared && term[1].is_some()), local) {
                     (Some([_, Some(other)]), Some(local)) => {
@@ -79,7 +79,7 @@ fn terms(tasks: &mut Tasks, line: &Space, op: Op, value: Val) -> Option<(Vec<Ter
 }
 
 /// `op`, a sum or a difference, of each of `a` and each of `b`.
-fn combined(tasks: &mut Tasks, op: Op, a: &[Term], b: &[Term]) -> Vec<Term> {
+fn combined(tasks: &mut Tasks, op: Op, a: &[SplitTerm], b: &[SplitTerm]) -> Vec<SplitTerm> {
     let mut part = |a: Option<Val>, b: Option<Val>| match (a, b) {
         (Some(a), Some(b)) => Some(tasks.graph.ir.apply(op, &[a, b])),
         (None, Some(b)) if op == Op::Sub => Some(tasks.graph.ir.neg(b)),
@@ -89,7 +89,7 @@ fn combined(tasks: &mut Tasks, op: Op, a: &[Term], b: &[Term]) -> Vec<Term> {
 }
 
 /// For each of `blocks`, a term with each of `ends` as the extremum of its local part.
-fn of_blocks(tasks: &mut Tasks, line: &Space, [shared, local]: Term, ends: &[Op], blocks: Spans) -> Vec<Val> {
+fn of_blocks(tasks: &mut Tasks, line: &Space, [shared, local]: SplitTerm, ends: &[Op], blocks: Spans) -> Vec<Val> {
     let shared =
         shared.map(|shared| tasks.cut(&[shared], (line, line.axis()), 0, &[(blocks.count, blocks.step as i64)]).0[0]);
     let end = |&op: &Op| {

@@ -138,19 +138,19 @@ fn slide(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], windo
     let longest = if is_centred { 2 * length / 3 } else { length - 1 };
     let usual = tasks.blocks(line, &args, 2 * reducer.stored_bytes()).usual;
     let block = usual.min(1 << longest.ilog2()).min(count.next_power_of_two());
-    let cut = Cut { line, outputs: line.with_row(count), length, block };
-    if is_centred { cut.deviations(tasks, reducer, &args) } else { cut.states(tasks, reducer, &args) }
+    let sliding = Sliding { line, outputs: line.with_row(count), length, block };
+    if is_centred { sliding.deviations(tasks, reducer, &args) } else { sliding.states(tasks, reducer, &args) }
 }
 
 /// Windows of `length` that start at each point of `outputs`, in blocks.
-struct Cut<'a> {
+struct Sliding<'a> {
     line: &'a Space,
     outputs: Space,
     length: u64,
     block: u64,
 }
 
-impl Cut<'_> {
+impl Sliding<'_> {
     /// `values`, so much further along than each window's start.
     fn shifted(&self, tasks: &mut Tasks, values: &[Val], by: u64) -> Vec<Val> {
         tasks.cut(values, (self.line, self.line.axis()), by, &[(self.outputs.row(), 1)]).0
@@ -187,7 +187,7 @@ impl Cut<'_> {
         args: &[Val],
         nearby: impl FnOnce(&mut Tasks) -> State,
     ) -> State {
-        let (&Cut { line, length, block, .. }, count) = (self, self.outputs.row());
+        let (&Sliding { line, length, block, .. }, count) = (self, self.outputs.row());
         let (whole, number) = (count / block, block_number(tasks, &self.outputs, block));
         // A short block at the end has a middle that is longer by as much.
         let rest = if count % block == 0 { count..count } else { count..whole * block + length - 1 };
@@ -223,7 +223,7 @@ impl Cut<'_> {
         parts.into_iter().reduce(|a, b| reducer.merge(ir, &a, &b)).unwrap_or_else(|| reducer.identity(ir))
     }
 
-    /// As [`Cut::states`] for a variance, from plain sums of the distances from the middle's mean. The middle is about a
+    /// As [`Sliding::states`] for a variance, from plain sums of the distances from the middle's mean. The middle is about a
     /// third of a window or more, so the squares about its mean are at most about three times those about the window's.
     fn deviations(&self, tasks: &mut Tasks, reducer: &Reducer, args: &[Val]) -> State {
         let (values, ty) = (&args[1..], tasks.graph.ir.ty(args[1]));

@@ -15,7 +15,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use self::group::{Group, Rewritten};
-use super::residence::Rows;
+use super::residence::RowReads;
 use super::steps::Siblings;
 use super::task::{Mask, Task, TaskId, Tasks};
 use super::{Axis, AxisRole};
@@ -96,7 +96,7 @@ fn stays_on_chip(
     readers: &FxHashMap<TaskId, Vec<TaskId>>,
 ) -> bool {
     let space = &tasks.list[members[0]];
-    let (axes, mut rows): (Vec<Axis>, _) = (space.space().collect(), Rows::default());
+    let (axes, mut rows): (Vec<Axis>, _) = (space.space().collect(), RowReads::default());
     let over_all_points = |id: &&TaskId| !members.contains(id) && tasks.list[**id].shape == space.shape;
     let later: IndexSet<&TaskId> =
         members.iter().filter_map(|id| readers.get(id)).flatten().filter(over_all_points).collect();

@@ -206,5 +206,11 @@ mod mpi {
             let shards = parts.clone().map(|rows| data.shard(&program, rows, halo));
             assert_close(&shards[rank].eval_mpi(&world).unwrap(), &Shard::eval_all(&shards).unwrap()[rank]);
         }
+        // A fault that only one rank meets, as it makes its part of the output.
+        let program = "t[where(arange(600) == 499, 40, k)]".parse().unwrap();
+        refused(
+            data.shard(&program, parts[rank].clone(), 0).eval_mpi(&world),
+            if rank == 2 { "index 40" } else { "rank 2" },
+        );
     }
 }

@@ -22,7 +22,7 @@ const LARGE_TABLE: u64 = 1 << 13;
 const WIDENING: i128 = 8;
 
 /// Cuts terms into digits, and sums those by key.
-struct Cutter {
+struct Digits {
     format: Format,
     /// The biased exponent, as an `I32`, of the unit of the first digit; and how many bits lower that of the last one is.
     unit: Val,
@@ -44,9 +44,9 @@ fn exponent(ir: &mut Ir, value: Val) -> Val {
     ir.cast(exponent, Ty::U32)
 }
 
-impl Cutter {
-    fn new(ir: &Ir, value: Val, unit: Val) -> Cutter {
-        Cutter { format: Format::of(ir.ty(value)), unit, depth: -WIDTH, rest: value, sums: Vec::new() }
+impl Digits {
+    fn new(ir: &Ir, value: Val, unit: Val) -> Digits {
+        Digits { format: Format::of(ir.ty(value)), unit, depth: -WIDTH, rest: value, sums: Vec::new() }
     }
 
     /// The next digit, `width` bits below the last, as an `I32`.
@@ -142,11 +142,11 @@ fn sure(keys: &mut Keys, value: Val) -> Val {
     let inverse = ir.sub(twice_bias, unit);
     let [unit, inverse] = [unit, inverse].map(|biased| power(ir, format, biased));
     let (scaled, one) = (ir.mul(value, inverse), ir.int(Ty::I32, format.bias));
-    let mut cutter = Cutter::new(ir, scaled, one);
-    (0..digits(ty)).for_each(|_| cutter.sum_digit(keys, 0));
+    let mut cut = Digits::new(ir, scaled, one);
+    (0..digits(ty)).for_each(|_| cut.sum_digit(keys, 0));
 
     let ir = &mut keys.tasks.graph.ir;
-    let sum = cutter.sum(ir);
+    let sum = cut.sum(ir);
     let sum = ir.mul(sum, unit);
     let cases = [(up, format.infinity()), (down, format.infinity() | format.sign_bit()), (nan, format.nan())];
     let cases = cases.map(|(case, bits)| (ir.eq(special, case), bits));
@@ -192,31 +192,31 @@ fn guess(keys: &mut Keys, value: Val) -> (Val, Val) {
     // The unit and every digit's rounder must be normal numbers.
     let unit = ir.with(Op::Max, unit, (WIDTH * (digits(ty) - 1) - format.fraction).max(0) + 1);
     let unit = ir.with(Op::Min, unit, 2 * format.bias - format.fraction - 1);
-    let mut cutter = Cutter::new(ir, value, unit);
+    let mut cut = Digits::new(ir, value, unit);
     match is_large && ty == Ty::F32 {
-        true => cutter.sum_digit(keys, WIDENING),
-        false => (1..digits(ty)).for_each(|_| cutter.sum_digit(keys, 0)),
+        true => cut.sum_digit(keys, WIDENING),
+        false => (1..digits(ty)).for_each(|_| cut.sum_digit(keys, 0)),
     }
 
     // Few terms have more to them than those digits.
     let ir = &mut keys.tasks.graph.ir;
     let (largest, magnitude) = (ir.with(Op::Add, unit, WIDTH - 1), ir.abs(value));
     let largest = power(ir, format, largest);
-    let (fits, is_done) = (ir.lt(magnitude, largest), ir.with(Op::Eq, cutter.rest, 0));
+    let (fits, is_done) = (ir.lt(magnitude, largest), ir.with(Op::Eq, cut.rest, 0));
     let is_usual = ir.and(fits, is_done);
     let is_unusual = ir.not(is_usual);
     let mut few = keys.seldom(is_unusual);
-    cutter.sum_digit(&mut few, 0);
+    cut.sum_digit(&mut few, 0);
     // Each term that loses something counts 1, and one that does not fit more than any row could lose.
     let ir = &mut few.tasks.graph.ir;
-    let (loses, too_large) = (ir.with(Op::Ne, cutter.rest, 0), ir.int(Ty::U64, 1u64 << 32));
+    let (loses, too_large) = (ir.with(Op::Ne, cut.rest, 0), ir.int(Ty::U64, 1u64 << 32));
     let loses = ir.cast(loses, Ty::U64);
     let doubt = ir.select(fits, loses, too_large);
     let (doubt, ir) = (few.fold_words(Op::Add, doubt), &mut keys.tasks.graph.ir);
 
     // A loss is at most half of the last digit's unit, and all of them together must be under an ulp of the sum.
     let (sum, losses, each) =
-        (cutter.sum(ir), ir.cast(doubt, ty), ir.float(ty, 2f64.powi((format.fraction - cutter.depth) as i32)));
+        (cut.sum(ir), ir.cast(doubt, ty), ir.float(ty, 2f64.powi((format.fraction - cut.depth) as i32)));
     let (least, magnitude) = (ir.mul(losses, each), ir.abs(sum));
     let (is_too_small, is_too_large, unit) =
         (ir.lt(magnitude, least), ir.le(too_large, doubt), power(ir, format, unit));

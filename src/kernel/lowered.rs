@@ -8,7 +8,7 @@ use crate::plan::{Buffer, BufferId};
 use crate::schedule::Schedule;
 
 #[derive(Clone, Debug, Default)]
-pub struct Job {
+pub struct Lowered {
     /// The plan's buffers, and then the workspaces.
     pub buffers: Vec<Buffer>,
     /// The kernels of each stage, which are compiled together. New sizes and numbers mostly give the same ones.
@@ -19,7 +19,7 @@ pub struct Job {
     pub schedules: Vec<Schedule>,
 }
 
-impl Job {
+impl Lowered {
     /// Makes each kernel a module of its own.
     pub fn separate_kernels(&mut self) {
         let mut firsts = Vec::new();
