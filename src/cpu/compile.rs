@@ -12,6 +12,7 @@ use super::effect::Effect;
 use super::kernel::Reg;
 use super::keyed::{Table, Way, loop_for, outflows};
 use super::levels::level_for;
+use super::narrow_rows::NarrowRows;
 use super::price::Choice;
 use super::region::{Corner, Region};
 use super::rows::{self, Reduction};
@@ -313,15 +314,21 @@ impl<'a> Compiler<'a> {
     /// The arguments of the one element that stands for each row of a block, once `folds` have run.
     fn shortcut(&mut self, fold: &Fold, folds: &mut Vec<RowFold>) -> Vec<Val> {
         let Reduction { kernel, operands, shared, index } = Reduction::of(self.stage, fold).expect("rows were chosen");
-        let (mut operands, ty) = (self.values(&operands, Some(0)), self.stage.ir.ty(fold.args[0]));
+        let wanted = self.stage.ir.ty(fold.args[0]);
+        let (mut operands, ty, [kernel, position]) = match NarrowRows::of(self.stage, fold) {
+            Some(it) => {
+                (vec![self.operand(it.load, Ty::U32, Some(0), self.block)], Ty::I32, [it.extremum, it.position])
+            }
+            None => (self.values(&operands, Some(0)), wanted, [kernel, rows::position(wanted)]),
+        };
         let one_row = Block { rows: Side::NONE, ..self.block };
         operands.extend(shared.map(|number| self.operand(number, ty, Some(0), one_row)));
         let (result, out) = self.state(ty);
         folds.push(RowFold { kernel, operands: operands.clone(), out });
-        let Some((number, strides)) = index else { return vec![result] };
+        let Some((number, strides)) = index else { return vec![self.assembler.ir.cast(result, wanted)] };
         let (column, out) = self.state(Ty::U32);
         operands.push(result);
-        folds.push(RowFold { kernel: rows::position(ty), operands, out });
+        folds.push(RowFold { kernel: position, operands, out });
         let ty = self.stage.ir.ty(fold.args[1]);
         let (first, ir) = (self.operand(number, ty, None, self.block.kept()), &mut self.assembler.ir);
         let column = ir.cast(column, ty);

@@ -18,6 +18,7 @@ mod levels;
 mod line;
 mod machine;
 mod math;
+mod narrow_rows;
 mod prefetch;
 mod price;
 mod region;

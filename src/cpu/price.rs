@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 use super::block::{Block, Side};
 use super::kernel::GROUP;
 use super::keyed;
+use super::narrow_rows::NarrowRows;
 use super::rows::Reduction;
 use super::rules::narrow::{Source, narrowed};
 use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Node, Op, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::plan::{Access, Action, Axis, Fold, Line, Operand, Sink, Stage};
+use crate::plan::{Access, Action, Axis, Fold, Line, Operand, Per, Sink, Stage};
 use crate::reducer::{MergeCost, Shortcut};
 
 /// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
@@ -175,7 +176,9 @@ impl Profile<'_> {
         let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
         let shared = reductions.iter().flatten().filter_map(|it| stage.operands[it.shared?].load()).collect();
         let row_kernels = reductions.filter(|all| !all.is_empty()).map(|all| {
-            let widened = loads.clone().filter(|access| access.dtype.size() < 4).count();
+            let are_raw = stage.sinks(Per::Point).next().is_none()
+                && stage.folds.iter().all(|fold| NarrowRows::of(stage, fold).is_some());
+            let widened = loads.clone().filter(|access| access.dtype.size() < 4 && !are_raw).count();
             let products = all.iter().filter(|it| it.operands.len() > 1 || it.shared.is_some()).count();
             let positions = all.iter().filter(|it| it.index.is_some()).count();
             (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))

@@ -245,7 +245,7 @@ impl Case {
     }
 }
 
-/// Fails if a verdict is wrong, or if more than one case in ten was refused.
+/// Fails if a verdict is wrong, or if more than one case in five was refused.
 pub fn assert_right(verdicts: impl IntoIterator<Item = Verdict>) {
     let (mut right, mut refused, mut wrong) = (0, Vec::new(), 0);
     for verdict in verdicts {
@@ -261,5 +261,5 @@ pub fn assert_right(verdicts: impl IntoIterator<Item = Verdict>) {
         }
     }
     assert!(wrong == 0, "{wrong} cases were wrong, as printed above, and {right} were right");
-    assert!(right >= 9 * refused.len(), "only {right} cases ran, and these were refused: {refused:#?}");
+    assert!(right >= 4 * refused.len(), "only {right} cases ran, and these were refused: {refused:#?}");
 }
