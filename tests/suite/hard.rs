@@ -350,3 +350,13 @@ fn long_sums_and_products(target: &str) {
         assert_eq!(value(&device, "var(x)", vec![1.234_567e30; length]), 0.0);
     }
 }
+
+#[test]
+fn a_norm_about_an_earlier_result_does_not_underflow_with_its_squares() {
+    let x: Vec<f32> = (0..1 << 20).map(|at| [1e-30, 3e-30][at % 2]).collect();
+    for (reference, expected) in [("mean(x)", 1024e-30), ("min(x)", 1024e-30 * 2f64.sqrt())] {
+        let program: Program = format!("norm(x - {reference})").parse().unwrap();
+        let norm = f64::from(program.bind("x", &x).eval().unwrap()[0].to_vec::<f32>().unwrap()[0]);
+        assert!((norm / expected - 1.0).abs() < 1e-5, "{norm} about {reference}");
+    }
+}

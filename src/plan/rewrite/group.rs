@@ -95,11 +95,7 @@ impl<'a> Group<'a> {
             (Meaning::SquaredDeviations, _) => self.squared_deviations(args[0], args[1]),
             (Meaning::Repeats(Op::Add), true) if float => self.sum(args[0]),
             (Meaning::Repeats(op @ (Op::Min | Op::Max)), true) => self.extremum(op, args[0]),
-            (Meaning::EuclideanNorm, true) => {
-                let square = self.ir().mul(args[0], args[0]);
-                let sum = self.sum(square)?;
-                Ok(self.ir().apply(Op::Sqrt, &[sum]))
-            }
+            (Meaning::EuclideanNorm, true) => self.norm(args[0]),
             (_, true) => {
                 Err("needs an earlier result inside a reduction that is not a sum of floats, a norm or an extremum")
             }

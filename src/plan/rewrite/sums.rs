@@ -126,6 +126,18 @@ impl Group<'_> {
         Ok(total)
     }
 
+    /// A sum of squares is rightly zero where they all underflow, but a norm is zero only where its elements are.
+    pub fn norm(&mut self, value: Val) -> Result<Val, Refusal> {
+        let square = self.ir().mul(value, value);
+        let (sum, ends) = (self.sum(square)?, self.bounds(value)[&value]);
+        let ir = self.ir();
+        let [low, high] = ends.map(|end| ir.with(Op::Eq, end, 0));
+        let (vanishes, is_some) = (ir.and(low, high), ir.with(Op::Ne, sum, 0));
+        let right = ir.or(vanishes, is_some);
+        self.require(right);
+        Ok(self.ir().apply(Op::Sqrt, &[sum]))
+    }
+
     /// Refuses a term that the running sums, or their check, cannot take.
     fn admit(&mut self, term: &Term, company: Company) -> Result<(), Refusal> {
         let variables: IndexSet<Val> = term.distances.iter().map(|distance| distance.variable).collect();
