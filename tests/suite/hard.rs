@@ -360,3 +360,9 @@ fn a_norm_about_an_earlier_result_does_not_underflow_with_its_squares() {
         assert!((norm / expected - 1.0).abs() < 1e-5, "{norm} about {reference}");
     }
 }
+
+#[test]
+fn a_product_of_distances_from_both_ends_of_two_values_is_zero() {
+    let x: Vec<f32> = (0..1_000_003).map(|at| [0.1, 7.3, 7.3][at % 3]).collect();
+    assert_eq!(value(&Device::cpu(), "sum((x - min(x)) * (x - max(x)))", x), 0.0);
+}

@@ -1,7 +1,7 @@
 //! A sum that needs results, as running sums moved to the references that the formula names; and the check of that.
 //!
 //! A row passes if the formula as written stays finite, nothing that was kept or scaled left the range, and no more
-//! than a few bits cancelled. The powers of one variable need no check for cancelling: see [`Moments`].
+//! than a few bits cancelled. The powers of one distance need no check for cancelling: see [`Moments`].
 
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
@@ -260,7 +260,8 @@ impl Group<'_> {
         };
         let gaps: Vec<Val> = term.distances.iter().zip(&places).map(gap).collect();
         let (sum, is_centred) = (moved(self.ir(), sums.clone(), &gaps), self.ir().bool(false));
-        let one_exact = term.distances.iter().all(|it| it.variable == term.distances[0].variable && !it.is_rounded);
+        // Distances from two references can each vanish where the other is large.
+        let one_exact = term.distances.iter().all(|it| *it == term.distances[0] && !it.is_rounded);
         let mut result = Moved { sum, magnitude: None, is_centred };
         if from_peak {
             let [sums, gaps] =
