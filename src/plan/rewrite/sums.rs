@@ -263,6 +263,18 @@ impl Group<'_> {
         // Distances from two references can each vanish where the other is large.
         let one_exact = term.distances.iter().all(|it| *it == term.distances[0] && !it.is_rounded);
         let mut result = Moved { sum, magnitude: None, is_centred };
+        // Where all the weight lies at an exact reference, the weighted mean may miss it by a rounding, which leaves noise.
+        for (distance, &gap) in term.distances.iter().zip(&gaps) {
+            if !from_peak
+                && (kinship.weight.is_some() || kinship.peak.is_some())
+                && !self.is_rounded(distance.reference)
+            {
+                let (ir, ulps) = (self.ir(), 2f64.powi(3 - Format::of(kinship.ty).fraction as i32));
+                let (is_exact, is_clear) = (ir.with(Op::Eq, gap, 0), is_within(ir, distance.reference, ulps, gap));
+                let right = ir.or(is_exact, is_clear);
+                self.require(right);
+            }
+        }
         if from_peak {
             let [sums, gaps] =
                 [sums, gaps].map(|all| all.into_iter().map(|value| self.ir().abs(value)).collect::<Vec<_>>());
