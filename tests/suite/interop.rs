@@ -145,6 +145,20 @@ mod wgpu {
     }
 
     #[test]
+    fn earlier_calls_are_on_the_queue_once_the_user_has_it() {
+        let Some(device) = crate::common::device("webgpu") else { return };
+        let (step, count) = ("n += 1".parse::<Program>().unwrap(), device.tensor(&[0i32]).unwrap());
+        let steps = |times: usize| (0..times).for_each(|_| drop(step.bind("n", &count).eval().unwrap()));
+        for _ in 0..2 {
+            steps(20);
+            let (buffer, offset) = count.wgpu_buffer().unwrap();
+            device.wgpu_queue().unwrap().1.write_buffer(buffer, offset, &100i32.to_le_bytes());
+            steps(3);
+            assert_eq!(count.item::<i32>().unwrap(), 103);
+        }
+    }
+
+    #[test]
     fn the_largest_buffer_is_read_without_blocking() {
         let Some(device) = device() else { return };
         let len = device.wgpu_queue().unwrap().0.limits().max_buffer_size as usize / 4;

@@ -8,6 +8,7 @@ use crate::common::{device, on_every_device, skip};
 
 on_every_device!(
     a_repeated_call_does_no_new_work,
+    calls_with_no_wait_between_them_keep_their_order_and_numbers,
     new_lengths_take_a_handful_of_compiles,
     eight_threads_share_a_device,
     many_calls_leak_nothing,
@@ -51,6 +52,20 @@ fn a_repeated_call_does_no_new_work(target: &str) {
         }
     }
     assert_eq!(device.counters().plans, 2);
+}
+
+fn calls_with_no_wait_between_them_keep_their_order_and_numbers(target: &str) {
+    let Some(device) = device(target) else { return };
+    let (step, state) = ("h += 2 * h + a + max(x)".parse::<Program>().unwrap(), device.tensor(&[0u32; 3]).unwrap());
+    let (mut x, mut expected) = (device.tensor(&[0u32; 9000]).unwrap(), 0u32);
+    for round in 0..300u32 {
+        if round % 50 == 0 {
+            x = device.tensor(&[round; 9000]).unwrap();
+        }
+        step.bind("h", &state).bind("a", round / 7).bind("x", &x).eval().unwrap();
+        expected = expected.wrapping_mul(3).wrapping_add(round / 7 + round / 50 * 50);
+    }
+    assert_eq!(state.to_vec::<u32>().unwrap(), [expected; 3]);
 }
 
 fn new_lengths_take_a_handful_of_compiles(target: &str) {

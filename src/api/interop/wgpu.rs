@@ -13,13 +13,14 @@ impl Device {
     /// It uses `SUBGROUP`, `SHADER_F64` and `SHADER_INT64` where you have them, and leaves your error handlers alone.
     pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
         let driver = Wgpu::on_queue(device.clone(), queue.clone(), "wgpu".into())?;
+        driver.link.shared_queue()?;
         Ok(Device::new(Arc::new(driver), &OpenOptions::default()))
     }
 
     /// The device and queue of a wgpu device.
     pub fn wgpu_queue(&self) -> Result<(&wgpu::Device, &wgpu::Queue)> {
         let link = &self.driver::<Wgpu>("wgpu")?.link;
-        Ok((&link.device, &link.queue))
+        Ok((&link.device, link.shared_queue()?))
     }
 
     /// A tensor that views a buffer of the device, and keeps it alive. Calls may write to it.
@@ -46,7 +47,7 @@ impl Call<'_> {
 impl Tensor {
     /// The buffer that holds it, and the byte offset of its first element. fusefold never reuses that buffer.
     pub fn wgpu_buffer(&self) -> Result<(&wgpu::Buffer, u64)> {
-        self.device().driver::<Wgpu>("wgpu")?;
+        self.device().wgpu_queue()?;
         self.0.lease.escape();
         Ok((buffer(&self.0.lease), self.byte_offset()))
     }

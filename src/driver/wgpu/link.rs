@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use wgpu::wgt::PollType;
 use wgpu::{CommandEncoder, ErrorFilter};
 
+use super::batch::Batch;
 use crate::driver::{DeviceKind, fork};
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct Link {
     pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
+    queue: wgpu::Queue,
+    pub batch: Batch,
     core: Arc<wgpu::wgc::device::Device>,
     /// How long a wait polls before it sleeps. Waking costs tens of microseconds.
     spin: Duration,
@@ -27,7 +29,13 @@ impl Link {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, kind: DeviceKind) -> Result<Link> {
         let core = device.as_core().ok_or_else(|| Error::Unsupported("the wgpu device is not a native one".into()))?;
         // A software device needs the core that we would spin on.
-        Ok(Link { device, queue, core, spin: Duration::from_millis(if kind == DeviceKind::Software { 0 } else { 2 }) })
+        Ok(Link {
+            device,
+            queue,
+            batch: Batch::default(),
+            core,
+            spin: Duration::from_millis(if kind == DeviceKind::Software { 0 } else { 2 }),
+        })
     }
 
     /// Runs `work`, which allocates about `bytes`, and reports what wgpu raised meanwhile.
@@ -55,8 +63,26 @@ impl Link {
         self.checked(size, || self.device.create_buffer(&descriptor))
     }
 
+    /// The queue, with all our work so far on it.
+    pub fn queue(&self) -> Result<&wgpu::Queue> {
+        fork::check()?;
+        self.batch.flush().map(|()| &self.queue)
+    }
+
+    /// The same, for a user who may submit to it at any time, and has to find our work there.
+    pub fn shared_queue(&self) -> Result<&wgpu::Queue> {
+        fork::check()?;
+        self.batch.stop();
+        self.queue()
+    }
+
     /// Submits the commands that `record` gives.
     pub fn submit<T>(&self, record: impl FnOnce(&mut CommandEncoder) -> T) -> Result<T> {
+        self.queue().and_then(|_| self.submit_now(record))
+    }
+
+    /// The same, ahead of what the batch holds.
+    pub fn submit_now<T>(&self, record: impl FnOnce(&mut CommandEncoder) -> T) -> Result<T> {
         self.checked(0, || {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             let value = record(&mut encoder);
@@ -74,11 +100,14 @@ impl Link {
 
     /// Sleeps until all the work submitted so far is done.
     pub fn sleep(&self) -> Result<()> {
+        self.queue()?;
         self.poll(PollType::wait_indefinitely()).map(drop)
     }
 
     /// Waits until `done`, or else for all the work submitted so far.
     pub fn wait(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        fork::check()?;
+        self.batch.finish()?;
         let start = Instant::now();
         loop {
             if start.elapsed() >= self.spin {

@@ -1,6 +1,7 @@
-//! wgpu, with one submission for each call. wgpu itself keeps a dropped buffer alive until its work is done.
+//! wgpu. wgpu itself keeps a dropped buffer alive until its work is done.
 
 mod adapter;
+mod batch;
 mod link;
 mod pipeline;
 mod subgroups;
@@ -14,10 +15,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use wgpu::{BufferUsages, CommandEncoder};
 
 use self::link::Link;
-use self::pipeline::{BindGroups, Delivery, Taken};
+use self::pipeline::{BindGroups, Delivery, Step};
 use self::witness::Witness;
 use super::info::{Abilities, Choice};
-use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, inside, unique};
+use super::{Binaries, DeviceInfo, Dispatch, Driver, Gpu, Handle, Memory, Read, Staging, fork, inside, unique};
 use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
@@ -100,25 +101,18 @@ impl Wgpu {
 
     /// As `Gpu::launch`, into an encoder that the user submits at any later time.
     pub fn record(&self, encoder: &mut CommandEncoder, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()> {
-        let taken = self.link.checked(0, || self.encode(encoder, dispatches, memory, Delivery::Recorded))??;
+        let taken = self.bind_groups.take(&self.link, dispatches, memory, Delivery::Recorded)?;
+        self.link.checked(0, || self.encode(encoder, &taken.steps(dispatches), Delivery::Recorded))?;
         self.bind_groups.put_back(taken);
         Ok(())
     }
 
-    /// Records `dispatches` as one pass.
-    fn encode(
-        &self,
-        encoder: &mut CommandEncoder,
-        dispatches: &[Dispatch<'_>],
-        memory: &[&Memory],
-        delivery: Delivery,
-    ) -> Result<Taken> {
-        let taken = self.bind_groups.take(&self.link, dispatches, memory, delivery)?;
+    /// Records `steps` as one pass.
+    fn encode(&self, encoder: &mut CommandEncoder, steps: &[Step], delivery: Delivery) {
         let mut pass = encoder.begin_compute_pass(&Default::default());
         self.witness.as_ref().inspect(|witness| witness.begin(&mut pass));
-        taken.dispatch(&mut pass, dispatches);
+        steps.iter().for_each(|step| step.dispatch(&mut pass));
         self.witness.as_ref().inspect(|witness| witness.end(&mut pass, delivery));
-        Ok(taken)
     }
 }
 
@@ -128,6 +122,7 @@ impl Drop for Wgpu {
         if self.limits.software {
             let _ = self.wait();
         }
+        let _ = self.link.queue();
     }
 }
 
@@ -151,12 +146,13 @@ impl Driver for Wgpu {
         let (words, rest) = data.split_at(data.len() / 4 * 4);
         let mut last = [0; 4];
         last[..rest.len()].copy_from_slice(rest);
+        let queue = self.link.queue()?;
         self.link.checked(data.len() as u64, || {
-            self.link.queue.write_buffer(buffer(to), 0, words);
+            queue.write_buffer(buffer(to), 0, words);
             if !rest.is_empty() {
-                self.link.queue.write_buffer(buffer(to), words.len() as u64, &last);
+                queue.write_buffer(buffer(to), words.len() as u64, &last);
             }
-            self.link.queue.submit([]);
+            queue.submit([]);
         })
     }
 
@@ -198,8 +194,14 @@ impl Gpu for Wgpu {
         if self.queued.fetch_add(1, Ordering::Relaxed) >= MOST_QUEUED {
             self.wait()?;
         }
-        let taken = self.link.submit(|encoder| self.encode(encoder, dispatches, memory, Delivery::Submitted))??;
-        self.witness.as_ref().inspect(|witness| witness.note_submitted());
+        fork::check()?;
+        let taken = self.bind_groups.take(&self.link, dispatches, memory, Delivery::Submitted)?;
+        let steps = taken.steps(dispatches);
+        // Where there is a witness, the system kills a pass that runs too long.
+        if self.witness.is_some() || !self.link.batch.hold(&self.link, &steps) {
+            self.link.submit(|encoder| self.encode(encoder, &steps, Delivery::Submitted))?;
+            self.witness.as_ref().inspect(|witness| witness.note_submitted());
+        }
         self.bind_groups.put_back(taken);
         Ok(())
     }

@@ -21,7 +21,7 @@ pub struct Pipeline {
 /// How a pass reaches the queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
-    /// We submit it at once.
+    /// We submit it ourselves, before any parameters are written again.
     Submitted,
     /// It is in the user's encoder, to be submitted at any later time.
     Recorded,
@@ -156,7 +156,8 @@ impl BindGroups {
             let known = lock(&self.0).remove(&key);
             let mut bound = known.map_or_else(|| bind(link, dispatch, memory), Ok)?;
             if bound.parameters != dispatch.parameters {
-                link.queue.write_buffer(&bound.block, 0, dispatch.parameters);
+                let queue = link.queue()?;
+                link.checked(0, || queue.write_buffer(&bound.block, 0, dispatch.parameters))?;
                 bound.parameters = dispatch.parameters.to_vec();
             }
             Ok((key, bound))
@@ -173,11 +174,28 @@ impl BindGroups {
     }
 }
 
+/// A dispatch, with all that it needs.
+#[derive(Clone)]
+pub struct Step {
+    kernel: Handle,
+    group: BindGroup,
+    groups: u32,
+}
+
+impl Step {
+    pub fn dispatch(&self, pass: &mut ComputePass<'_>) {
+        inside::<Pipeline>(&self.kernel).dispatch(pass, &self.group, self.groups);
+    }
+}
+
 impl Taken {
-    pub fn dispatch(&self, pass: &mut ComputePass<'_>, dispatches: &[Dispatch<'_>]) {
-        for (dispatch, (_, bound)) in dispatches.iter().zip(&self.0) {
-            inside::<Pipeline>(dispatch.kernel).dispatch(pass, &bound.group, dispatch.groups);
-        }
+    pub fn steps(&self, dispatches: &[Dispatch<'_>]) -> SmallVec<[Step; 2]> {
+        let step = |(dispatch, (_, bound)): (&Dispatch<'_>, &(GroupKey, Bound))| Step {
+            kernel: dispatch.kernel.clone(),
+            group: bound.group.clone(),
+            groups: dispatch.groups,
+        };
+        dispatches.iter().zip(&self.0).map(step).collect()
     }
 }
 

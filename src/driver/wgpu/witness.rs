@@ -95,7 +95,7 @@ mod tests {
         device.write(&memory, &[1, 2, 3, 7]).unwrap();
         let mut recorded = device.link.device.create_command_encoder(&Default::default());
         device.record(&mut recorded, &[], &[]).unwrap();
-        device.link.queue.submit([recorded.finish()]);
+        device.link.queue().unwrap().submit([recorded.finish()]);
         let read = || {
             let mut data = [0];
             device.read(&mut [Read { from: &memory, offset: 3, data: &mut data }]).map(|()| data[0])
