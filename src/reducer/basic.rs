@@ -1,6 +1,7 @@
 //! The reducers with no arithmetic of their own: a repeated operation, and a user's formulas.
 
-use super::{Field, Meaning, Monoid, Order, Shortcut, State};
+use super::sum::add_up;
+use super::{Field, Meaning, Monoid, Order, Shortcut, State, Tile, extended, fold_pairwise};
 use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val};
 
 /// Repeats `Min`, `Max`, `And`, `Or`, `Xor`, `Add`, or on integers `Mul`. A sum of floats is not compensated.
@@ -41,6 +42,15 @@ impl Monoid for Operator {
 
     fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
         vec![ir.apply(self.0, &[a[0], b[0]])]
+    }
+
+    fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
+        if self.order() == Order::Free {
+            return fold_pairwise(self, ir, state, tile);
+        }
+        let terms = tile.values_or(ir, 0.0);
+        let own = vec![add_up(ir, &terms)];
+        extended(self, ir, state, own)
     }
 
     fn meaning(&self) -> Meaning {

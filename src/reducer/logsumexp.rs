@@ -23,13 +23,6 @@ impl LogSumExp {
     }
 }
 
-/// The rest, from the sum of the terms `below` the peak and the number of `ties` at it.
-fn all_but_one(ir: &mut Ir, below: Val, ties: Val) -> Val {
-    let others = ir.with(Op::Sub, ties, 1);
-    let others = ir.with(Op::Max, others, 0);
-    ir.add(below, others)
-}
-
 impl Monoid for LogSumExp {
     fn name(&self) -> &'static str {
         "logsumexp"
@@ -61,21 +54,15 @@ impl Monoid for LogSumExp {
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
         let (values, zero, rate) = (tile.values_or(ir, f64::NEG_INFINITY), ir.int(self.0, 0), self.rate(ir));
-        let peak = pairwise(values.clone(), |a, b| ir.max(a, b));
-        let (reference, mut rest) = (Peak(self.0).clamp(ir, peak), zero);
-        if values.len() > 1 {
-            let terms: Vec<Val> = values.iter().map(|&value| weigh(ir, value, reference, rate)).collect();
-            let lower = |(&value, &term): (&Val, &Val)| {
-                let is_below = ir.lt(value, peak);
-                ir.select(is_below, term, zero)
-            };
-            let lower: Vec<Val> = values.iter().zip(&terms).map(lower).collect();
-            // Each term at the peak is 1, so the difference of the two sums counts them.
-            let (all, below) = (add_up(ir, &terms), add_up(ir, &lower));
-            let ties = ir.sub(all, below);
-            let ties = ir.apply(Op::Round, &[ties]);
-            rest = all_but_one(ir, below, ties);
-        }
+        // In a knockout, every element but one at the peak loses once.
+        let mut losers = Vec::new();
+        let peak = pairwise(values, |a, b| {
+            losers.push(ir.min(a, b));
+            ir.max(a, b)
+        });
+        let reference = Peak(self.0).clamp(ir, peak);
+        let terms: Vec<Val> = losers.into_iter().map(|loser| weigh(ir, loser, reference, rate)).collect();
+        let rest = if terms.is_empty() { zero } else { add_up(ir, &terms) };
         extended(self, ir, state, vec![peak, reference, rest, zero])
     }
 
@@ -103,7 +90,10 @@ impl Monoid for LogSumExp {
             (ir.apply(Op::Math(Math::Exp), &[gap]), ir.lt(args[0], peak), ir.eq(args[0], peak));
         let lower = ir.select(is_below, term, zero);
         let (below, ties) = (steps.repeat(Op::Add, lower), steps.count(is_tie, self.0));
-        let rest = all_but_one(steps.ir(), below, ties);
-        Some(self.results(steps.ir(), peak, rest))
+        let ir = steps.ir();
+        let others = ir.with(Op::Sub, ties, 1);
+        let others = ir.with(Op::Max, others, 0);
+        let rest = ir.add(below, others);
+        Some(self.results(ir, peak, rest))
     }
 }

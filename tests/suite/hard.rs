@@ -31,6 +31,9 @@ fn call<const N: usize>(name: &'static str, args: [Formula; N]) -> Formula {
     Formula::Call(name, args.into())
 }
 
+/// How each operation rounds, and by what factor an exponential is out.
+type Rounding = (fn(f64) -> f64, f64);
+
 impl Formula {
     fn text(&self) -> String {
         match self {
@@ -43,14 +46,15 @@ impl Formula {
         }
     }
 
-    fn value(&self, inputs: [f32; 3], earlier: &[f64], round: fn(f64) -> f64) -> f64 {
+    fn value(&self, inputs: [f32; 3], earlier: &[f64], rounding: Rounding) -> f64 {
+        let round = rounding.0;
         let (name, args) = match self {
             Input(at) => return round(inputs[*at].into()),
             Earlier(at) => return round(earlier[*at]),
             Number(value) => return f64::from(*value),
             Formula::Call(name, args) => (*name, args),
         };
-        let arg = |at: usize| args[at].value(inputs, earlier, round);
+        let arg = |at: usize| args[at].value(inputs, earlier, rounding);
         round(match name {
             "+" => arg(0) + arg(1),
             "-" => arg(0) - arg(1),
@@ -59,7 +63,7 @@ impl Formula {
             "square" => arg(0).powi(2),
             "sqrt" => arg(0).sqrt(),
             "abs" => arg(0).abs(),
-            "exp" => arg(0).exp(),
+            "exp" => arg(0).exp() * rounding.1,
             "log" => arg(0).ln(),
             "where" if inputs[2] > 0.0 => arg(0),
             _ => 0.0,
@@ -203,16 +207,20 @@ fn flushed(value: f64) -> f64 {
 
 /// Why `got` is not the reduction `name` of a formula, if it is not.
 fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f64) -> Option<String> {
-    let elements = |earlier: &[f64], round| -> Vec<f64> {
-        (0..LENGTH).map(|at| of.value(data.each_ref().map(|input| input[at]), earlier, round)).collect()
+    let elements = |earlier: &[f64], rounding: Rounding| -> Vec<f64> {
+        (0..LENGTH).map(|at| of.value(data.each_ref().map(|input| input[at]), earlier, rounding)).collect()
     };
-    let (exact, written) = (elements(earlier, |value| value), [single, flushed].map(|round| elements(earlier, round)));
+    let exact = elements(earlier, (|value| value, 1.0));
+    let written = [single, flushed].map(|round| elements(earlier, (round, 1.0)));
+    // The logarithm of an exponential near 1 shows an ulp of that in full.
+    let rough = if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7)) } else { &exact };
     // Where the formula rounds much, or feels the rounding of an earlier sum much, so may the rewrite.
-    let nudged = elements(&earlier.iter().map(|result| result * (1.0 + 1e-6)).collect::<Vec<_>>(), |value| value);
+    let nudged =
+        elements(&earlier.iter().map(|result| result * (1.0 + 1e-6)).collect::<Vec<_>>(), (|value| value, 1.0));
     let nudged = if of.text().contains("y - ") && of.text().contains("x - ") { &nudged } else { &exact };
     let errors: Vec<f64> = (0..LENGTH)
         .map(|at| {
-            [&written[0], &written[1], nudged]
+            [&written[0], &written[1], nudged, rough]
                 .iter()
                 .map(|it| (it[at] - exact[at]).abs())
                 .filter(|it| it.is_finite())

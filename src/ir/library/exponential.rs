@@ -1,9 +1,9 @@
 //! Exponentials, and the functions that are made of one. Each takes a power of two out of its argument (Cody and Waite).
 
-use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
+use std::f64::consts::{LN_2, LOG2_E};
 
 use super::exact::{Long, Whole};
-use super::logarithm::Parts;
+use super::logarithm::near_log1p;
 use super::number::{Arithmetic, Real, by_width, two_to};
 use super::polynomials::{EXP_TAIL, EXP2_SLOPE, SINH_TAIL, TANH_TAIL};
 
@@ -116,11 +116,16 @@ pub fn tanh<A: Arithmetic>(x: Real<A>) -> Real<A> {
     size.lt(0.6).select(size.odd_series(&TANH_TAIL).named("near_zero"), far).times_sign(x.bits())
 }
 
+/// `power * 2^n` for an `n` that is not positive, where one of the two factors can be a constant.
+#[inline(always)]
+fn small_power<A: Arithmetic>(power: Real<A>, n: Whole<A>) -> Real<A> {
+    ((power * n.scale_normal(two_to(64).into())).opaque() * two_to(-64)).opaque()
+}
+
 #[inline(always)]
 pub fn expit<A: Arithmetic>(x: Real<A>) -> Real<A> {
     let (power, n) = exp_unscaled((-x.abs()).at_least(-reach::<A>() * LN_2).named("held"));
-    // One of the two factors can be a constant, as none of these odds is large.
-    let odds = ((power * n.scale_normal(two_to(64).into())).opaque() * two_to(-64)).opaque().named("odds");
+    let odds = small_power(power, n).named("odds");
     x.has_sign_bit().select(odds, 1.0).quick_div(odds + 1.0)
 }
 
@@ -130,10 +135,14 @@ pub fn logaddexp<A: Arithmetic>(x: Real<A>, y: Real<A>) -> Real<A> {
     let (high, low) = (rises.select(y, x).named("larger"), rises.select(x, y).named("smaller"));
     // The gap's rounding shows only where the result is tiny, and then the smaller number is the larger in size.
     let gap = Long::sum(low, -high);
-    let rest = (high.abs().lt(-low) & gap.high.gt(-reach::<A>())).select(gap.low, 0.0);
-    let (excess, n) = exp_parts(gap.high.at_least(-reach::<A>() * LN_2).named("held"), Some(rest));
-    // Equal infinities have a gap of NaN.
-    let ratio = x.eq(y).select(1.0, n.scale(excess + 1.0).flushed_if_pinned()).named("ratio");
-    let halved = ratio.gt(SQRT_2 - 1.0);
-    high + Parts { f: halved.select(ratio.mul_add(0.5, -0.5), ratio).named("f"), n: halved.select(1.0, 0.0) }.log()
+    let (counts, ln_2) = (gap.high.gt(-reach::<A>() * LN_2), ln_2::<A>());
+    let (held, rest) = (counts.select(gap.high, -reach::<A>() * LN_2).named("held"), counts.select(gap.low, 0.0));
+    let n = Whole::nearest_product(held, LOG2_E);
+    let high_part = n.float().mul_add(-ln_2.high, held).opaque();
+    let r = (high_part + n.float().mul_add(-ln_2.low, rest).opaque()).named("r");
+    let power = r.polynomial(&EXP_TAIL).mul_add(r, 1.0).mul_add(r, 1.0).named("power");
+    let ratio = small_power(power, n).flushed_if_pinned().named("ratio");
+    let sum = high + near_log1p(ratio);
+    // A gap of NaN is that of equal infinities, or of a NaN.
+    gap.high.is_nan().select(x + y, sum)
 }

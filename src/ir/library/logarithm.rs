@@ -115,6 +115,13 @@ pub fn log<A: Arithmetic>(x: Real<A>) -> Real<A> {
     Parts::of(x).log()
 }
 
+/// `log(1 + f)`, for an `f` from -0.5 to 1.
+#[inline(always)]
+pub fn near_log1p<A: Arithmetic>(f: Real<A>) -> Real<A> {
+    let (s, t) = shortfall(f, f + 2.0, &WIDE_LOG_TAIL);
+    (-s).mul_add(t, f).opaque().named("near_log")
+}
+
 /// Near 1 there is no exponent to take out, but the polynomial is longer.
 #[inline(always)]
 pub fn log_from_log2<A: Arithmetic>(x: Real<A>, rough_log2: Real<A>) -> Real<A> {
@@ -178,13 +185,16 @@ pub fn atanh<A: Arithmetic>(x: Real<A>) -> Real<A> {
     size.lt(two_to(-30)).select(x, result.times_sign(x.bits()))
 }
 
-/// Near a half it is `2 atanh(2p - 1)`, whose operand is exact.
+/// From the odds of the rarer outcome, whose divisor is never near zero. Near a half their rounding would show, and the
+/// residual, over about a half, makes up for it.
 #[inline(always)]
 pub fn logit<A: Arithmetic>(p: Real<A>) -> Real<A> {
-    let s = p.mul_add(2.0, -1.0).opaque().named("s");
-    let square = (s * s).named("square");
-    let near = (s * square).mul_add(square.polynomial(&WIDE_LOG_TAIL), s * 2.0).named("near_half");
-    square.lt(1.0 / 9.0).select(near, (p / (1.0 - p)).named("odds").quick_log())
+    let side = (p - 0.5).opaque().named("side");
+    let rarer = side.has_sign_bit().select(p, 1.0 - p).opaque().at_least(-1.0).named("rarer");
+    let odds = rarer.quick_div(1.0 - rarer).opaque().named("odds");
+    let missing =
+        (-side.abs()).mul_add(odds, (odds.mul_add(-0.5, 0.5).opaque() - side.abs()).opaque()).named("missing");
+    missing.mul_add(2.0, odds.quick_log()).abs().times_sign(side.bits())
 }
 
 /// The ratio is of significands, so it cannot overflow, and its distance from 1 is of their exact difference.
