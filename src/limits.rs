@@ -37,6 +37,11 @@ pub struct Limits {
     pub ordered_groups: bool,
     /// Whether one atomic can add 64 bits in global memory.
     pub wide_atomics: bool,
+    /// Whether an element of 1 or 2 bytes is stored as it is, and leaves the other stores to its buffer as wide as they are.
+    pub narrow_stores: bool,
+    /// Whether a kernel can start while the one before it finishes, and wait for that itself: CUDA's programmatic
+    /// dependent launch.
+    pub early_launch: bool,
     /// Whether `Op::Fma` is sure to round once.
     pub fused_multiply_add: bool,
     /// Whether the compiler is known to regroup no sum or product, and to keep `float16` subnormals. WGSL allows it to
@@ -76,6 +81,8 @@ impl Limits {
         cluster: 1,
         ordered_groups: false,
         wide_atomics: false,
+        narrow_stores: false,
+        early_launch: false,
         fused_multiply_add: false,
         floats_as_written: false,
         float64: false,
@@ -94,6 +101,7 @@ impl Limits {
         binding_alignment: 16,
         parameter_bytes: 600,
         iterations: u32::MAX,
+        narrow_stores: true,
         fused_multiply_add: true,
         floats_as_written: true,
         float64: true,
@@ -144,6 +152,8 @@ impl Limits {
             cluster: self.cluster.min(other.cluster),
             ordered_groups: self.ordered_groups && other.ordered_groups,
             wide_atomics: self.wide_atomics && other.wide_atomics,
+            narrow_stores: self.narrow_stores && other.narrow_stores,
+            early_launch: self.early_launch && other.early_launch,
             fused_multiply_add: self.fused_multiply_add && other.fused_multiply_add,
             floats_as_written: self.floats_as_written && other.floats_as_written,
             float64: self.float64 && other.float64,

@@ -58,6 +58,8 @@ pub fn capacity() -> Capacity {
         scan_block: 1 << 11,
         tables: Tables::Private,
         shared_results: 1,
+        separate_results: 0,
+        wide_atomics: true,
         launch_points: 1 << 13,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,

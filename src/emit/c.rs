@@ -9,7 +9,7 @@ use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words,
 use crate::dtype::DType;
 use crate::ir::library::{Mode, Path};
 use crate::ir::{Math, Op, Scalar, Ty};
-use crate::kernel::Atomic;
+use crate::kernel::{Atomic, Kernel};
 use crate::limits::Limits;
 
 const SHARED_PRELUDE: &str = include_str!("../../templates/c/prelude.h");
@@ -145,8 +145,9 @@ impl C {
         format!("(({}){})", self.pointer_type(buffer, element), buffer.name)
     }
 
-    fn argument(&self, buffer: &UsedBinding) -> String {
-        let restrict = if buffer.coherent { "" } else { self.pick(" __restrict__", " restrict") };
+    /// `restrict` would let a compiler move loads above the kernel's wait for the one before it.
+    fn argument(&self, buffer: &UsedBinding, kernel: &Kernel) -> String {
+        let restrict = if buffer.coherent || kernel.waits { "" } else { self.pick(" __restrict__", " restrict") };
         format!("{}{restrict} {}", self.pointer_type(buffer, &self.type_name(buffer.word, buffer.widest)), buffer.name)
     }
 }
@@ -299,7 +300,7 @@ impl Table for C {
     }
 
     fn kernel(&self, frame: &Frame) -> askama::Result<String> {
-        let arguments: Vec<String> = frame.buffers.iter().map(|buffer| self.argument(buffer)).collect();
+        let arguments: Vec<String> = frame.buffers.iter().map(|buffer| self.argument(buffer, frame.kernel)).collect();
         if self.is_cuda() {
             CudaKernel { frame, arguments }.render()
         } else {

@@ -82,11 +82,13 @@ pub fn place<'a>(ir: &'a Ir, names: usize, body: &[Stmt], after: &[Val], table: 
         *entry = Some(entry.map_or((block, 1), |(other, count)| (blocks.around(block, other), count + 1)));
     };
     blocks.uses.iter().for_each(|&(value, block)| add_use(&mut used[value.index()], block));
+    let mut users = vec![0u32; ir.len()];
+    order.iter().for_each(|&value| ir.node(value).args().iter().for_each(|arg| users[arg.index()] += 1));
     let (mut placed, mut homes) = (FxHashMap::default(), FxHashMap::default());
     for &value in order.iter().rev().filter(|&&value| ir.node(value).op.arity() > 0) {
         let Some((latest, count)) = used[value.index()] else { continue };
         let home = blocks.hoist(latest, earliest[value.index()]);
-        let mut spelling = spell(&ir, value, &divisors, table);
+        let mut spelling = spell(&ir, value, (&divisors, &users), table);
         let paths = [Path::Usual, Path::Test, Path::Rare].map(|path| call_of_path(&spelling.pattern, path));
         let mut guard = None;
         if let [Some(usual), Some(test), Some(rare)] = paths {
@@ -144,11 +146,11 @@ fn divisors(ir: &Ir, values: &[Val]) -> FxHashMap<Val, Divisor> {
     divisors
 }
 
-fn spell(ir: &Ir, value: Val, divisors: &FxHashMap<Val, Divisor>, table: &dyn Table) -> Spelling {
+fn spell(ir: &Ir, value: Val, (divisors, users): (&FxHashMap<Val, Divisor>, &[u32]), table: &dyn Table) -> Spelling {
     let node = ir.node(value);
     let last = node.args()[node.args().len() - 1];
     let divisor = divisors.get(&last).copied();
-    table.operation(&Site { ir, op: node.op, args: node.args(), from: ir.ty(last), to: node.ty, divisor })
+    table.operation(&Site { ir, op: node.op, args: node.args(), from: ir.ty(last), to: node.ty, divisor, users })
 }
 
 struct Block {

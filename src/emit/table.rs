@@ -107,6 +107,8 @@ pub struct Site<'a> {
     pub to: Ty,
     /// The last operand, if anything is divided by it.
     pub divisor: Option<Divisor>,
+    /// For each value, how many operations take it.
+    pub users: &'a [u32],
 }
 
 /// A value that others are divided by.

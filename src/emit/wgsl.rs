@@ -143,11 +143,13 @@ fn hiding(pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
     hidden.fold(pattern.into(), |text, (_, slot)| text.replace(slot, &format!("opaque_$T({slot})")))
 }
 
-/// `Min` or `Max`, together with up to two levels of the same below it, so that one test for NaN serves them all.
+/// `Min` or `Max`, together with up to two levels of the same below it that nothing else uses, so that one test for NaN serves them all.
 fn extremum(site: &Site) -> Spelling {
     let below = |level: &Vec<Val>| {
-        let operands =
-            |&value: &Val| Some(site.ir.node(value)).filter(|node| node.op == site.op).map(|node| node.args().to_vec());
+        let operands = |&value: &Val| {
+            let node = site.ir.node(value);
+            (node.op == site.op && site.users[value.index()] == 1).then(|| node.args().to_vec())
+        };
         level.iter().map(operands).collect::<Option<Vec<_>>>().map(|operands| operands.concat())
     };
     let levels: Vec<Vec<Val>> = std::iter::successors(Some(site.args.to_vec()), below).take(6).collect();

@@ -20,6 +20,8 @@ pub struct Kernel {
     pub cluster: u32,
     /// How many groups should fit a multiprocessor, as a hint to the register allocator; 0 for no hint.
     pub occupancy: u32,
+    /// Whether it begins by waiting for the kernel before it, and so may be launched early. Needs `Limits::early_launch`.
+    pub waits: bool,
     pub bindings: Vec<Binding>,
     /// The scalar parameters, in one block with C's layout. None is a `Bool`.
     pub parameters: Vec<Name>,

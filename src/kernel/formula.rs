@@ -93,7 +93,9 @@ impl Writer<'_> {
         let (bits, axis) =
             (stage.ir.as_constant(shift.args()[1])?.bits, strides.iter().position(|&stride| stride == 1)?);
         let span = i64::from(tiling.axes[axis].span);
-        let is_aligned = offset % span == 0 && strides.iter().filter(|&&stride| stride % span != 0).count() == 1;
+        let is_aligned = offset % span == 0
+            && strides.iter().filter(|&&stride| stride % span != 0).count() == 1
+            && !self.setup.is_skewed(axis);
         let first = |point: &Point| {
             let mut first = point.clone();
             first[axis] -= first[axis] % span;

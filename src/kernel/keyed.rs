@@ -131,7 +131,9 @@ impl Writer<'_> {
                 Update { entry, is_due: ir.and(is_known, first.valid), values }
             };
             let updates: Vec<Update> = elements[tally.totals[0].sink].iter().enumerate().map(update).collect();
-            if tally.density == Density::Few {
+            if tally.density == Density::Once {
+                updates.iter().for_each(|update| self.when(update.is_due, |w| w.scatter(tally, update)));
+            } else if tally.density == Density::Few {
                 for updates in updates.chunks(NEIGHBOURS) {
                     let any = pairwise(updates.iter().map(|it| it.is_due).collect(), |a, b| self.ir().or(a, b));
                     self.when(any, |w| updates.iter().for_each(|update| w.add_if_due(tally, update)));
@@ -241,18 +243,32 @@ impl Writer<'_> {
         self.when(any, |w| carries.into_iter().for_each(|(high, index)| w.send(Atomic::Add, memory, index, high)));
     }
 
+    /// The binding of a total's table, and the numbers there of the low word of an entry and of the next.
+    fn entry_words(&mut self, total: &Total, entry: Val) -> (usize, [Val; 2]) {
+        let (binding, first) = (self.binding(Bound::Table(total.to.buffer)), self.size(total.to.offset as u64));
+        let ir = self.ir();
+        let element = ir.add(first, entry);
+        let low = ir.with(Op::Mul, element, total.words());
+        (binding, [low, ir.with(Op::Add, low, 1)])
+    }
+
+    fn scatter(&mut self, tally: &Tally, Update { entry, values, .. }: &Update) {
+        for (total, &value) in tally.totals.iter().zip(values) {
+            let (binding, places) = self.entry_words(total, *entry);
+            for (word, index) in self.words(value).into_iter().zip(places) {
+                self.push(Stmt::Store { binding, index, words: vec![word] });
+            }
+        }
+    }
+
     /// An atomic in global memory costs far more than a branch, so none is spent on a zero.
     fn add_globally(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
         for (total, &value) in tally.totals.iter().zip(values) {
-            let (memory, first) =
-                (Memory::Binding(self.binding(Bound::Table(total.to.buffer))), self.size(total.to.offset as u64));
-            let ir = self.ir();
-            let element = ir.add(first, entry);
-            let low = ir.with(Op::Mul, element, total.words());
-            let (words, is_due) = ([low, ir.with(Op::Add, low, 1)], ir.cast(value, Ty::Bool));
+            let ((binding, words), is_due) = (self.entry_words(total, entry), self.ir().cast(value, Ty::Bool));
+            let memory = Memory::Binding(binding);
             self.when(is_due, |w| {
                 if total.words() == 2 && w.setup.limits.wide_atomics {
-                    return w.send(Atomic::WideAdd, memory, low, value);
+                    return w.send(Atomic::WideAdd, memory, words[0], value);
                 }
                 let Some((high, index)) = w.add_low(total.op, memory, words, value) else { return };
                 let is_due = w.ir().cast(high, Ty::Bool);

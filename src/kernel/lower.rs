@@ -71,7 +71,7 @@ impl Lowering<'_> {
             return Err(too_large(stage));
         }
         let kept_tiles = |piece: &Piece| -> u64 {
-            stage.axes(Kept).map(|axis| piece.extent[axis].div_ceil(tiling.axes[axis].size())).product()
+            stage.axes(Kept).map(|axis| tiling.axes[axis].tiles_in(piece.extent[axis])).product()
         };
         let stored = |sink: &Sink| if let Action::Store(to) = &sink.action { vec![to.clone()] } else { Vec::new() };
         let mut written: Vec<Vec<Access>> = stage.sinks.iter().map(stored).collect();
@@ -148,6 +148,7 @@ impl Lowering<'_> {
         let zero = Scalar::int(Ty::U32, 0);
         for (number, sink) in stage.sinks.iter().enumerate() {
             match &sink.action {
+                Action::FoldByKey(..) if sink.is_scatter() => {}
                 Action::FoldByKey(table, _) if table.reducer.word_operation().is_some() => {
                     shared.extend(sink.targets().iter().map(|to| to.buffer))
                 }
@@ -218,13 +219,14 @@ impl Lowering<'_> {
         for ((parameter, &name), offset) in written.parameters.iter().zip(&written.kernel.parameters).zip(offsets) {
             let value: i128 = match *parameter {
                 Parameter::Extent(axis) => piece.extent[axis].into(),
-                Parameter::Tiles(axis) => piece.extent[axis].div_ceil(tiling.axes[axis].size()).into(),
+                Parameter::Tiles(axis) => tiling.axes[axis].tiles_in(piece.extent[axis]).into(),
                 Parameter::Stride(_, stride) => stride.into(),
                 Parameter::Offset(route) => {
                     let (route, access) = (&setup.routes[route], &setup.routes[route].access);
                     let unbound = range(route.region).start / access.dtype.size() as u64;
-                    (piece.offset(access.offset, &access.strides) - unbound as i64 - route.residue()).into()
+                    (piece.offset(access.offset, &access.strides) - unbound as i64 - route.residue).into()
                 }
+                Parameter::Skew => tiling.skew.as_ref().map_or(0, |it| piece.offset(it.offset, &it.strides)).into(),
                 Parameter::Last(region, bytes) => ((range(region).end - range(region).start) / bytes - 1).into(),
                 Parameter::Index(operand) => match &stage.operands[operand] {
                     Operand::Index { offset, strides } => piece.offset(*offset, strides).into(),

@@ -16,7 +16,6 @@ use super::writer::{Bound, Parameter, Writer};
 use crate::dtype::DType;
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::reducer::pairwise;
 
 /// Coordinates, counted from a thread's first point.
 pub type Point = SmallVec<[i64; 4]>;
@@ -75,8 +74,9 @@ impl Writer<'_> {
                 true => self.ir().int(ty, strides[axis]),
                 false => self.parameter(Parameter::Stride(axis, strides[axis]), ty),
             };
-            let ir = self.ir();
-            let at = ir.cast(place[axis], ty);
+            let (may_be_negative, ir) = (self.setup.is_skewed(axis), self.ir());
+            let at = if may_be_negative && ty.bytes() > 4 { ir.cast(place[axis], Ty::I32) } else { place[axis] };
+            let at = ir.cast(at, ty);
             let step = ir.mul(at, stride);
             ir.add(sum, step)
         })
@@ -85,7 +85,7 @@ impl Writer<'_> {
     /// The window of `point` on a route, and its distance there.
     fn locate(&self, route: usize, point: impl Iterator<Item = i64>) -> (Point, i64) {
         let (route, mut far) = (&self.setup.routes[route], Point::new());
-        let mut distance = route.residue();
+        let mut distance = route.residue;
         for ((at, &near), stride) in point.zip(&route.near).zip(&route.access.strides) {
             far.push(if near { 0 } else { at });
             distance += if near { at * stride } else { 0 };
@@ -104,8 +104,9 @@ impl Writer<'_> {
 
     /// The number of the vector of `elements` at `distance`, a multiple of that, from the vector that holds `address`.
     fn vector_index(&mut self, route: &Route, address: Val, distance: i64, elements: i64) -> Val {
-        // A window that reaches backwards may start before its binding, and so may that of a padded view.
+        // A window that reaches backwards may start before its binding, and so may that of a padded view or a skew.
         let backwards = route.access.spread.is_some()
+            || self.setup.tiling.skew.is_some()
             || route.access.strides.iter().chain(route.members.iter().flat_map(|it| &it.steps)).any(|&by| by < 0);
         let ir = self.ir();
         let address = ir.cast(address, if backwards { Ty::I32 } else { Ty::U32 });
@@ -188,10 +189,20 @@ impl Writer<'_> {
             self.ir().or(any, inside)
         });
         let ty = Ty::of(self.setup.routes[route].access.dtype);
-        let zeros = vec![self.ir().int(ty, 0); run.len()];
+        self.load_if(inside, (ty, run.len()), |writer| writer.load_run(route, address, run, true))
+    }
+
+    /// The `count` values that `load` gives where `condition` holds, and elsewhere zeros.
+    fn load_if(
+        &mut self,
+        condition: Val,
+        (ty, count): (Ty, usize),
+        load: impl FnOnce(&mut Self) -> Vec<Val>,
+    ) -> Vec<Val> {
+        let zeros = vec![self.ir().int(ty, 0); count];
         let carried = self.carry_values("x", &zeros);
-        self.when(inside, |writer| {
-            let values = writer.load_run(route, address, run, true);
+        self.when(condition, |writer| {
+            let values = load(writer);
             writer.assign(&carried, &[values]);
         });
         self.current(&carried).concat()
@@ -206,10 +217,13 @@ impl Writer<'_> {
             ((((high - low + 1) * size) as u64).next_power_of_two().min(region.widest) as i64).max(packed * size);
         // Two or three narrower loads that need no shift cost less than two wide ones that do.
         let aligned = route.granule * size;
-        if (4..bytes).contains(&aligned) && (2 * aligned == bytes || (high - low + 1) * size <= 3 * aligned) {
-            // But each load of a gather looks up a line for every lane.
-            let is_pair = route.access.spread.is_some() && (high - low + 1) * size == 12;
-            bytes = if is_pair { bytes.min(8) } else { aligned };
+        // But each load of a gather looks up a line for every lane, so it takes a second only if it must.
+        let is_scattered = route.access.spread.is_some() && (high - low + 1) * size == 12;
+        if !is_scattered
+            && (4..bytes).contains(&aligned)
+            && (2 * aligned == bytes || (high - low + 1) * size <= 3 * aligned)
+        {
+            bytes = aligned;
         }
         let elements = bytes / size;
         let known = route.granule.min(elements);
@@ -226,9 +240,19 @@ impl Writer<'_> {
                 let last = self.parameter(Parameter::Last(route.region, bytes as u64), Ty::U32);
                 index = self.ir().min(index, last);
             }
-            let (names, values): (Vec<_>, Vec<_>) = (0..elements / packed).map(|_| self.name("x", word)).unzip();
-            self.push(Stmt::Load { words: names, binding, index });
-            words.extend(values);
+            let load = |w: &mut Self| {
+                let (names, values): (Vec<_>, Vec<_>) = (0..elements / packed).map(|_| w.name("x", word)).unzip();
+                w.push(Stmt::Load { words: names, binding, index });
+                values
+            };
+            words.extend(if is_scattered && known < elements && vector > 0 {
+                let within = self.ir().with(Op::And, shifted, elements - 1);
+                let first_to_reach = self.uint((vector * elements - (high - start)).max(0));
+                let reaches = self.ir().le(first_to_reach, within);
+                self.load_if(reaches, (word, (elements / packed) as usize), load)
+            } else {
+                load(self)
+            });
         }
 
         let ir = self.ir();
@@ -283,7 +307,8 @@ impl Writer<'_> {
                     (first..first + count).filter_map(|at| left.remove(&at)).unzip();
                 let each: Vec<(i64, (Val, Val))> = (first..).zip(values.iter().copied().zip(valids.clone())).collect();
                 valids.dedup();
-                let (mixed, all) = (valids.len() > 1, pairwise(valids, |a, b| self.ir().and(a, b)));
+                // What lies between two points of the space is in it.
+                let (mixed, all) = (valids.len() > 1, self.ir().and(valids[0], valids[valids.len() - 1]));
                 let one_by_one = |writer: &mut Self| {
                     for (at, (value, valid)) in each.into_iter().filter(|_| mixed) {
                         writer.when(valid, |writer| writer.store_vector(route, address, at, &[value]));

@@ -72,13 +72,17 @@ impl<'a> Pass<'a> {
     }
 
     pub fn merge_partials(&self, w: &mut Writer<'a>) {
-        let (lane, bits, carried) = (w.lane(), self.setup.lane_bits(Reduced), self.carry_states(w));
+        // Where a subgroup has a lane for every slot, the others only repeat its work, and need no barrier.
+        let (all, subgroup) = (self.setup.lane_bits(Reduced), self.setup.limits.subgroup);
+        let (count, near) = (self.setup.tiling.slots(self.setup.stage), all & (subgroup - 1));
+        let bits = if count <= 1 << near.count_ones() { near } else { all };
+        let (lane, carried) = (w.lane(), self.carry_states(w));
         let like = self.settled(w, &carried);
         let (words, lanes) = (w.words_of(&like).len(), 1u32 << bits.count_ones());
         // Small states are loaded several at a time, as each load waits long.
         let is_light = self.setup.stage.folds.iter().all(|fold| fold.reducer.operator().is_some());
-        let together =
-            if is_light || words <= 2 || self.grid.kept.len() > 1 { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
+        let is_small = is_light || words <= 2 || self.grid.kept.len() > 1;
+        let together = if is_small && count > 2 * u64::from(lanes) { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
         let (first, slots, step) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), w.uint(lanes * together));
         w.repeat("slot", (first, slots, Step::Add(step)), Unrolling::Never, |w, slot| {
@@ -109,7 +113,7 @@ impl<'a> Pass<'a> {
             w.assign(&carried, &merged);
         });
         let states = self.settled(w, &carried);
-        let states = self.merge_lanes(w, states);
+        let states = self.merge_lanes(w, states, bits);
         self.finish(w, &states);
     }
 }

@@ -93,7 +93,7 @@ impl<'a> Pass<'a> {
             return;
         }
         w.comment("Merge the states of the group's lanes.");
-        let states = self.merge_lanes(w, states);
+        let states = self.merge_lanes(w, states, self.setup.lane_bits(Reduced));
         if tiling.slots(stage) == 1 { self.finish(w, &states) } else { self.hand_over(w, &states) }
     }
 
@@ -256,9 +256,9 @@ impl<'a> Pass<'a> {
         self.settled(w, &carried)
     }
 
-    /// Merges the states across the lanes of their rows. Of those that took the same arguments only the first is used,
+    /// Merges the states across these bits of the lanes. Of those that took the same arguments only the first is used,
     /// and compilers drop the others.
-    pub fn merge_lanes(&self, w: &mut Writer<'a>, states: Vec<Held<'a>>) -> Vec<Held<'a>> {
+    pub fn merge_lanes(&self, w: &mut Writer<'a>, states: Vec<Held<'a>>, lanes: u32) -> Vec<Held<'a>> {
         let (stage, moves, mut firsts) = (self.setup.stage, self.setup.stage.movement(), IndexMap::new());
         let all = self.grid.kept.iter().flat_map(|point| stage.folds.iter().enumerate().map(move |it| (point, it)));
         let first = |(state, (point, (number, fold))): (Held<'a>, (&Point, (usize, &Fold)))| {
@@ -268,7 +268,7 @@ impl<'a> Pass<'a> {
             (entry.index(), entry.or_insert(state)).0
         };
         let places: Vec<usize> = states.into_iter().zip(all).map(first).collect();
-        let merged = w.merge_lanes(firsts.into_values().collect(), self.setup.lane_bits(Reduced));
+        let merged = w.merge_lanes(firsts.into_values().collect(), lanes);
         places.into_iter().map(|at| merged[at].clone()).collect()
     }
 

@@ -79,13 +79,25 @@ impl Writer<'_> {
             let (corner, own) = (ir.with(Op::Mul, number, shape.size()), ir.with(Op::Mul, along, shape.span));
             let (start, end) = (ir.add(corner, own), ir.with(Op::Add, corner, shape.size()));
 
-            place.start[axis] = self.named(format!("i{axis}"), start);
+            place.start[axis] = if setup.is_skewed(axis) { start } else { self.named(format!("i{axis}"), start) };
             place.masked[axis] = setup.overhangs(axis, shape.size());
             if place.masked[axis] {
                 let extent = self.parameter(Parameter::Extent(axis), Ty::U32);
                 let fits = self.ir().le(end, extent);
                 inside = self.ir().and(inside, fits);
             }
+            if setup.is_skewed(axis) {
+                let is_later = self.ir().with(Op::Ne, number, 0);
+                inside = self.ir().and(inside, is_later);
+            }
+        }
+        if let Some(skew) = setup.tiling.skew.as_ref().filter(|it| setup.stage.axes[it.strides.len() - 1].role == role)
+        {
+            let (last, offset) = (skew.strides.len() - 1, self.parameter(Parameter::Skew, Ty::U32));
+            let row = self.affine(offset, &place.start[..last], &skew.strides[..last], |axis| skew.strides[axis] == 0);
+            let early = self.ir().with(Op::And, row, setup.tiling.axes[last].slack);
+            let start = self.ir().sub(place.start[last], early);
+            place.start[last] = self.named(format!("i{last}"), start);
         }
         inside
     }

@@ -38,6 +38,8 @@ pub struct Route {
     pub near: Vec<bool>,
     /// A power of two that divides all that a thread adds to the offset at run time.
     pub granule: i64,
+    /// The part of the offset that is a constant of the kernel.
+    pub residue: i64,
 }
 
 pub struct Setup<'a> {
@@ -148,7 +150,12 @@ impl<'a> Setup<'a> {
     /// Whether the tiles can reach past the end of an axis; with `tile` as the span, whether a span can straddle it.
     pub fn overhangs(&self, axis: usize, tile: u64) -> bool {
         let (piece, extent) = (self.tiling.axes[axis].piece, self.stage.axes[axis].extent);
-        piece % tile != 0 || extent % piece % tile != 0
+        self.is_skewed(axis) || piece % tile != 0 || extent % piece % tile != 0
+    }
+
+    /// Whether the tiles can begin before the start of an axis. The coordinates there wrap, and so are past its end.
+    pub fn is_skewed(&self, axis: usize) -> bool {
+        self.tiling.axes[axis].slack > 0
     }
 
     /// Whether one tile covers the axis.
@@ -188,24 +195,29 @@ impl Route {
     fn new(access: Access, members: Vec<View>, region: usize, stage: &Stage, tiling: &Tiling) -> Route {
         let is_near = |(stride, tile): (&i64, &AxisTile)| stride.abs() <= if tile.span > 1 { NEAR } else { 1 };
         let near: Vec<bool> = access.strides.iter().zip(&tiling.axes).map(is_near).collect();
+        let relative = tiling.skew.as_ref().map_or_else(|| access.clone(), |skew| skew.relative(&access));
         let step = |axis: usize| {
-            let (tile, stride) = (tiling.axes[axis], access.strides[axis]);
+            let (tile, stride) = (tiling.axes[axis], relative.strides[axis]);
+            // A skew makes up only for the row of a thread's first point.
+            let further = match (tile.span, tile.items) {
+                (1, 1) => 0,
+                (1, _) => access.strides[axis].wrapping_mul(tile.lanes.into()),
+                _ => access.strides[axis],
+            };
             match near[axis] {
+                true if tile.slack > 0 => stride * i64::from(tile.span),
                 true if tile.lanes == 1 && tile.size() >= stage.axes[axis].extent => 0,
                 true if tile.piece < stage.axes[axis].extent => stride * (i64::from(tile.span) | tile.piece as i64),
                 true => stride * i64::from(tile.span),
-                false => stride,
+                false if tile.slack > 0 => stride,
+                false => stride | further,
             }
         };
         let bits = (0..near.len())
             .fold(access.spread.unwrap_or_default().bits | (16 / access.dtype.size() as i64), |bits, axis| {
                 bits | step(axis)
             });
-        Route { granule: 1 << bits.trailing_zeros(), access, members, region, near }
-    }
-
-    /// The part of the offset that is a constant of the kernel.
-    pub fn residue(&self) -> i64 {
-        self.access.offset.rem_euclid(self.granule)
+        let granule = 1 << bits.trailing_zeros();
+        Route { granule, residue: relative.offset.rem_euclid(granule), access, members, region, near }
     }
 }

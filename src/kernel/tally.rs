@@ -46,7 +46,7 @@ pub enum Keeping {
     Whole { room: u32, copies: u32 },
     /// One more plane has each slot's tag: its entry plus one.
     Cache { slots: u32 },
-    /// Only in global memory, as keys will hardly recur.
+    /// Only in global memory, as keys will hardly recur, or never do.
     Global,
 }
 
@@ -116,6 +116,9 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
         let (whole, cached) =
             (u64::from((share / tally.planes()).saturating_sub(BANKS)), u64::from(share / (tally.planes() + 1)));
         let is_dense = tally.density == Density::Most;
+        if tally.density == Density::Once {
+            continue;
+        }
         if room <= whole.min(points.max(useful)) && (is_dense || room <= FEW_SLOTS) {
             let most = if is_dense {
                 whole.min(u64::from(COPIED_WORDS.saturating_sub(first) / peers / tally.planes())).min(points / 4) / room

@@ -22,6 +22,8 @@ pub enum Parameter {
     Stride(usize, i64),
     /// Where this route starts in its binding, less the part that the kernel knows.
     Offset(usize),
+    /// The offset of the tiling's `Skew`.
+    Skew,
     /// The last vector of this many bytes in this region.
     Last(usize, u64),
     /// The first value of this `Operand::Index`.
@@ -110,6 +112,7 @@ impl<'a> Writer<'a> {
                 local_size,
                 cluster,
                 occupancy: setup.tiling.occupancy,
+                waits: setup.tiling.early_launch,
                 names,
                 ..Kernel::default()
             },
@@ -200,6 +203,7 @@ impl<'a> Writer<'a> {
             Parameter::Stride(axis, _) => format!("stride{axis}"),
             Parameter::Offset(route) => format!("{}_offset", self.setup.regions[self.setup.routes[route].region].hint),
             Parameter::Last(region, _) => format!("{}_last", self.setup.regions[region].hint),
+            Parameter::Skew => "skew".into(),
             Parameter::Index(_) => "first_index".into(),
             Parameter::Number(_) => "number".into(),
             Parameter::Splits => "splits".into(),

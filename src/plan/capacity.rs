@@ -27,6 +27,10 @@ pub struct Capacity {
     pub tables: Tables,
     /// The most results that share each load of an element, and the work on it, by being in one thread.
     pub shared_results: u64,
+    /// The most results of one row that are better kept as reductions of their own, where that saves some.
+    pub separate_results: u64,
+    /// Whether a table in memory takes 64 bits as quickly as 32.
+    pub wide_atomics: bool,
     /// The fewest points whose gathers cost more than a further stage would.
     pub launch_points: u64,
     /// The most bindings for a stage's loads and stores together.

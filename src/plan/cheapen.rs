@@ -13,6 +13,7 @@ impl Stage {
         let roots: Vec<Val> = self.roots().copied().collect();
         let roots = self.ir.rebuild(&roots, |ir, value, args| {
             let value = ir.remake(value, args);
+            let value = without_root(ir, value);
             match exponent(ir, value) {
                 Some((variable, factor)) if variable != args[0] => power(ir, Math::Exp2, variable, factor),
                 _ => value,
@@ -50,6 +51,22 @@ fn as_square(ir: &mut Ir, summand: Val) -> Val {
     let Some((variable, factor)) = exponent(ir, summand) else { return summand };
     let root = power(ir, Math::Exp2Flush, variable, factor / 2.0);
     ir.mul(root, root)
+}
+
+/// The square of a `hypot`, as in `abs(z) ** 2`, as the sum of squares. They leave the range only where it does.
+fn without_root(ir: &mut Ir, value: Val) -> Val {
+    let node = ir.node(value);
+    let (Op::Mul, &[root, other]) = (node.op, node.args()) else { return value };
+    let root = Some(ir.node(root)).filter(|node| root == other && node.op == Op::Hypot);
+    let Some([a, b]) = root.map(|root| [0, 1].map(|at| root.args()[at])) else { return value };
+    let (infinity, square) = (ir.float(node.ty, f64::INFINITY), ir.mul(b, b));
+    // An infinite side outweighs a NaN.
+    let [first, second] = [a, b].map(|side| {
+        let size = ir.abs(side);
+        ir.eq(size, infinity)
+    });
+    let (is_infinite, sum) = (ir.or(first, second), ir.fma(a, a, square));
+    ir.select(is_infinite, infinity, sum)
 }
 
 /// A summed `a / sqrt(b)` as `a` times the inverse root, which GPUs have as one instruction and which cannot overflow.

@@ -25,6 +25,7 @@ mod split;
 mod stage;
 mod steps;
 mod store;
+mod symmetric;
 mod task;
 mod trim;
 mod unroll;
@@ -60,6 +61,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     prepare::prepare(&mut tasks);
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);
+        symmetric::separate_results(&mut tasks);
     }
     widen::widen(&mut tasks);
     store::store_broadcast(&mut tasks);

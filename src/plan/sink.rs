@@ -34,12 +34,14 @@ pub enum Action {
     Check(u32),
 }
 
-/// How many of a fold's points are expected to have an entry. It changes only the speed.
+/// How many of a fold's points have an entry. It changes only the speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Density {
     #[default]
     Most,
     Few,
+    /// Exactly one for each entry. Unlike the others, this is a promise.
+    Once,
 }
 
 /// A reducer whose results go straight to memory.
@@ -71,6 +73,11 @@ impl Outflow {
 impl Sink {
     pub fn store(value: Val, to: Access, per: Per) -> Sink {
         Sink { action: Action::Store(to), values: vec![value], per }
+    }
+
+    /// Whether it folds one word into each entry of a table, which plain stores can do.
+    pub fn is_scatter(&self) -> bool {
+        matches!(&self.action, Action::FoldByKey(table, Density::Once) if table.reducer.word_operation().is_some())
     }
 
     /// Where it writes.

@@ -13,8 +13,8 @@ use crate::reducer::{Element, Reducer, Tile};
 const MAX_INLINE_IN_MAP: u64 = 4;
 const MAX_INLINE_IN_REDUCTION: u64 = 32;
 const MAX_INLINE_IN_PAIRS: u64 = 256;
-/// The most nodes that writing out one reduction may add.
-const MAX_INLINED_NODES: u64 = 4096;
+/// The most nodes that writing out one reduction or formula may add.
+pub const MAX_INLINED_NODES: u64 = 4096;
 
 pub fn unroll(tasks: &mut Tasks) {
     // Users first: what is unrolled into all its users is then no longer live.

@@ -26,7 +26,8 @@ fn walks(tasks: &Tasks, id: TaskId) -> Vec<(Walk, Vec<usize>)> {
     tasks.reads(&leaves).filter_map(walk).collect()
 }
 
-pub fn widen(tasks: &mut Tasks) {
+/// The plain reductions of long rows that always run.
+pub fn large_reductions(tasks: &Tasks) -> Vec<TaskId> {
     let is_large = |&id: &TaskId| {
         let task = &tasks.list[id];
         task.reducer().is_some()
@@ -34,7 +35,11 @@ pub fn widen(tasks: &mut Tasks) {
             && task.row() >= tasks.capacity.launch_points / 16
             && tasks.line_axis(&task.values, task.shape.len()).is_none()
     };
-    let large: Vec<TaskId> = tasks.live().into_iter().filter(is_large).collect();
+    tasks.live().into_iter().filter(is_large).collect()
+}
+
+pub fn widen(tasks: &mut Tasks) {
+    let large = large_reductions(tasks);
     let mut wide: FxHashMap<Walk, (TaskId, Vec<usize>)> = FxHashMap::default();
     for &id in &large {
         for (walk, moving) in walks(tasks, id) {
@@ -55,7 +60,7 @@ pub fn widen(tasks: &mut Tasks) {
 }
 
 /// Whether `last` needs `first`, however indirectly.
-fn leads_to(tasks: &Tasks, first: TaskId, last: TaskId) -> bool {
+pub fn leads_to(tasks: &Tasks, first: TaskId, last: TaskId) -> bool {
     let (mut seen, mut waiting) = (FxHashSet::default(), vec![last]);
     while let Some(id) = waiting.pop() {
         waiting.extend(tasks.needs(id).into_iter().filter(|&need| seen.insert(need)));

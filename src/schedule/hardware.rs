@@ -50,6 +50,12 @@ pub const IN_FLIGHT_ONE: u64 = 64;
 pub const IN_FLIGHT_MAP: u64 = 32;
 /// The most bytes of states in a thread's registers, beside its loads.
 pub const STATE_BYTES: u64 = 160;
+/// The most results that one thread keeps for the same elements.
+pub const SHARED_RESULTS: u64 = 32;
+/// The most sums that a thread keeps where it has little else: 108 registers in `float64`.
+pub const SEPARATE_RESULTS: u64 = 54;
+/// The most gathered elements that a thread holds. Each takes registers for its address too.
+pub const MOST_GATHERED: u64 = 16;
 /// The most operations in a tile's unrolled code, and the most points in it. More compiles slowly and spills.
 pub const TILE_OPERATIONS: u64 = 2400;
 pub const TILE_POINTS: u64 = 128;

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use choose::choose;
 pub use search::{candidates, kind};
-pub use tiling::{AxisTile, Tiling};
+pub use tiling::{AxisTile, Skew, Tiling};
 
 pub use self::hardware::VECTOR_BYTES;
 use self::hardware::{
-    CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, TINY_AXIS,
+    CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, SEPARATE_RESULTS,
+    SHARED_RESULTS,
 };
 use crate::error::{Error, Result};
 use crate::limits::Limits;
@@ -104,7 +105,9 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         shares_shifts: false,
         scan_block: SCAN_BLOCK,
         tables: Tables::Shared,
-        shared_results: 4 * TINY_AXIS,
+        shared_results: SHARED_RESULTS,
+        separate_results: SEPARATE_RESULTS,
+        wide_atomics: limits.wide_atomics,
         launch_points: limits.launch_points(),
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,

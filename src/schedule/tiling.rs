@@ -7,6 +7,7 @@ use super::hardware::{
 use super::traffic::Traffic;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::graph::Strides;
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
 use crate::plan::{Access, Buffer, Stage};
@@ -18,8 +19,33 @@ pub struct AxisTile {
     /// A power of two.
     pub lanes: u32,
     pub items: u32,
-    /// The most of the axis in one launch: all of it, or a multiple of the span.
+    /// The most of the axis in one launch.
     pub piece: u64,
+    /// How far before the start of the axis its first tile may begin: see [`Skew`].
+    pub slack: u32,
+}
+
+/// Starts each row's tiles along the last axis up to a span early, where `offset + point . strides` is a multiple of the
+/// span. An array that lies so then moves in aligned vectors, whatever the length of its rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skew {
+    pub offset: i64,
+    pub strides: Strides,
+}
+
+impl Skew {
+    /// The offset and the strides that decide how `access` is aligned in such tiles.
+    pub fn relative(&self, access: &Access) -> Access {
+        let along = access.strides[access.strides.len() - 1];
+        let mut strides: Strides = access
+            .strides
+            .iter()
+            .zip(&self.strides)
+            .map(|(own, by)| own.wrapping_sub(by.wrapping_mul(along)))
+            .collect();
+        strides[self.strides.len() - 1] = along;
+        Access { offset: access.offset.wrapping_sub(self.offset.wrapping_mul(along)), strides, ..access.clone() }
+    }
 }
 
 impl AxisTile {
@@ -29,7 +55,11 @@ impl AxisTile {
 
     /// The tiles in a whole piece.
     pub fn tiles(&self) -> u64 {
-        self.piece.div_ceil(self.size())
+        self.tiles_in(self.piece)
+    }
+
+    pub fn tiles_in(&self, extent: u64) -> u64 {
+        (extent + u64::from(self.slack)).div_ceil(self.size())
     }
 }
 
@@ -37,6 +67,7 @@ impl AxisTile {
 pub struct Tiling {
     /// The last axis takes the lowest bits of a thread's number.
     pub axes: Vec<AxisTile>,
+    pub skew: Option<Skew>,
     /// The groups that hold one resident row between them.
     pub cluster: u32,
     /// The groups that share the reduced tiles of a piece, for each kept tile.
@@ -44,6 +75,8 @@ pub struct Tiling {
     /// With column folds, the groups that share the kept tiles of a piece, for each reduced tile. Otherwise 0.
     pub bands: u32,
     pub one_launch: bool,
+    /// As `Limits::early_launch`.
+    pub early_launch: bool,
     /// The groups that go through the same points, each for a section of the entries of the tables.
     pub sections: u32,
     /// The most groups that are launched, if each is to do the work of several in turn.
@@ -167,7 +200,7 @@ impl Tiling {
     fn halve(&mut self, stage: &Stage, role: AxisRole) {
         let axis = stage.axes(role).max_by_key(|&axis| self.axes[axis].tiles()).expect("some axis has several tiles");
         let tile = &mut self.axes[axis];
-        tile.piece = tile.tiles().div_ceil(2) * tile.size();
+        tile.piece = tile.tiles().div_ceil(2) * tile.size() - u64::from(tile.slack);
     }
 }
 

@@ -33,6 +33,8 @@ pub(super) struct Traffic {
     pub stencil: Vec<usize>,
     /// The most views that one array is read through, a few elements apart.
     pub most_views: usize,
+    /// How many views of each element of the major loads lie side by side, as the columns of a narrow table do.
+    pub interleaving: u64,
     /// A kept axis along which much of the arithmetic repeats, so that a thread with several points there does it once.
     pub repeating: Option<usize>,
     /// Whether two large arrays that span the same axes are contiguous along different ones.
@@ -47,6 +49,8 @@ pub(super) struct Traffic {
     pub sliding: Option<usize>,
     /// Whether a gather's address follows from the position along a reduced axis, so that neighbours there are near.
     pub walks: bool,
+    /// The elements that a point gathers.
+    pub gathers: u64,
     /// About how many points there are for each that is visited, where rows have lengths.
     pub sparseness: u64,
     /// The operations for one point.
@@ -96,7 +100,8 @@ impl Traffic {
             .any(|(a, _)| major.iter().any(|(b, _)| contiguous(a) != contiguous(b) && crosses(a, b) && crosses(b, a)));
         let line = stage.line();
         let tables = |by_atomics: bool| {
-            stage.keyed_folds().map(|it| it.1).filter(move |it| it.reducer.word_operation().is_some() == by_atomics)
+            let folds = stage.keyed_folds().filter(|&(sink, _)| !stage.sinks[sink].is_scatter()).map(|it| it.1);
+            folds.filter(move |it| it.reducer.word_operation().is_some() == by_atomics)
         };
         let table_bytes = |table: &Outflow| table.entries() * table.reducer.stored_bytes();
         let sinks = ATOMIC_OPERATIONS * tables(true).count() as u64 + MEETING_OPERATIONS * tables(false).count() as u64;
@@ -132,11 +137,17 @@ impl Traffic {
         let is_plain = stage.sinks(Per::Point).next().is_none() && repeated_cost <= SQUARE_OPERATIONS;
         let square =
             pairs && has_factors && is_plain && stage.count(Kept) <= MOST_SQUARE && stage.count(Reduced) >= MOST_SQUARE;
+        let side_by_side = |stream: &Stream| {
+            let step = memory_order(&stream.base).first().map_or(1, |&axis| stream.base.strides[axis].unsigned_abs());
+            (elements(&stream.base) == largest).then_some(step.min(stream.members.len() as u64))
+        };
         Traffic {
+            interleaving: streams.iter().filter_map(side_by_side).min().unwrap_or(1),
             square,
             pairs: pairs && !square && stage.points() / 16 > largest,
             line,
             walks,
+            gathers: nodes.clone().filter(|node| node.op == Op::Array(ArrayOp::Gather)).count() as u64,
             sliding: stage.axes(Reduced).find(|&within| {
                 in_rows().any(|it| it.strides[within].abs() == 1 && kept().any(|along| it.strides[along].abs() == 1))
             }),

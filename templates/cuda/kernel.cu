@@ -13,6 +13,9 @@ extern "C" __global__ void __launch_bounds__({{ frame.kernel.local_size }}
 {%- for array in frame.shared %}
     __shared__ __align__(16) {{ array.ty }} {{ array.name }}[{{ array.len }}];
 {%- endfor %}
+{%- if frame.kernel.waits %}
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+{%- endif %}
     const u32 {{ frame.lane }} = threadIdx.x;
     const u32 {{ frame.group }} = blockIdx.x;
 

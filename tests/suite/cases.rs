@@ -3,14 +3,21 @@
 use fusefold::DType::{self, *};
 use fusefold::Schedule;
 
-use crate::common::{Case, Verdict, assert_right, device, on_every_device, share, uniform, with_large_size};
+use crate::common::{Case, Verdict, assert_right, device, on_every_device, share, tiny, uniform, with_large_size};
 use crate::reference::{self, Array, Cell};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 const SUMMARY: &str = "lo = min(x); hi = max(x); total = sum(x); first_lo = argmin(x); first_hi = argmax(x)";
 
-on_every_device!(whole_arrays, layouts, types, schedules, products_of_a_tall_tables_columns);
+on_every_device!(
+    whole_arrays,
+    layouts,
+    rows_that_start_inside_a_vector,
+    types,
+    schedules,
+    products_of_a_tall_tables_columns
+);
 
 /// A case whose inputs `x`, `y` and `z` are random, with these types and shapes.
 fn random(text: &str, inputs: &[(DType, &[usize])]) -> Case {
@@ -95,6 +102,33 @@ fn layouts(target: &str) {
             random("sum(x * float32(arange(1000)))", &[(F32, &[1000])]),
         ]
     });
+}
+
+/// Their tiles start early, so that what is stored or searched lies in whole vectors.
+fn rows_that_start_inside_a_vector(target: &str) {
+    let Some(device) = device(target) else { return };
+    let cases = [
+        random("a = x + y; i = x[:, 1:] + arange(600)", &[(U8, &[19, 601]), (U8, &[19, 1])]),
+        random("x * y - z", &[(BF16, &[3, 5, 1027]), (BF16, &[3, 5, 1027]), (BF16, &[1027])]),
+        random("x += y[:-1, 1:-2] * y[1:, ::-1][:, 3:]", &[(I16, &[8, 777]), (I16, &[9, 780])]),
+        random(
+            "k = argmax(x, axis=1); n = sum(x > y, axis=1); m = min(x[:, 2:])",
+            &[(F16, &[7, 9001]), (F32, &[7, 1])],
+        ),
+        random("x - max(x, axis=1, keepdims=True)", &[(F32, &[11, 1023])]),
+        random("s = sum(x[3:]); t = x[3:] * 2", &[(F32, &[20_011])]),
+    ];
+    let cramped = device.limits().map_or(device.clone(), |limits| device.with_limits(&tiny(limits)));
+    let (open, pinned) = (Schedule::default(), Schedule::default().vector_width(8).local_size(32).items(4).lanes(8));
+    let settings = [(&device, open), (&device, pinned), (&cramped, open)];
+    let runs: Vec<_> = settings.iter().flat_map(|setting| cases.iter().map(move |case| (case, setting))).collect();
+    assert_right(share(target, &device, &runs).map(|(case, (device, pins))| case.run(device, *pins)));
+
+    let rows = device.tensor([0.1f32, 0.7, 1e-3].repeat(9 * 333)).unwrap().reshape([9, 999]).unwrap();
+    let sums = "sum(x, axis=1)".parse::<fusefold::Program>().unwrap().bind("x", rows).eval().unwrap()[0]
+        .to_vec::<f32>()
+        .unwrap();
+    assert_eq!(sums, [sums[0]; 9], "equal rows round alike, wherever they start");
 }
 
 fn types(target: &str) {

@@ -12,6 +12,7 @@ on_every_device!(
     any_number_and_spread_of_keys,
     a_table_may_be_a_few_times_too_large_for_a_group,
     rows_and_columns_by_key,
+    a_thread_keeps_a_few_keys_of_wide_rows,
     sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
     a_guessed_scale_is_checked,
@@ -114,6 +115,14 @@ fn rows_and_columns_by_key(target: &str) {
     };
     let cases = [case([7001, 3], 0), case([601, 70], 0), case([9, 3001], 1)];
     assert_right(share(target, &device, &cases).map(|case| case.run(&device, Schedule::default())));
+}
+
+/// Their table would not fit on chip. Each key's count is the same in every column, and is taken once.
+fn a_thread_keeps_a_few_keys_of_wide_rows(target: &str) {
+    let Some(device) = device(target) else { return };
+    let inputs = [("v", uniform(F32, &[301, 403], (-1.0, 3.0), 5)), ("k", keys(301, 12, Spread::Skewed))];
+    let case = Case::new(&by_key("mean max", "size=13, axis=0"), inputs);
+    assert_right([case.run(&device, Schedule::default())]);
 }
 
 /// A GPU reduces each key's rows from its first to its last, unless that would cover the rows many times over.

@@ -56,6 +56,7 @@ fn scans_fuse_with_their_users(target: &str) {
             (DRAWDOWN, F32, &[2100, 9], 0),
             ("_p = cumsum(x, @); a = min(minimum.accumulate(_p, @) - _p, @); b = max(-_p, @)", F32, &[1, 18_432], 1),
             ("a = sum(cumsum(x, @) * x, @); b = argmax(cumsum(x, @), @)", F32, &[1, 17_001], 1),
+            ("_u = cumsum(x, @) > maximum.accumulate(x, @); sum(_u[1:] != _u[:-1], @)", I32, &[700, 9], 0),
             ("cumsum(cumsum(x, axis=0), axis=1)", I32, &[70, 90], 1),
             ("_s = cumsum(x, @); a = _s[:, 1:] - _s[:, :-1]; b = _s[:, -1]; c = max(_s, axis=0)", I32, &[3, 5000], 1),
             ("cumsum(x - mean(x, @, keepdims=True), @)[:, 5::7]", F32, &[4, 900], 1),

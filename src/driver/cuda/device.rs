@@ -82,6 +82,7 @@ pub fn limits(ordinal: usize, module: &Arc<Module>) -> Result<Limits> {
     Ok(Limits {
         cluster: 1 << cluster.unwrap_or(1).clamp(1, PORTABLE_CLUSTER).ilog2(),
         ordered_groups: true,
+        early_launch: architecture(ordinal)? >= 90,
         compute_units: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         watchdog: attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
         ..Limits::CUDA
@@ -92,18 +93,7 @@ pub fn limits(ordinal: usize, module: &Arc<Module>) -> Result<Limits> {
 /// that take all of a multiprocessor's `shared_bytes`, so the answer holds for any kernel.
 fn largest_cluster(module: &Arc<Module>, shared_bytes: u32) -> Result<u32, DriverError> {
     let idle = module.function(c"idle".into(), Limits::CUDA.local_size)?;
-    let launch = sys::CUlaunchConfig {
-        gridDimX: PORTABLE_CLUSTER,
-        gridDimY: 1,
-        gridDimZ: 1,
-        blockDimX: idle.local_size,
-        blockDimY: 1,
-        blockDimZ: 1,
-        sharedMemBytes: shared_bytes,
-        hStream: std::ptr::null_mut(),
-        attrs: std::ptr::null_mut(),
-        numAttrs: 0,
-    };
+    let launch = sys::CUlaunchConfig { sharedMemBytes: shared_bytes, ..idle.configuration(PORTABLE_CLUSTER) };
     let (allowance, mut size) = (CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 0);
     // SAFETY: the function is loaded, and the driver writes one integer.
     unsafe {

@@ -13,7 +13,7 @@ use cudarc::driver::{CudaStream, DriverError, result};
 
 use super::address;
 use super::context::Context;
-use super::module::{Function, Module};
+use super::module::{Function, Module, Start};
 use crate::driver::Read;
 
 /// The mailbox is a ticket, and then room for each message. Each subgroup posts one.
@@ -95,7 +95,7 @@ impl Mailbox {
             [(&raw const self.device).cast(), (&raw const self.ticket).cast(), (&raw const messages).cast()];
         // SAFETY: these are the arguments of `post`. Once its ticket has come, the device has finished with the messages.
         unsafe {
-            self.post.launch(1, stream.cu_stream(), &mut arguments.map(<*const _>::cast_mut))?;
+            self.post.launch(1, (stream.cu_stream(), Start::InTurn), &mut arguments.map(<*const _>::cast_mut))?;
             self.poll(stream)?;
             for (at, Read { data, .. }) in reads.iter_mut().enumerate() {
                 let message = self.host.add(1).cast::<u8>().add(at * MESSAGE_BYTES);

@@ -24,7 +24,7 @@ pub use self::device::list;
 use self::mailbox::Mailbox;
 use self::memory::{Allocation, Pinned};
 pub use self::memory::{address, borrow};
-use self::module::{Function, Module};
+use self::module::{Function, Module, Start};
 use self::nvrtc::Nvrtc;
 use self::owners::Owners;
 use super::info::Choice;
@@ -166,7 +166,7 @@ impl Cuda {
         self.shared.context.enter().map_err(failed)
     }
 
-    /// The context must be current.
+    /// On the null stream, the context must be current.
     fn capturing(&self) -> Result<Option<Capture>> {
         // SAFETY: the stream is alive.
         unsafe { Capture::of(self.stream.cu_stream(), self.shared.capture) }.map_err(failed)
@@ -188,7 +188,9 @@ impl Cuda {
         let module = Module::load(&self.shared.context, cubin).map_err(failed)?;
         let function = |kernel: &Kernel| {
             let name = CString::new(&*kernel.entry).map_err(|error| Error::Compile { log: error.to_string() })?;
-            Ok(Arc::new(module.function(name, kernel.local_size).map_err(failed)?) as Handle)
+            let mut function = module.function(name, kernel.local_size).map_err(failed)?;
+            function.waits = kernel.waits;
+            Ok(Arc::new(function) as Handle)
         };
         kernels.iter().map(function).collect()
     }
@@ -215,14 +217,20 @@ impl Cuda {
     }
 
     /// The context must be current.
-    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory]) -> Result<(), DriverError> {
+    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory], start: Start) -> Result<(), DriverError> {
         let pointers: SmallVec<[u64; 16]> =
             dispatch.bindings.iter().map(|(buffer, range)| address(memory[*buffer]) + range.start).collect();
         let mut arguments: SmallVec<[*mut c_void; 20]> =
             pointers.iter().map(|pointer| std::ptr::from_ref(pointer).cast_mut().cast()).collect();
         arguments.push(dispatch.parameters.as_ptr().cast_mut().cast());
         // SAFETY: a kernel takes a pointer for each binding, and then its block.
-        unsafe { inside::<Function>(dispatch.kernel).launch(dispatch.groups, self.stream.cu_stream(), &mut arguments) }
+        unsafe {
+            inside::<Function>(dispatch.kernel).launch(
+                dispatch.groups,
+                (self.stream.cu_stream(), start),
+                &mut arguments,
+            )
+        }
     }
 }
 
@@ -278,7 +286,9 @@ impl Driver for Cuda {
     }
 
     fn capture(&self) -> Result<Option<u64>> {
-        let _visit = self.enter()?;
+        fork::check()?;
+        // Only the null stream depends on the current context.
+        let _visit = (self.stream() == 0).then(|| self.enter()).transpose()?;
         Ok(self.capturing()?.map(|capture| capture.id))
     }
 
@@ -309,15 +319,16 @@ impl Gpu for Cuda {
 
     fn launch(&self, dispatches: &[Dispatch<'_>], memory: &[&Memory]) -> Result<()> {
         let (_visit, _alone) = (self.enter()?, lock(&self.shared.launching));
-        let enqueue = || dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory));
+        let enqueue = |start| dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory, start));
         match self.capturing()? {
             Some(capture) => {
                 let kernels = dispatches.iter().map(|dispatch| dispatch.kernel);
                 let used = memory.iter().map(|memory| &memory.handle).chain(kernels);
-                capture.keep(used.cloned().collect()).and_then(|()| enqueue())
+                // Only newer drivers can capture an early launch.
+                capture.keep(used.cloned().collect()).and_then(|()| enqueue(Start::InTurn))
             }
             // SAFETY: the stream is alive and not capturing. Some launches may be running even if one has failed.
-            None => enqueue().and(unsafe { self.shared.owners.hold(self.stream.cu_stream(), memory) }),
+            None => enqueue(Start::Early).and(unsafe { self.shared.owners.hold(self.stream.cu_stream(), memory) }),
         }
         .map_err(failed)
     }

@@ -1,6 +1,7 @@
 //! Loaded cubins, and their kernels.
 
 use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::{DriverError, result, sys};
@@ -16,6 +17,8 @@ pub struct Module {
 pub struct Function {
     pub function: sys::CUfunction,
     pub local_size: u32,
+    /// As `Kernel::waits`.
+    pub waits: bool,
     _module: Arc<Module>,
 }
 
@@ -36,8 +39,16 @@ impl Module {
     pub fn function(self: &Arc<Self>, name: CString, local_size: u32) -> Result<Function, DriverError> {
         // SAFETY: the module is loaded.
         let function = unsafe { result::module::get_function(self.module, name) }?;
-        Ok(Function { function, local_size, _module: self.clone() })
+        Ok(Function { function, local_size, waits: false, _module: self.clone() })
     }
+}
+
+/// When a kernel may start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    InTurn,
+    /// While the kernel before it on the stream is finishing. It has to wait for that itself.
+    Early,
 }
 
 impl Function {
@@ -45,10 +56,35 @@ impl Function {
     pub unsafe fn launch(
         &self,
         groups: u32,
-        on: sys::CUstream,
+        (on, start): (sys::CUstream, Start),
         arguments: &mut [*mut c_void],
     ) -> Result<(), DriverError> {
-        unsafe { result::launch_kernel(self.function, (groups, 1, 1), (self.local_size, 1, 1), 0, on, arguments) }
+        if start == Start::InTurn || !self.waits {
+            let (groups, threads) = ((groups, 1, 1), (self.local_size, 1, 1));
+            return unsafe { result::launch_kernel(self.function, groups, threads, 0, on, arguments) };
+        }
+        // SAFETY: zeros are valid for all of an attribute.
+        let mut early: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        early.value.programmaticStreamSerializationAllowed = 1;
+        let launch = sys::CUlaunchConfig { hStream: on, attrs: &mut early, numAttrs: 1, ..self.configuration(groups) };
+        unsafe { sys::cuLaunchKernelEx(&launch, self.function, arguments.as_mut_ptr(), null_mut()) }.result()
+    }
+
+    /// That of a plain launch on the null stream.
+    pub fn configuration(&self, groups: u32) -> sys::CUlaunchConfig {
+        sys::CUlaunchConfig {
+            gridDimX: groups,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.local_size,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: null_mut(),
+            attrs: null_mut(),
+            numAttrs: 0,
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod carries;
 pub mod keyed;
 mod line;
+mod narrowed;
 mod ordered;
 pub mod rank;
 mod sample;
@@ -18,13 +19,13 @@ use rustc_hash::FxHashSet;
 
 pub use self::space::Space;
 use super::task::{Job, Task, TaskId, Tasks, coordinates, count, distinct, seen_through};
+use super::unroll::MAX_INLINED_NODES;
 use crate::graph::{Collective, Placement};
 use crate::ir::Val;
 use crate::reducer::Order;
 
-/// A formula is written into a reader that would compute each element up to so many times, if it is no longer than this.
+/// A formula is written into a reader that would compute each element up to so many times, unless it is too long.
 const MOST_REPEATS: u64 = 4;
-const MOST_INLINED_NODES: usize = 4096;
 
 /// Leaves no collective, no ordered reduction, and no reduction that goes over a long window element by element.
 pub fn spell_out(tasks: &mut Tasks) {
@@ -32,7 +33,10 @@ pub fn spell_out(tasks: &mut Tasks) {
     keyed::spell_out(tasks);
     let mut has_formulas = tasks.list.iter().any(|task| task.job == Job::Formula);
     for id in tasks.live() {
-        while has_formulas && inline(tasks, id) {}
+        if has_formulas {
+            while inline(tasks, id) {}
+            narrowed::store_narrowed(tasks, id).into_iter().for_each(|part| while inline(tasks, part) {});
+        }
         let task = tasks.list[id].clone();
         let replaced = match &task.job {
             Job::Collective(Collective::Scan(_)) if task.results() == 0 => Some(task.replaced_by(tasks.zero(&task))),
@@ -78,7 +82,7 @@ fn inlined(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placement
     let axes: FxHashSet<usize> = moves.iter().flatten().map(|&(axis, _)| axis).collect();
     let is_cheap = axes.len() == moves.iter().flatten().count()
         && points / distinct(placement, &user.shape) <= MOST_REPEATS
-        && tasks.graph.ir.reachable(&source.values).len() <= MOST_INLINED_NODES
+        && tasks.graph.ir.reachable(&source.values).len() as u64 <= MAX_INLINED_NODES
         && source.flag.is_none_or(|flag| user.flag == Some(flag));
     let moved = |read: &Placement| seen_through(read, &origin, &moves, &user.shape);
     Some(is_cheap.then(|| tasks.try_view(&source.values, [&source.shape, &user.shape], moved))??[0])

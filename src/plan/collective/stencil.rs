@@ -2,12 +2,10 @@
 //! that neighbouring results share their loads.
 
 use crate::plan::task::{Moves, Task, Tasks};
-use crate::plan::unroll::written_out;
+use crate::plan::unroll::{MAX_INLINED_NODES, written_out};
 use crate::reducer::Reducer;
 
-/// The most taps, and the most nodes that writing them out may take.
 const MOST_TAPS: u64 = 64;
-const MOST_NODES: u64 = 4096;
 
 /// A reduction as a formula, if it is such a one.
 pub fn formula(tasks: &mut Tasks, task: &Task, reducer: &Reducer) -> Option<Task> {
@@ -22,7 +20,7 @@ pub fn formula(tasks: &mut Tasks, task: &Task, reducer: &Reducer) -> Option<Task
         };
         task.axes().filter(|&axis| task.reduced[axis]).all(|within| strides[within] != 0 && is_shared(within))
     });
-    (slides && taps * nodes <= MOST_NODES && tasks.line_axis(&task.values, rank).is_none()).then_some(())?;
+    (slides && taps * nodes <= MAX_INLINED_NODES && tasks.line_axis(&task.values, rank).is_none()).then_some(())?;
     let moves: Moves = (0..rank).map(|axis| (!task.reduced[axis]).then_some((axis, 1))).collect();
     let value = written_out(tasks, task, reducer, (&vec![0; rank], &moves), &task.result());
     Some(task.computed_by(value).noting("a short convolution is written out"))

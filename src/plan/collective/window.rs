@@ -10,12 +10,12 @@ use super::scan::{block_number, in_blocks, of_block};
 use crate::graph::{Leaf, Placement, Strides};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::plan::task::{Task, Tasks};
+use crate::plan::unroll::MAX_INLINED_NODES;
 use crate::plan::{Reach, instructions};
 use crate::reducer::{Element, Meaning, Merging, Order, Reducer, Shortcut, State, Tile, Variance, choose};
 
-/// The longest window that is written out, and the most nodes that this may take.
+/// The longest window that is written out.
 const SHORT: u64 = 16;
-const MOST_NODES: u64 = 4096;
 /// Each element of a long window is computed about three times, unless that takes over so many instructions.
 const MOST_REPEATED: u64 = 128;
 /// A middle of up to so many blocks is reduced where it is used, and a longer one in a pass of its own.
@@ -118,7 +118,7 @@ fn slide(tasks: &mut Tasks, line: &Space, reducer: &Reducer, args: &[Val], windo
         |tasks: &mut Tasks, values: &[Val], by: u64| tasks.cut(values, (line, axis), by, &[(count, step as i64)]).0;
     if length <= SHORT {
         let is_costly = tasks.line_axis(args, line.shape.len()).is_some()
-            || tasks.graph.ir.reachable(args).len() as u64 * length > MOST_NODES;
+            || tasks.graph.ir.reachable(args).len() as u64 * length > MAX_INLINED_NODES;
         let (args, valid) =
             (if is_costly { tasks.stored(line, args) } else { args.to_vec() }, tasks.graph.ir.bool(true));
         let elements = (0..length).map(|by| Element { args: shifted(tasks, &args, by), valid }).collect();

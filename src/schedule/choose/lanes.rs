@@ -9,6 +9,8 @@ impl Chooser<'_> {
     fn add_lanes(&mut self, axis: usize, least: u64, most: u64) -> u64 {
         let need = self.need(axis);
         let most = most.min(need.next_power_of_two());
+        // What lanes leave of a resident row goes into registers.
+        let least = if self.stage.resident && self.stage.axes[axis].is_reduced() { least.max(most / 2) } else { least };
         let lanes = fitting(need, (least.min(most).ilog2()..=most.ilog2()).map(|bits| 1 << bits));
         self.axes[axis].lanes *= lanes as u32;
         lanes
@@ -56,8 +58,7 @@ impl Chooser<'_> {
             true if self.block() >= 16 && !self.traffic.clash => 128,
             false if self.stage.resident || self.is_crossed() => 128,
             // Rows enough to fill the device: smaller groups merge less, and more of them fit its registers.
-            false if self.traffic.is_heavy() && self.is_many_rows() => 128,
-
+            false if (self.traffic.is_heavy() || self.traffic.sizes().0 < 4) && self.is_many_rows() => 128,
             _ => 256,
         }
     }

@@ -20,9 +20,11 @@ impl Chooser<'_> {
 
     pub(super) fn line_span(&mut self, line @ Line { axis, block, .. }: Line) {
         let (span, extent) = (u64::from(self.axes[axis].span), self.stage.axes[axis].extent);
-        let is_cheap = span >= 4 && self.stores() && self.traffic.cost <= CHEAP_POINT;
+        // A subgroup takes a block with one span for each lane, so that a group can hold several.
+        let is_one_of_many = block < extent && block <= WARP * SCANNED_SPAN;
+        let is_cheap = span >= 4 && self.stores() && self.traffic.cost <= CHEAP_POINT && !is_one_of_many;
         let usual = if is_cheap { span } else { SCANNED_SPAN };
-        let scanned = (block / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
+        let scanned = (block.min(extent) / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
         let wanted = self.pins.vector_width.map_or(if line.scans { scanned } else { span }, u64::from);
         if span < extent {
@@ -42,7 +44,9 @@ impl Chooser<'_> {
             (axis + 1..self.axes.len()).fold(1, |all, axis| (all * self.need(axis).next_power_of_two()).min(WARP));
         // Up to a subgroup, more lanes need no barrier. But each pays for every round of a selection.
         let free = if line.scans { WARP / inner } else { 1 };
-        let along = (need / items).max(need.min(free)).max(need.min(8)).min(most);
+        // A row just over a power of two is better with one more item than with twice the lanes.
+        let fewest = self.short_of(line).div_ceil(items + u64::from(items > 1)).next_power_of_two();
+        let along = fewest.max(need.min(free)).max(need.min(8)).min(most);
         self.axes[axis].lanes = along as u32;
 
         let usual = if self.limits.software { 64 } else { 128 };

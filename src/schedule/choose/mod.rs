@@ -7,19 +7,19 @@
 mod crossed;
 mod lanes;
 mod lined;
+mod skewed;
 mod spans;
 mod square;
+mod tables;
 
-use std::ops::RangeBounds;
-
+use super::Schedule;
 use super::hardware::*;
-use super::tiling::{AxisTile, Tiling, pieces};
+use super::tiling::{AxisTile, Skew, Tiling, pieces};
 use super::traffic::{Flow, Traffic};
-use super::{Schedule, table_bytes};
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::plan::{Access, Action, Buffer, Stage};
+use crate::plan::{Access, Buffer, Stage};
 
 struct Chooser<'a> {
     stage: &'a Stage,
@@ -27,6 +27,7 @@ struct Chooser<'a> {
     pins: &'a Schedule,
     traffic: Traffic,
     axes: Vec<AxisTile>,
+    skew: Option<Skew>,
 }
 
 /// The tiling of `stage`, whose accesses refer to `buffers`.
@@ -46,17 +47,21 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         lanes: 1,
         items: 1,
         piece,
+        slack: 0,
     });
-    let mut chooser = Chooser { stage, limits, pins, traffic, axes: axes.collect() };
-    let (cluster, line) = (chooser.shape(buffers), chooser.traffic.line);
+    let mut chooser = Chooser { stage, limits, pins, traffic, axes: axes.collect(), skew: None };
+    let cluster = chooser.shape(buffers);
     let long = chooser.traffic.bytes >= LONG_PASS_BYTES && chooser.traffic.merge_cost * chooser.points(Kept) > 1;
     let one_launch = limits.ordered_groups && pins.one_launch.unwrap_or(!long);
     let mut tiling = Tiling {
         axes: chooser.axes.clone(),
+        skew: chooser.skew.clone().filter(|_| chooser.axes.iter().any(|tile| tile.slack > 0)),
         cluster,
         splits: 1,
         bands: 0,
         one_launch,
+        // A kernel that starts early cannot promise that its inputs never change, and so no load moves above a barrier.
+        early_launch: limits.early_launch && !(stage.resident && stage.points() >= limits.launch_points()),
         sections: chooser.sections(),
         launched: None,
         occupancy: 0,
@@ -69,11 +74,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         tiling.spread(stage, limits, groups, &chooser.traffic)?;
         tiling.launched = chooser.launched(&tiling);
     }
-    // One large group alone on a multiprocessor would leave the memory idle while it computes.
-    let is_light = line.is_some() && chooser.traffic.cost <= LIGHT_POINT || chooser.has_tables(..=HEAVY_POINT * 3 / 2);
-    if is_light && !stage.resident && tiling.local_size() >= 512 {
-        tiling.occupancy = (HALF_OCCUPANCY / u64::from(tiling.local_size())).max(1) as u32;
-    }
+    tiling.occupancy = chooser.occupancy(tiling.local_size());
     Ok(tiling)
 }
 
@@ -145,43 +146,6 @@ impl Chooser<'_> {
         if self.stage.axes[axis].is_reduced() { most } else { most.min(states) }.max(1)
     }
 
-    /// Whether atomics fold its points into tables, and the operations for a point are within `costs`.
-    fn has_tables(&self, costs: impl RangeBounds<u64>) -> bool {
-        self.traffic.shared_table_bytes > 0 && costs.contains(&self.traffic.cost)
-    }
-
-    fn has_large_tables(&self) -> bool {
-        self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() && self.sections() == 1
-    }
-
-    /// A table a few times too large for shared memory is cut up, as reading the points again from the cache costs less
-    /// than atomics in global memory.
-    fn sections(&self) -> u32 {
-        let (Stage { axes, folds, sinks, .. }, room) = (self.stage, u64::from(table_bytes(self.stage, self.limits)));
-        let only_tables = folds.is_empty()
-            && self.traffic.private_table_bytes == 0
-            && sinks.iter().all(|sink| matches!(sink.action, Action::FoldByKey(..) | Action::Check(_)));
-        // A group that has rows of its own sees few of the entries anyway.
-        let sees_all = axes.iter().skip_while(|axis| !axis.is_reduced()).count() == axes.len();
-        let (bytes, is_long) = (self.traffic.dense_table_bytes, self.stage.points() >= self.limits.launch_points());
-        let sections = (bytes * 5 / 4).div_ceil(room * 15 / 16);
-        if only_tables
-            && sees_all
-            && is_long
-            && bytes > room
-            && sections <= MOST_SECTIONS.min(self.limits.groups.into())
-        {
-            sections as u32
-        } else {
-            1
-        }
-    }
-
-    /// Whether rows are added to a table in global memory. The lanes that hit one sector there share an atomic.
-    fn scatters_columns(&self) -> bool {
-        self.has_large_tables() && self.stage.axes.last().is_some_and(|it| !it.is_reduced() && it.extent >= TINY_AXIS)
-    }
-
     fn is_map(&self) -> bool {
         self.stage.count(Reduced) == 1
     }
@@ -197,33 +161,40 @@ impl Chooser<'_> {
             let spans = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
             spans.map(|(tile, _)| u64::from(tile.span)).product::<u64>() * access.dtype.size() as u64
         };
-        let loaded: u64 = self.traffic.major(Flow::In).map(block).sum();
+        let loaded = self.traffic.major(Flow::In).map(block).sum::<u64>() * self.traffic.interleaving;
         let in_flight = match loaded {
             _ if self.is_map() && !self.traffic.clash => IN_FLIGHT_MAP,
             0..=VECTOR_BYTES => IN_FLIGHT_ONE,
             _ => IN_FLIGHT_SEVERAL,
         };
-        let for_memory = in_flight / loaded.max(4);
         // A stencil's neighbours are in flight too.
-        let for_memory = if self.traffic.stencil.is_empty() { for_memory } else { for_memory / 4 };
+        let for_memory = in_flight / loaded.max(4) / if self.traffic.stencil.is_empty() { 1 } else { 4 };
         // A heavy merge is paid once for each state and tile.
         let costly = self.traffic.largest_state_bytes >= 20 && loaded <= 16 || self.traffic.sizes().0 < 4;
         let elements = if costly && self.points(Kept) < 4 { 32 } else { 16 };
         let for_merges =
             if self.traffic.is_heavy() && !self.stage.resident { elements / self.points(Reduced) } else { 1 };
-        let default = if self.limits.software { 2 } else { for_memory.max(for_merges) };
-        // A fallback seldom runs, but is compiled at every first call.
-        let default = if self.stage.flag.is_some() { default.min(2) } else { default };
-        // Many atomics leave no registers for more than the spans.
-        let default = if self.has_tables(LIGHT_POINT + 1..) { 1 } else { default };
-        let default = if self.scatters_columns() { self.limits.subgroup.min(8).into() } else { default };
+        let bounds = [
+            // So many states leave no registers for more loads than the memory needs.
+            (self.traffic.state_bytes > STATE_BYTES).then_some(for_memory),
+            MOST_GATHERED.checked_div(self.traffic.gathers * self.points(Kept) * self.points(Reduced)),
+            // A fallback seldom runs, but is compiled at every first call.
+            self.stage.flag.map(|_| 2),
+            // Many atomics leave no registers for more than the spans.
+            self.has_tables(LIGHT_POINT + 1..).then_some(1),
+        ];
+        let wanted = if self.limits.software { 2 } else { for_memory.max(for_merges) };
+        let default = match self.scatters_columns() {
+            true => self.limits.subgroup.min(8).into(),
+            false => bounds.into_iter().flatten().fold(wanted, u64::min),
+        };
         self.pins.items.map_or(power_below(default), u64::from)
     }
 
     fn items(&mut self) {
         let mut left =
             (self.wanted_items() / self.traffic.line.map_or(1, |line| self.axes[line.axis].items.into())).max(1);
-        if self.traffic.line.is_some_and(|line| !line.scans || self.has_tables(..)) {
+        if self.traffic.line.is_some_and(|line| !line.scans || self.stage.keyed_folds().next().is_some()) {
             left = 1;
         }
         if self.is_crossed() {
@@ -254,6 +225,9 @@ impl Chooser<'_> {
 
     /// Gives an axis up to `most` times its items, and says by how many they grew.
     fn add_items(&mut self, axis: usize, most: u64) -> u64 {
+        if self.upsets_skew(axis) {
+            return 1;
+        }
         let (need, most) = (self.need(axis), most.clamp(1, self.room(axis)));
         let whole = (2 * most - 1).min(self.room(axis));
         // Few tiles along an axis waste much of the last, unless their size fits it.
@@ -261,6 +235,18 @@ impl Chooser<'_> {
         let items = if need <= whole && self.pins.items.is_none() { need } else { fitting(need, sizes) };
         self.axes[axis].items *= items as u32;
         items
+    }
+
+    /// One group alone on a multiprocessor would leave the memory idle while it computes.
+    fn occupancy(&self, local_size: u32) -> u32 {
+        let (line, threads) = (self.traffic.line, u64::from(local_size));
+        let is_light = line.is_some() && self.traffic.cost <= LIGHT_POINT || self.has_tables(..=HEAVY_POINT * 3 / 2);
+        match threads {
+            _ if self.stage.resident => 0,
+            512.. if is_light => (HALF_OCCUPANCY / threads).max(1) as u32,
+            256 if line.is_some_and(|line| line.scans) => 2,
+            _ => 0,
+        }
     }
 
     /// A stage under a flag seldom runs, and even a group that returns at once takes time to start.
@@ -280,26 +266,19 @@ impl Chooser<'_> {
             return kept
                 .max(u64::from(self.limits.compute_units) * self.square_threads() / u64::from(tiling.local_size()));
         }
-        if self.traffic.private_table_bytes > 0 {
-            return (self.limits.threads_to_fill() / u64::from(tiling.local_size()))
-                .min(kept.saturating_mul(reduced) / 4);
+        if let Some(groups) = self.groups_with_tables(tiling, [kept, reduced]) {
+            return groups;
         }
-        if self.has_large_tables() {
-            // A slot of a group's cache stays with its first key, so a group should not outlive a stretch of sorted keys.
-            let wave = self.limits.threads_to_fill() / u64::from(tiling.local_size());
-            return kept.saturating_mul(reduced.div_ceil(CACHED_TILES)).max(wave);
-        }
-        if self.traffic.shared_table_bytes > 0 {
-            // Each group clears its totals and adds them to the tables, which its points should repay.
-            let worthwhile =
-                self.stage.points() / (self.traffic.shared_table_bytes.min(self.limits.shared_bytes.into()) + 4096);
-            let wave = self.limits.threads_to_fill() / u64::from(tiling.local_size() * tiling.sections);
-            return wave.min(worthwhile).max(kept);
+        if self.traffic.state_bytes > STATE_BYTES && kept == 1 {
+            // One group takes all of a multiprocessor's registers, and its merges are long.
+            return self.limits.compute_units.into();
         }
         // A second step costs more than a second tile; and partial states should be a small part of the traffic.
         let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };
         let waves = match (self.traffic.is_heavy(), kept) {
             _ if self.stores() => Waves::Many,
+            // Neighbouring groups share their halos through the cache, if they run at about the same time.
+            _ if self.traffic.stencil.len() > 1 => Waves::Several,
             (false, 1) if self.traffic.major.len() == 1 || self.traffic.has_float64 => Waves::Few,
             (true, 1) => Waves::Fewest,
             (false, _) if self.points(Kept) <= 4 => Waves::Several,

@@ -3,7 +3,9 @@
 use super::{Chooser, power_below};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Buffer};
-use crate::schedule::hardware::{HEAVY_POINT, LIGHT_POINT, MOST_LOADED, SECTOR_BYTES, TINY_AXIS, VECTOR_BYTES};
+use crate::schedule::hardware::{
+    HEAVY_POINT, LIGHT_POINT, MOST_LOADED, SCAN_BLOCK, SECTOR_BYTES, SHARED_RESULTS, TINY_AXIS, VECTOR_BYTES,
+};
 use crate::schedule::stream::NEAR;
 use crate::schedule::traffic::{Flow, memory_order};
 
@@ -11,7 +13,10 @@ use crate::schedule::traffic::{Flow, memory_order};
 const BLOCK_BYTES: u64 = 64;
 
 /// On an axis this short, narrow aligned loads cost less than wide ones that are shifted and masked.
-const SHORT: u64 = 512;
+pub(super) const SHORT: u64 = 512;
+
+/// A group has lanes for eight columns this long.
+const LONGEST_COLUMN: u64 = 1024;
 
 /// The most views of one array in a stencil that is not wide.
 const WIDE_STENCIL: usize = 25;
@@ -19,6 +24,13 @@ const WIDE_STENCIL: usize = 25;
 /// So few points that take so many operations each are better not held in vectors.
 const FEW_POINTS: u64 = 2048;
 const COSTLY_POINT: u64 = 32;
+
+/// The widest span along `axis`, up to 16, that is aligned in an access that is contiguous there.
+pub(super) fn alignment(access: &Access, axis: usize) -> u64 {
+    let others = (0..access.strides.len()).filter(|&other| other != axis).map(|other| access.strides[other]);
+    let bits = others.fold(access.offset + i64::from(access.strides[axis] < 0), |bits, stride| bits | stride);
+    1 << bits.trailing_zeros().min(4)
+}
 
 impl Chooser<'_> {
     /// Gives an axis a span of up to `wanted`, a power of two, unless it has one.
@@ -41,12 +53,19 @@ impl Chooser<'_> {
         let loaded: u64 = traffic.major(Flow::In).map(|load| load.dtype.size() as u64).sum();
         let sizes = traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));
         let unit: u64 = 1 << sizes.fold(16, |bits, buffer| bits | buffer.bytes).trailing_zeros();
-        let down_columns = traffic.line.filter(|line| line.scans && line.axis + 1 < self.axes.len());
+        let down_columns = traffic.line.filter(|line| {
+            line.axis + 1 < self.axes.len()
+                && self.stage.axes.last().is_some_and(|it| it.extent > TINY_AXIS || line.scans)
+        });
         let bounds = [
             Some(MOST_LOADED / loaded.max(1)),
             self.scatters_columns().then_some(1),
-            // A thread's registers go first to its neighbours along the scan.
-            down_columns.map(|line| VECTOR_BYTES / line.bytes),
+            // A thread's registers go first to its points along the line, while its group has lanes to fill sectors.
+            down_columns.and_then(|line| match line.block {
+                ..=SCAN_BLOCK if line.scans => Some(VECTOR_BYTES / line.bytes),
+                ..=LONGEST_COLUMN => Some(1),
+                _ => line.scans.then_some(VECTOR_BYTES / line.bytes),
+            }),
             // A caller's buffer that does not end on a vector's boundary is read in the units that do fit it.
             (unit < VECTOR_BYTES).then_some(unit / narrowest),
             // A few costly points are done soonest, and compiled soonest, by a thread for each.
@@ -70,16 +89,21 @@ impl Chooser<'_> {
             if self.traffic.major(Flow::In).any(|load| load.strides[axis] != 0 || load.spread.is_some()) {
                 continue;
             }
-            if extent > TINY_AXIS {
-                self.widen(axis, width);
-            } else if extent <= self.room(axis) && extent == self.axes[axis].piece {
+            if extent <= SHARED_RESULTS.min(self.room(axis)) && extent == self.axes[axis].piece {
                 self.axes[axis].span = extent as u32;
+            } else if extent > TINY_AXIS {
+                self.widen(axis, width);
             }
         }
     }
 
     pub(super) fn spans(&mut self, buffers: &[Buffer]) {
         let width = self.width(buffers);
+        let width = self.skew(width).unwrap_or(width);
+        if let Some(last) = self.axes.len().checked_sub(1).filter(|_| self.skew.is_some()) {
+            self.widen(last, width);
+            self.axes[last].slack = self.axes[last].span - 1;
+        }
         if width > 1 && !self.is_map() && !self.traffic.pairs && !self.stage.resident {
             self.share_loads(width);
         }
@@ -122,7 +146,9 @@ impl Chooser<'_> {
         } else {
             [if self.is_wide_stencil() { 8 } else { 4 }, 2]
         };
-        for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans) {
+        // But gathers share nothing, and wait long.
+        let shares = self.traffic.gathers == 0;
+        for (axis, span) in self.traffic.stencil.clone().into_iter().zip(spans).filter(|_| shares) {
             self.widen(axis, span);
         }
         if let Some(axis) = self.traffic.repeating.filter(|_| !self.stage.resident && self.traffic.line.is_none()) {
@@ -154,11 +180,7 @@ impl Chooser<'_> {
     /// there is none. A store cannot be shifted into place, so narrow ones from neighbouring lanes are then the fastest.
     fn aligned_span(&self, axis: usize, flow: Flow) -> u64 {
         let accesses = self.traffic.major(flow).filter(|access| access.strides[axis].abs() == 1);
-        let alignment = |access: &Access| {
-            let others = (0..self.axes.len()).filter(|&other| other != axis).map(|other| access.strides[other]);
-            let bits = others.fold(access.offset + i64::from(access.strides[axis] < 0), |bits, stride| bits | stride);
-            1 << bits.trailing_zeros().min(4)
-        };
-        accesses.map(alignment).min().filter(|_| self.pins.vector_width.is_none()).unwrap_or(16)
+        let each = accesses.map(|access| alignment(access, axis));
+        each.min().filter(|_| self.pins.vector_width.is_none()).unwrap_or(16)
     }
 }

@@ -10,16 +10,24 @@ mod sums;
 
 use self::steps::Keys;
 use super::Space;
+use super::rank::shrunk;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Collective, Placement};
 use crate::ir::{Op, Ty, Val};
-use crate::plan::task::{Job, Task, TaskId, Tasks, count};
+use crate::plan::task::{Job, Task, TaskId, Tasks, count, distinct};
 use crate::plan::{Tables, steps as plain_steps};
 use crate::reducer::{Meaning, Operator, Order, Reducer, Shortcut, Steps};
 
 pub use self::segments::try_segments;
 pub use self::sums::in_digits;
+
+/// The most results for which a table on chip is as fast as any other way.
+const SMALL_TABLE: u64 = 1 << 12;
+/// The most keys whose states a thread keeps for one column of wide rows, where a table would not fit on chip.
+const KEYS_OF_COLUMNS: u64 = 16;
+/// A reduction that is the same for so many columns reads little enough to have a launch of its own.
+const MANY_COLUMNS: u64 = 16;
 
 /// The live reductions by key, each with its reducer and its number of keys.
 fn all(tasks: &Tasks) -> Vec<(TaskId, Reducer, u64)> {
@@ -68,6 +76,9 @@ pub fn widen_variances(tasks: &mut Tasks) {
 /// Leaves only folds into tables.
 pub fn spell_out(tasks: &mut Tasks) {
     for (id, reducer, size) in all(tasks) {
+        once_for_all_columns(tasks, id, Collective::ByKey { reducer, size });
+    }
+    for (id, reducer, size) in all(tasks) {
         if let Some(task) = Some(tasks.list[id].clone()).filter(|task| is_dense(tasks, task, &reducer, size)) {
             tasks.list[id] = dense(tasks, &task, &reducer, size);
         }
@@ -89,11 +100,25 @@ pub fn spell_out(tasks: &mut Tasks) {
     }
 }
 
+/// Reduces what is the same in every column, such as the count of each key, for one of them.
+fn once_for_all_columns(tasks: &mut Tasks, id: TaskId, kind: Collective) {
+    let task = tasks.list[id].clone();
+    let all = tasks.graph.ir.list(&task.values);
+    let (space, leaves) =
+        (shrunk(tasks, &Space::of(&task, "what every column shares is reduced by key once"), all), tasks.leaves(id));
+    let read: u64 = tasks.reads(&leaves).map(|(_, read)| distinct(read, &task.shape)).sum();
+    let columns = if tasks.capacity.tables == Tables::Shared { MANY_COLUMNS } else { 2 };
+    if count(&space.shape).max(read).saturating_mul(columns) <= count(&task.shape) && task.results() > 0 {
+        tasks.list[id] = task.replaced_by(tasks.collect(&space, kind, task.values.clone()));
+    }
+}
+
 /// Whether it is cheaper to compare each element with every key than to fold it into a table.
 fn is_dense(tasks: &Tasks, task: &Task, reducer: &Reducer, size: u64) -> bool {
     let is_plain = reducer.operator().is_some_and(|op| op != Op::Mul);
     // The most keys; and the most work that costs less than a table's further launches.
     let (keys, work) = match tasks.capacity.tables {
+        Tables::Shared if is_plain && task.results() > SMALL_TABLE => (KEYS_OF_COLUMNS, 1 << 22),
         Tables::Shared => (if is_plain { 4 } else { 8 }, 1 << 22),
         Tables::Private => (2, 1 << 12),
     };

@@ -3,7 +3,7 @@
 //! That needs no table and no atomics, and takes any reducer. Finding those rows costs little beside the data, and shows
 //! whether the keys are so. If they are not, a flag lets the tables be used.
 
-use super::{Keys, all, is_dense};
+use super::{KEYS_OF_COLUMNS, Keys, SMALL_TABLE, all, is_dense};
 use crate::graph::{Collective, Placement};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::Tables;
@@ -12,9 +12,8 @@ use crate::plan::collective::rank::shrunk;
 use crate::plan::task::{Task, Tasks, count};
 use crate::reducer::{Order, Reducer};
 
-/// The fewest elements that share a key; and the most results for which a table on chip is as fast.
+/// The fewest elements that share a key.
 const NARROWEST_ROW: u64 = 16;
-const SMALL_TABLE: u64 = 1 << 12;
 /// How many times over the segments may cover the rows.
 const MOST_OVERLAP: u64 = 2;
 /// A few threads go through a segment while the others finish the rest. So it may have a row for so many of the input's
@@ -40,6 +39,7 @@ fn applies(tasks: &Tasks, task: &Task, reducer: &Reducer, size: u64) -> bool {
     tasks.capacity.tables == Tables::Shared
         && count(&task.shape) >= tasks.capacity.launch_points
         && task.results() > SMALL_TABLE
+        && size > KEYS_OF_COLUMNS
         && width >= NARROWEST_ROW
         && space.reduced_axes().count() == 1
         && space.counting() == Ty::U32

@@ -17,7 +17,7 @@ const HEADROOM: i128 = 4;
 /// The bits from one digit to the next, with the sign. A digit fits a `float32`, and seldom carries out of a 32-bit word.
 const WIDTH: i128 = 23;
 /// Beyond so many results, most updates go to global memory, where each costs far more than cutting a digit. The first
-/// digit of a `float32` then takes these bits more, and is enough for most terms.
+/// digit of a `float32` then takes at least these bits more, and is enough for most terms.
 const LARGE_TABLE: u64 = 1 << 13;
 const WIDENING: i128 = 8;
 
@@ -75,7 +75,9 @@ impl Digits {
         let ir = &mut keys.tasks.graph.ir;
         let mut digit = self.cut(ir, WIDTH);
         if widening > 0 {
-            let (high, low) = (ir.with(Op::Shl, digit, widening), self.cut(ir, widening));
+            let (low, ty) = (self.cut(ir, widening), if WIDTH + widening < 32 { Ty::I32 } else { Ty::I64 });
+            let [high, low] = [digit, low].map(|part| ir.cast(part, ty));
+            let high = ir.with(Op::Shl, high, widening);
             digit = ir.add(high, low);
         }
         let digit = [Ty::I64, Ty::U64].into_iter().fold(digit, |digit, ty| ir.cast(digit, ty));
@@ -187,6 +189,9 @@ fn sampled_top(Keys { tasks, space, key, size, .. }: &mut Keys, value: Val) -> V
 fn guess(keys: &mut Keys, value: Val) -> (Val, Val) {
     let (top, is_large) =
         (sampled_top(keys, value), count(&keys.results().shape) > LARGE_TABLE && keys.space.row() <= 1 << 32);
+    // One atomic may take all the bits that a row's sum leaves of 63. Steps of 4 keep the kernels few.
+    let spare = 63 - WIDTH - i128::from(keys.space.row().next_power_of_two().ilog2().next_multiple_of(4));
+    let widening = if keys.tasks.capacity.wide_atomics { spare.min(WIDTH) } else { WIDENING };
     let (ty, ir) = (keys.tasks.graph.ir.ty(value), &mut keys.tasks.graph.ir);
     let (format, unit) = (Format::of(ty), ir.with(Op::Add, top, HEADROOM - (WIDTH - 2)));
     // The unit and every digit's rounder must be normal numbers.
@@ -194,7 +199,7 @@ fn guess(keys: &mut Keys, value: Val) -> (Val, Val) {
     let unit = ir.with(Op::Min, unit, 2 * format.bias - format.fraction - 1);
     let mut cut = Digits::new(ir, value, unit);
     match is_large && ty == Ty::F32 {
-        true => cut.sum_digit(keys, WIDENING),
+        true => cut.sum_digit(keys, widening),
         false => (1..digits(ty)).for_each(|_| cut.sum_digit(keys, 0)),
     }
 

@@ -9,8 +9,8 @@ use crate::graph::{Collective, Placement, Ranked};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::collective::Space;
 use crate::plan::task::Tasks;
-use crate::plan::{Along, LineOp};
-use crate::reducer::Reducer;
+use crate::plan::{Along, Density, LineOp};
+use crate::reducer::{ArgExtremum, Reducer};
 
 /// A row of up to so many words, or of few more than are kept, is sorted whole.
 const SORTED_WHOLE: u64 = 64;
@@ -19,6 +19,10 @@ const ALWAYS_COUNTED: u64 = 8;
 /// A row is cut into chunks if it has so many words for each that is kept, and in all.
 const SPARSE: u64 = 64;
 const SHORTEST_CHUNKED: u64 = 1024;
+/// Where there would be more chunks than this, as among pairs, they are twice as long.
+const MOST_CHUNKS: u64 = 1 << 21;
+/// Enough for the most words that are ever kept.
+const LESS_BITS: u32 = 12;
 
 #[derive(Clone, Copy)]
 struct Least {
@@ -29,6 +33,11 @@ struct Least {
 pub fn positions(tasks: &mut Tasks, space: &Space, word: Val, bits: u32, count: u64) -> Val {
     let (line, least) = (&space.noting("the least words of each row are chosen"), Least { bits, count });
     let mut position = tasks.position(line, line.axis(), line.counting());
+    if count == 1 {
+        let least = ArgExtremum { op: Op::Min, value: tasks.graph.ir.ty(word), index: line.counting() };
+        let first = tasks.reduce(line, Reducer::new(least), vec![word, position]);
+        return tasks.graph.ir.cast(first, Ty::I64);
+    }
     let (mut word, mut chosen) = (word, line.clone());
     let is_direct =
         tasks.capacity.sorts && !least.is_long(tasks, line, word) && line.row() <= longest_on_chip(tasks, word);
@@ -52,7 +61,11 @@ impl Least {
     /// The `label` of each point, at its `place` if that is one of those kept.
     fn scattered(self, tasks: &mut Tasks, line: &Space, label: Val, place: Val) -> Val {
         let reducer = Reducer::repeating(Op::Max, tasks.graph.ir.ty(label), 0);
-        tasks.collect(line, Collective::ByKey { reducer, size: self.count }, vec![label, place])
+        tasks.collect(
+            &Space { density: Density::Once, ..line.clone() },
+            Collective::ByKey { reducer, size: self.count },
+            vec![label, place],
+        )
     }
 
     /// The labels of the least words, in their order.
@@ -90,18 +103,23 @@ impl Least {
         if self.is_long(tasks, line, word) {
             let ratio = line.row() / (self.count + 1);
             // Longer chunks make the one large pass quicker, and its result smaller.
-            return self.by_chunks(tasks, line, [word, label], 1 << (4 * ratio.isqrt()).min(ratio / 4).max(2).ilog2());
+            let wanted = (4 * ratio.isqrt())
+                .max((2 * line.rows().saturating_mul(line.row()) / MOST_CHUNKS).min(8 * ratio.isqrt()));
+            return self.by_chunks(tasks, line, [word, label], 1 << wanted.min(ratio / 4).max(2).ilog2());
         }
+        debug_assert!(self.count <= 1 << LESS_BITS && line.row() < 1 << (32 - LESS_BITS));
         let (counting, count) = (line.counting(), tasks.size(line.counting(), self.count));
         let rank = tasks.graph.ir.with(Op::Sub, count, 1);
         let last = surely(tasks, line, Query { word, bits: self.bits, rank, which: Ranked::AtRank });
         let (is_less, is_tie) = (tasks.graph.ir.lt(word, last), tasks.graph.ir.eq(word, last));
         let all_less = tasks.count(line, is_less, counting);
-        let [less, ties] = [is_less, is_tie].map(|is| {
-            let each = tasks.graph.ir.cast(is, counting);
-            tasks.collect(line, Collective::Scan(Reducer::repeating(Op::Add, counting, 0)), vec![each])
-        });
+        // Under `count` words are less, and a row that is not long has few ties, so one scan counts both.
         let ir = &mut tasks.graph.ir;
+        let [less, tie] = [is_less, is_tie].map(|is| ir.cast(is, counting));
+        let tie = ir.with(Op::Shl, tie, LESS_BITS);
+        let (each, sum) = (ir.or(less, tie), Reducer::repeating(Op::Add, counting, 0));
+        let (both, ir) = (tasks.collect(line, Collective::Scan(sum), vec![each]), &mut tasks.graph.ir);
+        let (less, ties) = (ir.with(Op::And, both, (1 << LESS_BITS) - 1), ir.with(Op::Shr, both, LESS_BITS));
         let room = ir.sub(count, all_less);
         let (has_room, ties) = (ir.le(ties, room), ir.min(ties, room));
         let (is_kept_tie, through) = (ir.and(is_tie, has_room), ir.add(less, ties));

@@ -1,0 +1,69 @@
+//! What the tables of a stage that folds by key ask of its tiling.
+
+use std::ops::RangeBounds;
+
+use super::Chooser;
+use crate::plan::{Action, Stage};
+use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, MOST_SECTIONS, TINY_AXIS};
+use crate::schedule::{Tiling, table_bytes};
+
+impl Chooser<'_> {
+    /// Whether atomics fold its points into tables, and the operations for a point are within `costs`.
+    pub(super) fn has_tables(&self, costs: impl RangeBounds<u64>) -> bool {
+        self.traffic.shared_table_bytes > 0 && costs.contains(&self.traffic.cost)
+    }
+
+    fn has_large_tables(&self) -> bool {
+        self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() && self.sections() == 1
+    }
+
+    /// A table a few times too large for shared memory is cut up, as reading the points again from the cache costs less
+    /// than atomics in global memory.
+    pub(super) fn sections(&self) -> u32 {
+        let (Stage { axes, folds, sinks, .. }, room) = (self.stage, u64::from(table_bytes(self.stage, self.limits)));
+        let only_tables = folds.is_empty()
+            && self.traffic.private_table_bytes == 0
+            && sinks.iter().all(|sink| matches!(sink.action, Action::FoldByKey(..) | Action::Check(_)));
+        // A group that has rows of its own sees few of the entries anyway.
+        let sees_all = axes.iter().skip_while(|axis| !axis.is_reduced()).count() == axes.len();
+        let (bytes, is_long) = (self.traffic.dense_table_bytes, self.stage.points() >= self.limits.launch_points());
+        let sections = (bytes * 5 / 4).div_ceil(room * 15 / 16);
+        if only_tables
+            && sees_all
+            && is_long
+            && bytes > room
+            && sections <= MOST_SECTIONS.min(self.limits.groups.into())
+        {
+            sections as u32
+        } else {
+            1
+        }
+    }
+
+    /// Whether rows are added to a table in global memory. The lanes that hit one sector there share an atomic.
+    pub(super) fn scatters_columns(&self) -> bool {
+        self.has_large_tables() && self.stage.axes.last().is_some_and(|it| !it.is_reduced() && it.extent >= TINY_AXIS)
+    }
+
+    /// The groups for so many kept and reduced tiles, if there are tables.
+    pub(super) fn groups_with_tables(&self, tiling: &Tiling, [kept, reduced]: [u64; 2]) -> Option<u64> {
+        let (threads, traffic) = (u64::from(tiling.local_size()), &self.traffic);
+        let wave = self.limits.threads_to_fill() / threads;
+        // So many groups with atomics all run at once, as their registers are bounded.
+        let at_once = u64::from(self.limits.compute_units) * HALF_OCCUPANCY / threads;
+        if traffic.private_table_bytes > 0 {
+            Some(wave.min(kept.saturating_mul(reduced) / 4))
+        } else if self.scatters_columns() {
+            // Rows with sorted keys do not come here, and frequent keys repay a cache that lives long.
+            Some(kept.max(at_once))
+        } else if self.has_large_tables() {
+            // A slot of a group's cache stays with its first key, so a group should not outlive a stretch of sorted keys.
+            Some(kept.saturating_mul(reduced.div_ceil(CACHED_TILES)).max(wave))
+        } else {
+            // Each group clears its totals and adds them to the tables, which its points should repay.
+            let cleared = traffic.shared_table_bytes.min(self.limits.shared_bytes.into());
+            let worthwhile = self.stage.points() / (cleared + 4096);
+            (cleared > 0).then(|| (at_once / u64::from(tiling.sections)).min(worthwhile).max(kept))
+        }
+    }
+}
