@@ -5,6 +5,7 @@
     functions.py cpu --only tan sum --types f32 u8    some of them
     functions.py cuda --costliest                     a sample of 20, beside torch.compile and JAX
     functions.py cpu --save cpu.json --seconds 100    a part of the sweep; run it again for the next
+    functions.py cpu --save cpu.json --again 0.67     the saved cases whose lead is under that, once more
 
 docs/functions.md gives the method.
 """
@@ -19,17 +20,20 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from pathlib import Path
 
 from cases import DTYPES, Case
 from peers import COMPILERS
-from runners import Failure, Fusefold, Team, output
+from runners import Failure, Fusefold, Sweep, Team, output
 
 ROOT = Path(__file__).parent.parent
 START = time.monotonic()
 # The table's other families need inputs of their own, and have cases in families.toml.
 SWEPT = ["elementwise", "numerics", "reductions"]
 ROW = re.compile(r"^\s+[A-Z]\w* ([a-z]\w*?)_?\(([\w, ]+)[;)]", re.MULTILINE)
+# What a runner says of a process that crashed or hung. Any other failure is a refusal.
+BROKEN = "its process died|not finished in|exit status|panicked"
 
 # The calls of the rows that need more than an array for each required parameter. The data is in [0, 1) or [0, 100).
 CALLS = {
@@ -69,8 +73,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--costliest", action="store_true", help="time the sample of programs that arithmetic bounds on a GPU")
     add("--elements", type=int, help="of each input (default: 4 million on the CPU, and else 512 MiB of them)")
     add("--fusefold", default=str(ROOT / "target/release/fusefold"), help="the binary to time")
+    add("--sweep", type=Path, help="the binary of sweep.rs, which times all the cases in one process, far sooner")
     add("--save", type=Path, help="a JSON file of times; the cases that it already has are not timed again")
-    add("--seconds", type=float, default=float("inf"), help="start no case after this long")
+    add("--again", type=float, default=0, metavar="LEAD", help="but for those whose lead is under this")
+    add("--seconds", type=float, default=inf, help="start no case after this long")
     return parser.parse_args()
 
 
@@ -108,15 +114,20 @@ def sweep(arguments: argparse.Namespace, cases: dict[str, Case], times: dict[str
         teams = [Team(name, gpu, min(size, len(cases)), 60, scratch) for name in peers]
         for team in teams:
             stack.callback(team.close)
-        listed = json.loads(output(arguments.fusefold, "devices", "--json"))
-        fusefold = Fusefold(arguments.fusefold, arguments.device, listed, scratch, [])
+        fusefold: Fusefold | Sweep
+        if arguments.sweep:
+            fusefold = Sweep(arguments.sweep.resolve(), arguments.device, scratch, [])
+        else:
+            listed = json.loads(output(arguments.fusefold, "devices", "--json"))
+            fusefold = Fusefold(arguments.fusefold, arguments.device, listed, scratch, [])
+        stack.callback(fusefold.close)
         print(fusefold.ready())
 
         def own_time(case: Case) -> float | None:
             try:
                 return fusefold.measure(case)["queued_us" if gpu else "median_us"]
             except Failure as failure:
-                if "error: " not in str(failure) and "hint: " not in str(failure):
+                if re.search(BROKEN, str(failure)):
                     raise
                 return None
 
@@ -168,6 +179,7 @@ def main() -> None:
     arguments = parse_arguments()
     cases = choose(arguments)
     times = json.loads(arguments.save.read_text()) if arguments.save and arguments.save.exists() else {}
+    times = {name: each for name, each in times.items() if name not in cases or (lead(each) or inf) >= arguments.again}
     try:
         if left := {name: case for name, case in cases.items() if name not in times}:
             sweep(arguments, left, times)

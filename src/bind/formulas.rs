@@ -88,7 +88,11 @@ pub fn abs(ir: &mut Ir, x: &[Val]) -> Val {
 
 pub fn sign(ir: &mut Ir, x: &[Val]) -> Val {
     let [minus_one, zero, one] = [-1, 0, 1].map(|value| ir.int(ir.ty(x[0]), value));
-    let (negative, positive, nan) = (ir.lt(x[0], zero), ir.lt(zero, x[0]), is_nan(ir, x[0]));
+    if !ir.ty(x[0]).is_float() {
+        let raised = if ir.ty(x[0]).is_signed_int() { ir.max(x[0], minus_one) } else { x[0] };
+        return ir.min(raised, one);
+    }
+    let (negative, positive, nan) = (ir.lt(x[0], zero), ir.lt(zero, x[0]), ir.is_nan(x[0]));
     let neither = ir.select(nan, x[0], zero);
     let not_positive = ir.select(negative, minus_one, neither);
     ir.select(positive, one, not_positive)

@@ -16,7 +16,7 @@ use super::value::{Array, Nature, Term, Value, placement, same_elements};
 use crate::diagnostic::{Checked, Diagnostic, mistake};
 use crate::dtype::DType;
 use crate::graph::{InputBuffer, Leaf, Placement, Source, SourceId};
-use crate::ir::{Ty, Val};
+use crate::ir::{Op, Ty, Val};
 use crate::layout::{Layout, Shape, broadcast, tuple};
 use crate::tree::{Function, Literal};
 
@@ -173,10 +173,14 @@ impl Binder<'_> {
         if let Some(same) = object.pending.iter_mut().find(|(region, _)| same_elements(region, &array.layout)) {
             same.1 = val;
         } else if array.layout.size() > 0 {
-            if object.overlaps(&array.layout) || object.pending.len() == MAX_PENDING {
+            if object.overlaps(&array.layout) {
                 self.flush(array.object);
             }
             self.objects[array.object].pending.push((array.layout.clone(), val));
+            // It is done now, so that the next step of a loop starts from memory and not from these formulas.
+            if self.objects[array.object].pending.len() == MAX_PENDING {
+                self.flush(array.object);
+            }
         }
         Ok(())
     }
@@ -190,7 +194,8 @@ impl Binder<'_> {
     /// The object's memory with every write done.
     pub(super) fn flush(&mut self, object: usize) -> SourceId {
         let Object { dtype, mut source, .. } = self.objects[object];
-        for (region, value) in std::mem::take(&mut self.objects[object].pending) {
+        let pending = std::mem::take(&mut self.objects[object].pending);
+        for (region, value) in self.as_one_write(&pending).map_or(pending, |write| smallvec![write]) {
             source = Some(match source {
                 None => self.copy_of(value, &region.shape, dtype),
                 Some(before) => {
@@ -201,6 +206,22 @@ impl Binder<'_> {
         }
         self.objects[object].source = source;
         source.expect("an object has memory or a formula")
+    }
+
+    /// Several `writes` as one, if they are of single elements that are evenly spaced, as a loop's are.
+    fn as_one_write(&mut self, writes: &[(Layout, Val)]) -> Option<(Layout, Val)> {
+        let [(first, start), (second, _), _, ..] = writes else { return None };
+        let step = second.offset - first.offset;
+        let is_next = |(at, (region, _)): (i64, &(Layout, Val))| {
+            region.shape.is_empty() && region.offset == first.offset + at * step
+        };
+        let shape = (0..).zip(writes).all(is_next).then(|| Shape::from_slice(&[writes.len() as u64]))?;
+        let position = self.index(Placement::contiguous(&shape), shape[0]);
+        let value = (0..).zip(writes).skip(1).fold(*start, |earlier, (at, &(_, own)): (u64, _)| {
+            let is_earlier = self.graph.ir.with(Op::Lt, position, at);
+            self.graph.ir.select(is_earlier, earlier, own)
+        });
+        Some((Layout { shape, strides: smallvec![step], offset: first.offset }, value))
     }
 
     /// `source` as memory that nothing else writes. Equal copies are one source, so a second writer copies again.

@@ -152,6 +152,8 @@ struct Binder<'a> {
     refused_float64: bool,
     steps: usize,
     viewed: usize,
+    /// For each shifted view of a formula, how many such views it is made of, itself included.
+    shifted_copies: FxHashMap<Val, usize>,
 }
 
 impl<'a> Binder<'a> {
@@ -189,6 +191,7 @@ impl<'a> Binder<'a> {
             refused_float64: false,
             steps: 0,
             viewed: 0,
+            shifted_copies: FxHashMap::default(),
         }
     }
 

@@ -16,6 +16,8 @@ use crate::tree::Function;
 /// iterated stencil would multiply the size of the kernel.
 const MAX_VIEWED_NODES: usize = 512;
 const MAX_VIEWED_READS: usize = 48;
+/// So does a shifted view of a formula that already computes more shifted copies of others than this.
+const MAX_SHIFTED_COPIES: usize = 8;
 
 /// A view that fixes a position below this makes it a constant, so that an item of a short list is that item alone.
 /// A greater one may follow a size, which must not change a kernel's source.
@@ -71,8 +73,16 @@ impl Binder<'_> {
 
     /// `term` seen through `change`, by way of a copy if its leaves cannot all be.
     fn viewed(&mut self, term: &Term, change: impl Fn(&Layout) -> Option<Layout>) -> Val {
-        let mut possible = self.is_small(term.val);
-        if possible {
+        let (whole, mut possible) = (Layout::contiguous(&term.shape), self.is_small(term.val));
+        // Such a view overlaps any other like it.
+        let is_shifted = possible
+            && !self.graph.ir.node(term.val).args().is_empty()
+            && change(&whole).is_some_and(|view| (whole.size() / 2 + 1..whole.size()).contains(&view.size()));
+        let copies = is_shifted.then(|| {
+            let values = self.graph.ir.reachable(&[term.val]);
+            values.iter().filter_map(|value| self.shifted_copies.get(value)).sum::<usize>()
+        });
+        if possible && copies.is_none_or(|copies| copies <= MAX_SHIFTED_COPIES) {
             let moved = self.graph.remap(&[term.val], |leaf| {
                 let layout =
                     Layout { shape: term.shape.clone(), strides: leaf.strides(term.shape.len()), offset: leaf.offset };
@@ -81,11 +91,13 @@ impl Binder<'_> {
                 moved.as_ref().map_or_else(Placement::default, placement)
             });
             if possible {
-                return self.with_positions_fixed(moved[0]);
+                let moved = self.with_positions_fixed(moved[0]);
+                self.shifted_copies.extend(copies.map(|copies| (moved, copies + 1)));
+                return moved;
             }
         }
         let source = self.copy_of(term.val, &term.shape, term.dtype);
-        let layout = change(&Layout::contiguous(&term.shape)).expect("row-major memory has every view");
+        let layout = change(&whole).expect("row-major memory has every view");
         self.graph.leaf(Leaf::Read(source, placement(&layout)), self.graph.ir.ty(term.val))
     }
 

@@ -10,10 +10,11 @@ use super::block::Block;
 use super::code::{Class, Code, Lanes, Site};
 use super::effect::Effect;
 use super::kernel::{Kernel, Reg};
+use super::narrow_rows::NarrowRows;
 use super::rows::RowKernel;
 use super::rules::narrow::{self, Source};
 use super::rules::{Pattern, rules_for};
-use crate::ir::{Ir, Op, Ty, Val};
+use crate::ir::{Ir, Node, Op, Ty, Val};
 
 /// How often a value changes. It is computed in the code of its level, and kept in a register for the levels after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -136,6 +137,11 @@ impl Assembler {
         self.registers.len() - 1
     }
 
+    /// How row kernels repeat `op` over `value` in narrow lanes, if they can.
+    pub fn narrow_rows(&mut self, op: Op, value: Val) -> Option<NarrowRows> {
+        NarrowRows::of(&mut self.ir, op, value, |leaf| source(&self.leaves[leaf].0))
+    }
+
     /// The code of `level`. All code of later levels must be assembled first.
     pub fn hoisted_to(&mut self, level: Level) -> Code {
         let keep = self.owed.remove(&level).unwrap_or_default();
@@ -157,8 +163,11 @@ impl Assembler {
     fn assemble_at(&mut self, level: Level, goals: &Goals) -> Code {
         let mut roots: Vec<Val> = goals.keep.iter().map(|goal| goal.0).collect();
         let (ir, leaves) = (&mut self.ir, &self.leaves);
-        let mut narrowed =
-            |value, site: &Site| narrow::narrowed(ir, value, site.access.dtype, |leaf| source(&leaves[leaf].0));
+        let mut narrowed = |value, site: &Site| {
+            let value = narrow::narrowed(ir, value, site.access.dtype, |leaf| source(&leaves[leaf].0));
+            // A store rounds or wraps by itself.
+            if ir.node(value).op == Op::Narrow(site.access.dtype) { ir.node(value).args()[0] } else { value }
+        };
         let stores: Vec<Vec<(Val, &Site)>> = goals
             .stores
             .iter()
@@ -277,13 +286,16 @@ impl Assembler {
                 inner: SmallVec::new(),
             };
             self.matches(&rule.pattern, value, users, &mut found).then_some(())?;
-            // What a rule absorbs must be needed nowhere else, or it would be computed twice.
+            // What a rule absorbs must be needed nowhere else, or be trivial, as it would be computed twice.
             let mut absorbed = found.inner;
             absorbed.sort_unstable();
             absorbed.dedup();
             let uses = |user: &&Val, used| self.ir.node(**user).args().iter().any(|&arg| self.same_bits(arg) == used);
-            let private =
-                |&used: &Val| used == value || users[&used] == absorbed.iter().filter(|user| uses(user, used)).count();
+            let private = |&used: &Val| {
+                used == value
+                    || is_trivial(self.ir.node(used))
+                    || users[&used] == absorbed.iter().filter(|user| uses(user, used)).count()
+            };
             absorbed
                 .iter()
                 .all(private)
@@ -320,6 +332,11 @@ impl Assembler {
         }
         false
     }
+}
+
+/// Whether a node takes less time than a load of it would.
+fn is_trivial(node: Node) -> bool {
+    matches!(node.op, Op::Abs | Op::Lt) || node.op == Op::Sub && !node.ty.is_float()
 }
 
 fn source(leaf: &Leaf) -> Source {

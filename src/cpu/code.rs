@@ -224,6 +224,9 @@ pub enum Sweep {
         /// Runs on the results, and folds those elements.
         fold: Code,
         settle: Code,
+        /// Where a block has one row: for each fold, an element that no later one can better, and the register where
+        /// `reduce` would leave it. It is empty unless that ends all the work on the row.
+        deciding: Vec<(Reg, u32)>,
     },
     Tiles {
         start: Code,
@@ -233,6 +236,12 @@ pub enum Sweep {
         edge: Code,
         settle: Code,
     },
+}
+
+impl Sweep {
+    pub fn deciding(&self) -> &[(Reg, u32)] {
+        if let Sweep::Rows { deciding, .. } = self { deciding } else { &[] }
+    }
 }
 
 /// A field of a settled state that is not a constant.

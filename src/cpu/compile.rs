@@ -1,21 +1,20 @@
 //! From a stage to a pass: the formulas for each piece of its code, written by the reducers themselves.
 
+mod by_rows;
+mod sinks;
 mod values;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
-use super::assemble::{Assembler, Effecting, Goals, Leaf, Level, RowFold};
-use super::block::{Block, Side};
-use super::code::{Class, Code, Field, Lanes, Line, Merger, Pass, Phase, Site, Sweep};
-use super::effect::Effect;
+use super::assemble::{Assembler, Goals, Leaf, Level};
+use super::block::Block;
+use super::code::{Class, Code, Field, Lanes, Line, Merger, Pass, Phase, Sweep};
 use super::kernel::Reg;
 use super::keyed::{Table, Way, loop_for, outflows};
 use super::levels::level_for;
-use super::narrow_rows::NarrowRows;
 use super::price::Choice;
 use super::region::{Corner, Region};
-use super::rows::{self, Reduction};
 use super::shifts::shifts;
 use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Ir, Op, Scalar, Ty, Val};
@@ -33,6 +32,7 @@ pub struct Compiled {
 /// It adds the memory of the folds by key to `buffers`.
 pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Compiled {
     let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts, .. } = choice;
+    log::debug!("{:?}: {choice:?}", stage.axes);
     let along = block.columns.axis.filter(|_| block.rows.axis.is_none() && !block.is_lined());
     let mut compiler = Compiler {
         stage,
@@ -44,7 +44,7 @@ pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Comp
         shifts: along.map(|axis| shifts(stage, axis)).unwrap_or_default(),
         assembler: Assembler::of(block),
         results: Vec::new(),
-        spread: FxHashMap::default(),
+        spread: IndexMap::new(),
     };
     compiler.results.resize(stage.folds.len(), Vec::new());
     let lines = compiler.lines();
@@ -67,11 +67,12 @@ pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Comp
     let revisit = (stage.resident && !everywhere.is_empty()).then(|| compiler.sinking(&everywhere, Some(0)));
     let epilogue = compiler.sinking(&once, None);
 
-    let Compiler { mut assembler, spread, .. } = compiler;
+    phases.iter_mut().enumerate().for_each(|(number, phase)| compiler.hand_on(number, phase));
+
+    let mut assembler = compiler.assembler;
     let revisit = revisit.map(|code| (assembler.hoisted_to(Level::Row(phases.len())), code));
     for (number, phase) in phases.iter_mut().enumerate().rev() {
         phase.before = assembler.hoisted_to(Level::Row(number));
-        phase.spread = spread.iter().filter(|(key, _)| key.0 == number).map(|(key, &to)| (key.1, to)).collect();
     }
     setup.extend(assembler.hoisted_to(Level::Setup));
     let pass = Pass {
@@ -119,8 +120,9 @@ struct Compiler<'a> {
     assembler: Assembler,
     /// For each fold, the registers of its results.
     results: Vec<Vec<Reg>>,
-    /// For a phase and a register of its results, the register where they fill a block.
-    spread: FxHashMap<(usize, Reg), Reg>,
+    /// The formulas of results that points use, each with the last phase that it needs, and the register where it
+    /// fills a block.
+    spread: IndexMap<Val, (usize, Reg)>,
 }
 
 /// One fold's registers, as values.
@@ -269,6 +271,25 @@ impl<'a> Compiler<'a> {
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
     }
 
+    /// Has a phase compute the formulas of results that later visits use, once for each row.
+    fn hand_on(&mut self, number: usize, phase: &mut Phase) {
+        let own = self.spread.iter().filter(|(_, spread)| spread.0 == number);
+        let (formulas, spread): (Vec<Val>, Vec<Reg>) = own.map(|(&formula, spread)| (formula, spread.1)).unzip();
+        let mut keep = Vec::new();
+        for ((value, spread), formula) in self.values(&formulas, None).into_iter().zip(spread).zip(formulas) {
+            let result = match self.stage.operand_of(formula) {
+                Some(&Operand::Result { fold, field }) => self.results[fold][field],
+                _ => {
+                    let register = self.state(self.stage.ir.ty(formula)).1;
+                    keep.push((value, register));
+                    register
+                }
+            };
+            phase.spread.push((result, spread));
+        }
+        phase.finish.extend(self.assembler.assemble(&Goals { keep, ..Goals::default() }));
+    }
+
     fn sweep(&mut self, foldings: &[Folding], sinks: &[&Sink]) -> Sweep {
         if self.by_rows {
             return self.rows(foldings, sinks);
@@ -290,50 +311,6 @@ impl<'a> Compiler<'a> {
             edge: self.tile(foldings, sinks, &[edge]),
             settle: self.update(foldings, Which::Settled, |ir, it| it.fold.reducer.settle(ir, &it.running())),
         }
-    }
-
-    fn rows(&mut self, foldings: &[Folding], sinks: &[&Sink]) -> Sweep {
-        let (mut goals, mut keep) = (Goals::default(), Vec::new());
-        for folding in foldings {
-            let args = self.shortcut(folding.fold, &mut goals.folds);
-            let (tile, running) =
-                (Tile::single(&mut self.assembler.ir, &args), (!self.whole).then(|| folding.running()));
-            let state = folding.fold.reducer.fold(&mut self.assembler.ir, running.as_deref(), &tile);
-            keep.extend(folding.targets(state, if self.whole { Which::Settled } else { Which::Running }));
-        }
-        self.sink(sinks, Some(0), &mut goals);
-        let long = if self.whole { &[] } else { foldings };
-        Sweep::Rows {
-            start: self.update(long, Which::Running, |ir, it| it.fold.reducer.identity(ir)),
-            reduce: self.assembler.assemble(&goals),
-            fold: self.assembler.assemble(&Goals { keep, ..Goals::default() }),
-            settle: self.update(long, Which::Settled, |ir, it| it.fold.reducer.settle(ir, &it.running())),
-        }
-    }
-
-    /// The arguments of the one element that stands for each row of a block, once `folds` have run.
-    fn shortcut(&mut self, fold: &Fold, folds: &mut Vec<RowFold>) -> Vec<Val> {
-        let Reduction { kernel, operands, shared, index } = Reduction::of(self.stage, fold).expect("rows were chosen");
-        let wanted = self.stage.ir.ty(fold.args[0]);
-        let (mut operands, ty, [kernel, position]) = match NarrowRows::of(self.stage, fold) {
-            Some(it) => {
-                (vec![self.operand(it.load, Ty::U32, Some(0), self.block)], Ty::I32, [it.extremum, it.position])
-            }
-            None => (self.values(&operands, Some(0)), wanted, [kernel, rows::position(wanted)]),
-        };
-        let one_row = Block { rows: Side::NONE, ..self.block };
-        operands.extend(shared.map(|number| self.operand(number, ty, Some(0), one_row)));
-        let (result, out) = self.state(ty);
-        folds.push(RowFold { kernel, operands: operands.clone(), out });
-        let Some((number, strides)) = index else { return vec![self.assembler.ir.cast(result, wanted)] };
-        let (column, out) = self.state(Ty::U32);
-        operands.push(result);
-        folds.push(RowFold { kernel: position, operands, out });
-        let ty = self.stage.ir.ty(fold.args[1]);
-        let (first, ir) = (self.operand(number, ty, None, self.block.kept()), &mut self.assembler.ir);
-        let column = ir.cast(column, ty);
-        let further = ir.with(Op::Mul, column, self.block.columns.stride(strides));
-        vec![result, ir.add(first, further)]
     }
 
     /// Which lanes lie inside the reduced axes, for the block at a known corner or else for that in slot 0.
@@ -387,42 +364,5 @@ impl<'a> Compiler<'a> {
                 !axis.is_reduced() || steps == 1 || stride > inner
             })
         })
-    }
-
-    fn sinking(&mut self, sinks: &[&Sink], slot: Option<usize>) -> Code {
-        let mut goals = Goals::default();
-        self.sink(sinks, slot, &mut goals);
-        self.assembler.assemble(&goals)
-    }
-
-    /// Adds to `goals` what `sinks` take of the block in `slot`, which is the next; or with none, of the block of results.
-    fn sink(&mut self, sinks: &[&Sink], slot: Option<usize>, goals: &mut Goals) {
-        let (block, mut stores) = (slot.map_or(self.block.kept(), |_| self.block), Vec::new());
-        let all: Vec<Val> = sinks.iter().flat_map(|sink| &sink.values).copied().collect();
-        let mut values = self.values(&all, slot).into_iter();
-        for sink in sinks {
-            let mut operands: Vec<Val> = values.by_ref().take(sink.values.len()).collect();
-            let effect = match &sink.action {
-                Action::Store(to) => {
-                    stores.push((operands[0], Site { access: to.clone(), block, ahead: 0 }));
-                    continue;
-                }
-                Action::Check(fault) => Effect::Check(*fault),
-                Action::FoldByKey(outflow, _) => {
-                    let reducer = &outflow.reducer;
-                    let entry = operands.pop().map(|entry| Table::clamped(&mut self.assembler.ir, entry, outflow));
-                    let state = reducer.lift(&mut self.assembler.ir, &operands);
-                    operands = reducer.stored_fields().into_iter().map(|(at, _)| state[at]).chain(entry).collect();
-                    let number = outflows(self.stage).iter().position(|other| other.results == outflow.results);
-                    Effect::FoldByKey(number.expect("it is one of the stage's"))
-                }
-                Action::Append(_, to) => {
-                    Effect::Append(lists(self.stage).iter().position(|list| list.1 == *to).expect("it is one of them"))
-                }
-                Action::Fold(_) => unreachable!("column folds are a stage of their own here"),
-            };
-            goals.effects.push(Effecting { effect, operands, block, slot: slot.unwrap_or(0) });
-        }
-        goals.stores.push(stores);
     }
 }

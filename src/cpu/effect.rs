@@ -5,6 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::Memory;
 use super::code::Pass;
 use super::kernel::{Register, sized};
+use super::keyed::Keys;
 use super::rows::Rows;
 use super::sift::sift;
 
@@ -13,7 +14,7 @@ use super::sift::sift;
 pub enum Effect {
     Check(u32),
     /// Into this one of [`Pass::tables`].
-    FoldByKey(usize),
+    FoldByKey(usize, Keys),
     /// To this one of [`Pass::lists`].
     Append(usize),
 }

@@ -14,7 +14,7 @@ use super::Memory;
 use super::code::Merger;
 use super::kernel::{Reg, sized, vectorized};
 use super::machine::Machine;
-use super::prefetch::request;
+use super::prefetch::{request, request_run};
 use super::rows::Rows;
 use super::sift::sift;
 use crate::ir::{Ir, Op, Ty, Val};
@@ -27,6 +27,7 @@ const MOST_COPIES: usize = 4;
 /// In a table of more bytes than this, each entry is fetched so many steps before it is needed.
 const CACHED_BYTES: usize = 1 << 20;
 const STEPS_AHEAD: usize = 4;
+const ROWS_AHEAD: usize = 8;
 /// The bytes that a piece's copies of its tables may take, and the fewest points that repay an entry of a copy.
 const COPIES_BYTES: u64 = 72 << 10;
 const POINTS_PER_ENTRY: u64 = 64;
@@ -54,8 +55,16 @@ pub struct Shape {
     copies: usize,
 }
 
-/// Folds values into the entries that have these numbers, given the memory of each stored field.
-pub type Loop = fn(Arch, &mut [&mut [u8]], Shape, &[u32], &[u8]);
+/// Which lanes of a block have the number of an entry.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    OfLanes,
+    /// The first of each row, whose others go to the entries after that one.
+    OfRows,
+}
+
+/// Folds these lanes of the values into the entries that have these numbers, given the memory of each stored field.
+pub type Loop = fn(Arch, &mut [&mut [u8]], Shape, (Keys, &[u32]), (Rows, &[u8]));
 
 /// The different folds by key of `stage`. Several sinks may feed one.
 pub fn outflows(stage: &Stage) -> Vec<&Outflow> {
@@ -127,11 +136,20 @@ impl Table {
 pub fn loop_for(reducer: &Reducer) -> Option<Loop> {
     macro_rules! repeating {
         ($lane:ty: |$state:pat_param, $value:ident| $next:expr) => {
-            |arch, fields, shape, numbers, values| {
+            |arch, fields, shape, (keys, numbers), (inside, values)| {
                 vectorized(
                     arch,
                     #[inline(always)]
-                    || each(fields, shape, numbers, cast_slice(values), |$state: [$lane; _], $value| $next),
+                    || {
+                        let (fields, values) = (cells(fields), cast_slice(values));
+                        let next = |$state: [$lane; _], $value| $next;
+                        if keys == Keys::OfRows {
+                            return each_row(fields, shape, numbers, (inside, values), next);
+                        }
+                        for lanes in inside.runs() {
+                            each(fields, shape, &numbers[lanes.clone()], &values[lanes], next);
+                        }
+                    },
                 );
             }
         };
@@ -153,35 +171,84 @@ pub fn loop_for(reducer: &Reducer) -> Option<Loop> {
     })
 }
 
+#[inline(always)]
+fn cells<'a, T: Pod, const FIELDS: usize>(fields: &'a mut [&mut [u8]]) -> Fields<'a, T, FIELDS> {
+    let mut fields = fields.iter_mut().map(|field| Cell::from_mut(cast_slice_mut::<u8, T>(field)).as_slice_of_cells());
+    from_fn(|_| fields.next().expect("it has each field"))
+}
+
+/// As [`each`], given the entry of each row's first lane.
+#[inline(always)]
+fn each_row<T: Pod, const FIELDS: usize>(
+    fields: Fields<T, FIELDS>,
+    Shape { entries, pitch, .. }: Shape,
+    numbers: &[u32],
+    (inside, values): (Rows, &[T]),
+    next: impl Fn([T; FIELDS], T) -> [T; FIELDS],
+) {
+    let (numbers, is_large) = (&numbers[..inside.count], FIELDS * pitch * size_of::<T>() > CACHED_BYTES);
+    let mut fetched = if is_large { 0 } else { usize::MAX };
+    for (row, &first) in numbers.iter().enumerate() {
+        while fetched < numbers.len().min(row + ROWS_AHEAD) {
+            for field in fields {
+                request_run(field.as_ptr().wrapping_add(numbers[fetched] as usize), inside.columns);
+            }
+            fetched += 1;
+        }
+        if first as usize >= entries {
+            continue;
+        }
+        let ((runs, last), mut entry) = (values[row * inside.pitch..][..inside.columns].as_chunks(), first as usize);
+        for run in runs {
+            update_run(fields, entry, run, &next);
+            entry += STEP;
+        }
+        for (lane, &value) in last.iter().enumerate() {
+            write(fields, entry + lane, next(read(fields, entry + lane), value));
+        }
+    }
+}
+
+/// Updates the entries that follow one another from `first`.
+#[inline(always)]
+fn update_run<T: Pod, const FIELDS: usize>(
+    mut run: Fields<T, FIELDS>,
+    first: usize,
+    values: &[T; STEP],
+    next: &impl Fn([T; FIELDS], T) -> [T; FIELDS],
+) {
+    let mut states = [[values[0]; FIELDS]; STEP];
+    for field in &mut run {
+        *field = &field[first..][..STEP];
+    }
+    for lane in 0..STEP {
+        states[lane] = next(read(run, lane), values[lane]);
+    }
+    for field in 0..FIELDS {
+        for (entry, state) in run[field].iter().zip(&states) {
+            entry.set(state[field]);
+        }
+    }
+}
+
 /// Sets the state in each lane's entry to `next(state, value)`.
 #[inline(always)]
 fn each<T: Pod, const FIELDS: usize>(
-    fields: &mut [&mut [u8]],
+    fields: Fields<T, FIELDS>,
     Shape { entries, pitch, copies }: Shape,
     numbers: &[u32],
     values: &[T],
     next: impl Fn([T; FIELDS], T) -> [T; FIELDS],
 ) {
-    let mut fields = fields.iter_mut().map(|field| Cell::from_mut(cast_slice_mut::<u8, T>(field)).as_slice_of_cells());
-    let fields: [&[Cell<T>]; FIELDS] = from_fn(|_| fields.next().expect("it has each field"));
     let tables: [_; MOST_COPIES] = from_fn(|turn| fields.map(|field| &field[(turn & (copies - 1)) * pitch..][..pitch]));
     let ((steps, last_numbers), (runs, last_values)) = (numbers.as_chunks::<STEP>(), values.as_chunks::<STEP>());
     // These loops call only what is sure to be inlined. A closure is shared by every set of instructions, and is not.
     if !steps.is_empty() && is_run(&steps[0], entries) {
-        for (numbers, &values) in steps.iter().zip(runs) {
-            if !is_run(numbers, entries) {
-                update_all(&tables, pitch, numbers, &values, &next);
-                continue;
-            }
-            let (mut run, mut states) = (fields, [[values[0]; FIELDS]; STEP]);
-            for field in &mut run {
-                *field = &field[numbers[0] as usize..][..STEP];
-            }
-            for lane in 0..STEP {
-                states[lane] = next(read(run, lane), values[lane]);
-            }
-            for (lane, state) in states.into_iter().enumerate() {
-                write(run, lane, state);
+        for (numbers, values) in steps.iter().zip(runs) {
+            if is_run(numbers, entries) {
+                update_run(fields, numbers[0] as usize, values, &next);
+            } else {
+                update_all(&tables, pitch, numbers, values, &next);
             }
         }
     } else if FIELDS * pitch * size_of::<T>() > CACHED_BYTES {
@@ -298,7 +365,7 @@ fn pair_up(lanes: &mut Vec<(usize, usize)>, pairs: &mut Vec<(usize, usize)>) {
 
 impl Machine<'_> {
     /// `args` are the stored fields of each lane's state, and the number of its entry.
-    pub fn fold_by_key(&mut self, number: usize, args: &[Reg], inside: Rows) {
+    pub fn fold_by_key(&mut self, number: usize, keys: Keys, args: &[Reg], inside: Rows) {
         let (table, Some((&numbers, states))) = (&self.pass.tables[number], args.split_last()) else { return };
         let lend = |to: &Access| std::mem::replace(&mut self.windows[to.buffer].memory, Memory::Read(&[]));
         let mut lent: SmallVec<[Memory; 2]> = table.fields.iter().map(lend).collect();
@@ -307,12 +374,8 @@ impl Machine<'_> {
             .collect();
         match &table.way {
             Way::Loop(fold) => {
-                let (numbers, values) =
-                    (cast_slice::<u8, u32>(self.registers[numbers].bytes()), &self.registers[states[0]]);
-                for lanes in inside.runs() {
-                    let values = &values.bytes()[lanes.start * values.size..lanes.end * values.size];
-                    fold(self.arch, &mut fields, table.shape, &numbers[lanes], values);
-                }
+                let [numbers, values] = [numbers, states[0]].map(|register| self.registers[register].bytes());
+                fold(self.arch, &mut fields, table.shape, (keys, cast_slice(numbers)), (inside, values));
             }
             Way::Pairs(merger) => {
                 let (numbers, mut lanes) = (cast_slice::<u8, u32>(self.registers[numbers].bytes()), Vec::new());

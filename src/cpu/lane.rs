@@ -96,6 +96,10 @@ operations!(Float for f32, f64 => {
     Fma(a, b, c) -> Self = a.mul_add(b, c);
 });
 
+operations!(Truncation for i64 => {
+    Cast(a) -> i32 = a as i32;
+});
+
 /// This `if`, unlike `Select`, becomes a mask on the instruction that gives `ordered`.
 #[inline(always)]
 fn unless_nan<T>(is_nan: bool, nan: T, ordered: T) -> T {

@@ -11,11 +11,12 @@ use super::Memory;
 use super::block::Block;
 use super::code::{Class, Instruction, Lanes, Pass, Site};
 use super::effect::{Effect, Outcome};
+use super::indexed::{gather_at, gather_rows_at};
 use super::kernel::{Call, GROUP, HALO, Kernel, Reg, Register, UNIFORM, sized, vectorized};
 use super::prefetch::{CACHE_LINE, Prefetcher};
 use super::region::place;
 use super::rows::Rows;
-use super::transfer::{Patch, copy, fill, gather, gather_at, scatter};
+use super::transfer::{Patch, copy, fill, gather, scatter};
 use crate::ir::Scalar;
 
 /// The part of a buffer that one thread may use.
@@ -207,9 +208,10 @@ impl<'a> Machine<'a> {
     }
 
     /// The lanes of the block in `slot` that lie inside the space.
+    #[inline]
     fn inside(&self, block: Block, slot: usize) -> Rows {
-        let [count, columns] = [block.rows, block.columns].map(|side| side.inside(&self.pass.axes, self.corner(slot)));
-        Rows { count, columns, pitch: block.columns.lanes }
+        let (Block { rows, columns }, axes, corner) = (block, &self.pass.axes, self.corner(slot));
+        Rows { count: rows.inside(axes, corner), columns: columns.inside(axes, corner), pitch: columns.lanes }
     }
 
     fn effect(&mut self, effect: Effect, args: &[Reg], inside: Rows) {
@@ -225,7 +227,7 @@ impl<'a> Machine<'a> {
                 #[inline(always)]
                 || outcome.append(lists, [0, 1, 2].map(register), inside),
             ),
-            Effect::FoldByKey(table) => self.fold_by_key(table, args, inside),
+            Effect::FoldByKey(table, keys) => self.fold_by_key(table, keys, args, inside),
         }
     }
 
@@ -236,7 +238,10 @@ impl<'a> Machine<'a> {
             Patch { rows: lanes.div_ceil(columns).min(site.block.rows.lanes), columns: columns.min(lanes), ..patch };
         self.write(out, lanes, |machine, size, out| {
             let memory = machine.windows[site.access.buffer].memory.bytes();
-            gather_at(machine.arch, size, memory, patch, &machine.registers[displacement], out);
+            let is_of_rows =
+                site.block.rows.axis.is_some() && machine.pass.registers[displacement].lanes == Lanes::OfRows;
+            let gather = if is_of_rows { gather_rows_at } else { gather_at };
+            gather(machine.arch, size, memory, patch, &machine.registers[displacement], out);
         });
     }
 
@@ -262,17 +267,10 @@ impl<'a> Machine<'a> {
 
     /// The elements of the block in `slot` that lie inside the space.
     fn patch(&self, site: &Site, slot: usize) -> Patch {
-        let sides = [site.block.rows, site.block.columns];
-        let [row_stride, column_stride] = sides.map(|side| side.stride(&site.access.strides) as isize);
-        let [rows, columns] = sides.map(|side| side.inside(&self.pass.axes, self.corner(slot)));
-        Patch {
-            start: self.start(site, slot),
-            rows,
-            columns,
-            row_stride,
-            column_stride,
-            pitch: site.block.columns.lanes,
-        }
+        let Rows { count: rows, columns, pitch } = self.inside(site.block, slot);
+        let row_stride = site.block.rows.stride(&site.access.strides) as isize;
+        let column_stride = site.block.columns.stride(&site.access.strides) as isize;
+        Patch { start: self.start(site, slot), rows, columns, row_stride, column_stride, pitch }
     }
 
     #[inline(always)]

@@ -11,6 +11,8 @@ mod code;
 mod columns;
 mod compile;
 mod effect;
+mod halves;
+mod indexed;
 mod kernel;
 mod keyed;
 mod lane;

@@ -53,6 +53,16 @@ impl Prefetcher {
     }
 }
 
+/// Requests `count` elements from `start`, which need not be valid; or their first lines, after which the processor
+/// follows by itself.
+#[inline(always)]
+pub fn request_run<T>(start: *const T, count: usize) {
+    let bytes = (start.addr() % CACHE_LINE + count * size_of::<T>()).min(8 * CACHE_LINE);
+    for line in 0..bytes.div_ceil(CACHE_LINE) {
+        request(start.addr().wrapping_add(line * CACHE_LINE));
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub fn request(address: usize) {

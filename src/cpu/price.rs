@@ -12,7 +12,7 @@ use super::narrow_rows::NarrowRows;
 use super::rows::Reduction;
 use super::rules::narrow::{Source, narrowed};
 use super::transfer::SHORT_ROW;
-use crate::ir::{ArrayOp, Node, Op, Val};
+use crate::ir::{ArrayOp, Ir, Node, Op, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Action, Axis, Fold, Line, Operand, Per, Sink, Stage};
 use crate::reducer::{MergeCost, Shortcut};
@@ -26,6 +26,8 @@ const KEYED: usize = 8;
 const TILE: usize = 8;
 /// A merge of more operations than this repays a tile of twice the size.
 const COSTLY_MERGE: usize = 12;
+/// A reducer that takes more operations than this to lift an element is bound by them, and not by memory.
+const COSTLY_LIFT: usize = 16;
 /// A formula with more operations than this gains nothing from a tile, and would be copied for each of its blocks.
 const LONG_FORMULA: usize = 256;
 /// With more accesses than this, row kernels read the same blocks again, which must stay in the cache.
@@ -48,6 +50,7 @@ const SMALLEST_SHARED: f64 = 150e3;
 /// The most that the tables of all pieces should take, in folds by key.
 const TABLES_BYTES: u64 = 48 << 20;
 
+#[derive(Debug)]
 pub struct Choice {
     pub block: Block,
     /// Whether row kernels fold the blocks.
@@ -79,11 +82,14 @@ fn movement(stage: &Stage) -> Vec<u64> {
 
 pub fn choose(stage: &Stage) -> Choice {
     let work = Profile::of(stage);
-    let ways =
-        [false, true].into_iter().flat_map(|by_rows| work.candidates(by_rows).into_iter().map(move |it| (it, by_rows)));
-    let priced = ways.map(|(block, by_rows)| (block, by_rows, work.price(block, by_rows)));
+    let narrow = work.narrow_rows.map(|lane_bytes| Profile { lane_bytes, ..work.clone() });
+    let work = |by_rows: bool| narrow.as_ref().filter(|_| by_rows).unwrap_or(&work);
+    let blocks = |by_rows: bool| work(by_rows).candidates(by_rows).into_iter().map(move |it| (it, by_rows));
+    let ways = [false, true].into_iter().flat_map(blocks);
+    let priced = ways.map(|(block, by_rows)| (block, by_rows, work(by_rows).price(block, by_rows)));
     let point = Block { rows: Side::NONE, columns: Side::NONE };
     let (block, by_rows, cycles) = priced.min_by(|a, b| a.2.total_cmp(&b.2)).unwrap_or((point, false, 1.0));
+    let work = work(by_rows);
     let (along, tile) = (block.count(&stage.axes, Reduced), if by_rows { 1 } else { work.tile });
     let whole = along <= if by_rows { 1 } else { 2 * tile as u64 };
     // Each piece costs its start and its merge, and half of the last one is spent waiting. This size balances the two.
@@ -92,6 +98,8 @@ pub fn choose(stage: &Stage) -> Choice {
     // Each piece has tables of its own, which its points should repay.
     let table_bytes = keyed::bytes(stage);
     let most_cuts = stage.points().checked_div(table_bytes / 2).map_or(u32::MAX, |worthwhile| {
+        // Its points miss the cache in a large table, and then cost far more than it takes to clear and merge a second.
+        let worthwhile = worthwhile.max(if cycles > table_bytes as f64 / 2.0 { 2 } else { 1 });
         let affordable = (TABLES_BYTES / table_bytes).clamp(2, 64);
         worthwhile.min(affordable).min((stage.points() as f64 / piece).ceil() as u64).max(1).ilog2()
     });
@@ -108,6 +116,7 @@ pub fn choose(stage: &Stage) -> Choice {
 }
 
 /// What a stage does, in enough detail to price a block.
+#[derive(Clone)]
 struct Profile<'a> {
     axes: &'a [Axis],
     resident: bool,
@@ -128,6 +137,8 @@ struct Profile<'a> {
     tile: usize,
     /// The bytes of the widest lane.
     lane_bytes: usize,
+    /// The same, where row kernels can take every fold's argument in narrow lanes.
+    narrow_rows: Option<usize>,
 }
 
 /// The instructions in a merge of two running states of `fold`, and of two settled ones with the copies before it.
@@ -137,17 +148,39 @@ fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
     (running / 2 + reducer.fields().len() + 1, settled.div_ceil(2) + reducer.stored_fields().len())
 }
 
+/// The instructions that `fold` takes to lift an element, if they are many. A few are priced with its fields.
+fn lifting(fold: &Fold, stage: &Stage) -> usize {
+    let mut ir = Ir::default();
+    let args: Vec<Val> = fold.args.iter().enumerate().map(|(at, &arg)| ir.input(at, stage.ir.ty(arg))).collect();
+    let state = fold.reducer.lift(&mut ir, &args);
+    let operations = ir.reachable(&state).into_iter().filter(|&value| !ir.node(value).args().is_empty()).count();
+    if operations > COSTLY_LIFT { operations / 2 } else { 0 }
+}
+
+fn source(operand: &Operand) -> Source {
+    match operand {
+        Operand::Load(access) => Source::Load(access.dtype),
+        Operand::Number(_) | Operand::Size(_) => Source::Number,
+        Operand::Index { .. } | Operand::Result { .. } => Source::Other,
+    }
+}
+
 /// The bytes of the widest element, if the stage is a map that is computed in lanes as narrow as that.
 fn narrow_bytes(stage: &Stage) -> Option<usize> {
     let widest = stage.loads().chain(stage.targets()).map(|access| access.dtype.size()).max();
     let mut ir = widest.filter(|&bytes| bytes < 4 && stage.folds.is_empty()).map(|_| stage.ir.clone())?;
-    let source = |leaf: usize| match &stage.operands[leaf] {
-        Operand::Load(access) => Source::Load(access.dtype),
-        Operand::Number(_) | Operand::Size(_) => Source::Number,
-        Operand::Index { .. } | Operand::Result { .. } => Source::Other,
-    };
+    let source = |leaf: usize| source(&stage.operands[leaf]);
     let is_narrow = |sink: &Sink| matches!(&sink.action, Action::Store(to) if narrowed(&mut ir, sink.values[0], to.dtype, source) != sink.values[0]);
     stage.sinks.iter().all(is_narrow).then_some(widest?)
+}
+
+/// The bytes of the widest lane, if row kernels are all the work at a point and take only narrow ones.
+fn narrow_rows(stage: &Stage, reductions: &[Reduction]) -> Option<usize> {
+    let has_narrow = stage.loads().any(|access| access.dtype.size() < 4);
+    let mut ir = (has_narrow && stage.sinks(Per::Point).next().is_none()).then(|| stage.ir.clone())?;
+    let mut narrow =
+        |it: &Reduction| NarrowRows::of(&mut ir, it.op, it.operands[0], |leaf| source(&stage.operands[leaf]));
+    reductions.iter().try_fold(None, |widest, it| Some(widest.max(Some(narrow(it)?.dtype.size()))))?
 }
 
 impl Profile<'_> {
@@ -175,10 +208,9 @@ impl Profile<'_> {
         let (per_merge, per_settled_merge) = stage.folds.iter().map(merges).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let reductions: Option<Vec<_>> = stage.folds.iter().map(|fold| Reduction::of(stage, fold)).collect();
         let shared = reductions.iter().flatten().filter_map(|it| stage.operands[it.shared?].load()).collect();
+        let narrow_rows = reductions.as_ref().and_then(|all| narrow_rows(stage, all));
         let row_kernels = reductions.filter(|all| !all.is_empty()).map(|all| {
-            let are_raw = stage.sinks(Per::Point).next().is_none()
-                && stage.folds.iter().all(|fold| NarrowRows::of(stage, fold).is_some());
-            let widened = loads.clone().filter(|access| access.dtype.size() < 4 && !are_raw).count();
+            let widened = loads.clone().filter(|access| access.dtype.size() < 4 && narrow_rows.is_none()).count();
             let products = all.iter().filter(|it| it.operands.len() > 1 || it.shared.is_some()).count();
             let positions = all.iter().filter(|it| it.index.is_some()).count();
             (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))
@@ -189,7 +221,10 @@ impl Profile<'_> {
             line: stage.line(),
             accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
             shared,
-            per_point: operations.div_ceil(2) + fields.div_ceil(3) + KEYED * stage.keyed_folds().count(),
+            per_point: operations.div_ceil(2)
+                + fields.div_ceil(3)
+                + stage.folds.iter().map(|fold| lifting(fold, stage)).sum::<usize>()
+                + KEYED * stage.keyed_folds().count(),
             moving,
             per_merge,
             per_settled_merge,
@@ -200,24 +235,36 @@ impl Profile<'_> {
                 TILE << usize::from(per_merge > COSTLY_MERGE)
             },
             lane_bytes: narrow_bytes(stage).or(nodes.iter().map(|node| node.ty.bytes()).max()).unwrap_or(4),
+            narrow_rows,
         }
     }
 
     /// Whether memory alone bounds the stage. Row kernels then fetch ahead by themselves; and other instructions each
     /// read several long runs side by side, which the processor fetches ahead better than we can.
     fn streams(&self, by_rows: bool) -> bool {
-        let is_strided = |access: &&Access| {
-            access.strides.iter().all(|stride| stride.abs() != 1) && access.strides.iter().any(|&stride| stride != 0)
-        };
         match by_rows {
-            _ if self.accesses.iter().any(is_strided) => false,
+            _ if self.is_strided() => false,
             true => matches!(self.row_kernels, Some((_, 0))),
             false => !self.widens() && self.per_point + self.per_merge / self.tile <= 1 + self.accesses.len(),
         }
     }
 
+    fn is_strided(&self) -> bool {
+        self.accesses.iter().any(|access| {
+            access.strides.iter().all(|stride| stride.abs() != 1) && access.strides.iter().any(|&stride| stride != 0)
+        })
+    }
+
     fn widens(&self) -> bool {
-        self.accesses.iter().any(|access| access.dtype.size() < self.lane_bytes)
+        let is_map = !self.axes.iter().any(Axis::is_reduced);
+        self.accesses
+            .iter()
+            .any(|access| access.dtype.size() < self.lane_bytes && (is_map || !self.is_of_results(access)))
+    }
+
+    /// Whether `access` stays the same along a row.
+    fn is_of_results(&self, access: &Access) -> bool {
+        self.axes.iter().zip(&access.strides).all(|(axis, &by)| !axis.is_reduced() || by == 0)
     }
 
     /// Enough to hide dispatch, while the registers in use at a time stay in the nearest caches. Row kernels have no
@@ -230,6 +277,8 @@ impl Profile<'_> {
             }
             _ if by_rows && !self.resident && self.accesses.len() > 2 => 8 << 10,
             _ if by_rows || self.streams(false) => 16 << 10,
+            // With no folds there is no tile, but strided elements take more of the cache than their lanes do.
+            _ if self.per_merge == 0 => (8 << 10) >> usize::from(self.is_strided()),
             4 if !self.widens() => 8 << 10,
             _ => 4 << 10,
         }
@@ -311,12 +360,10 @@ impl Profile<'_> {
     /// The accesses to pay for by the block. In a product with a vector, row kernels take only one row or column of others.
     fn blocked(&self, by_rows: bool) -> impl Iterator<Item = &Access> {
         let is_product = by_rows && !self.shared.is_empty();
-        let is_result =
-            |access: &Access| self.axes.iter().zip(&access.strides).all(|(axis, &by)| !axis.is_reduced() || by == 0);
         self.accesses
             .iter()
             .copied()
-            .filter(move |access| !(is_product && (self.shared.contains(access) || is_result(access))))
+            .filter(move |access| !(is_product && (self.shared.contains(access) || self.is_of_results(access))))
     }
 
     /// The cycles to start on a block of results, and to merge its lanes.
@@ -359,6 +406,9 @@ impl Profile<'_> {
             let times = if block.moves(self.axes, &access.strides, Reduced) { along } else { 1.0 };
             times * transfer_price(block, access)
         });
+        let one_row = Block { rows: Side::NONE, ..block };
+        let copied = self.shared.iter().filter(|access| by_rows && along > 1.0 && !one_row.is_dense(&access.strides));
+        let transfers = transfers.chain(copied.map(|access| along * transfer_price(one_row, access)));
         kept * (folding + self.overhead(block, by_rows) + transfers.sum::<f64>())
     }
 }

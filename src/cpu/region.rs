@@ -69,6 +69,16 @@ impl<'a> Region<'a> {
         false
     }
 
+    pub fn first_block(&self) -> Region<'a> {
+        let ends = self.start.iter().zip(&self.steps).zip(&self.end);
+        Region { end: ends.map(|((start, step), &end)| end.min(start + step)).collect(), ..self.clone() }
+    }
+
+    /// Moves back to the first block of a row.
+    pub fn rewind(&self, corner: &mut [u64]) {
+        (0..self.axes.len()).filter(|&at| self.axes[at].is_reduced()).for_each(|at| corner[at] = self.start[at]);
+    }
+
     pub fn points(&self) -> f64 {
         self.start.iter().zip(&self.end).map(|(start, end)| (end - start) as f64).product()
     }

@@ -37,6 +37,7 @@ pub type RowKernel = fn(Arch, &mut Call<'_>, Rows);
 
 /// How row kernels do the work of a fold.
 pub struct Reduction<'a> {
+    pub op: Op,
     pub kernel: RowKernel,
     /// Values of the stage: the fold's first argument, or its factors.
     pub operands: Vec<Val>,
@@ -64,6 +65,7 @@ impl<'a> Reduction<'a> {
         let node = stage.ir.node(fold.args[0]);
         let Some([kernel, by_vector]) = dots(node.ty).filter(|_| (op, node.op) == (Op::Add, Op::Mul)) else {
             return Some(Reduction {
+                op,
                 kernel: repeating(op, node.ty)?,
                 operands: vec![fold.args[0]],
                 shared: None,
@@ -77,9 +79,9 @@ impl<'a> Reduction<'a> {
         };
         Some(match vector(0).or(vector(1)) {
             Some((number, matrix)) => {
-                Reduction { kernel: by_vector, operands: vec![matrix], shared: Some(number), index }
+                Reduction { op, kernel: by_vector, operands: vec![matrix], shared: Some(number), index }
             }
-            None => Reduction { kernel, operands: node.args().into(), shared: None, index },
+            None => Reduction { op, kernel, operands: node.args().into(), shared: None, index },
         })
     }
 }
@@ -102,12 +104,12 @@ macro_rules! row_kernel {
             #[inline(always)]
             fn with_simd<S: Simd>(self, $simd: S) {
                 let Work(call, Rows { count, columns, pitch }) = self;
-                let registers = [0, call.args.len() - 1].map(|at| &call.registers[call.args[at]]);
-                let operands = registers.map(|register| register.bytes());
-                let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
+                let [a, b] = [&call.registers[call.args[0]], &call.registers[call.args[call.args.len() - 1]]];
+                let operands = [a.bytes(), b.bytes()];
+                let (len, pitch) = (columns * size_of::<$lane>(), pitch * size_of::<$lane>());
                 let reading = match size_of::<S::u32s>() < CACHE_LINE && len >= HALVED_BYTES {
                     true => Reading::InHalves,
-                    false => Reading::Ahead(registers.map(|register| register.view.map_or(0, |_| AHEAD_BYTES))),
+                    false => Reading::Ahead([a, b].map(|register| register.view.map_or(0, |_| AHEAD_BYTES))),
                 };
                 for ($at, out) in cast_slice_mut::<u8, $out>(call.out)[..count].iter_mut().enumerate() {
                     let $row = Row { operands, start: $at * pitch, len, reading };
@@ -138,8 +140,11 @@ macro_rules! fold {
         let width = size_of_val(&idle);
         let trees = $row.len / (TREE * width);
         let mut total = term!($row.last($simd, idle));
-        for at in trees * TREE..$row.len / width {
-            total = both!(total, term!(vectors($row.bytes(at * width, width), 0)));
+        // Asking for so little ahead would cost more than the processor's own guess loses.
+        let rest = $row.len % (TREE * width);
+        let bytes = Row { reading: Reading::Plainly, ..$row }.bytes::<$count>($row.len - rest, rest);
+        for at in 0..rest / width {
+            total = both!(total, term!(vectors(bytes, at)));
         }
         if trees > 0 {
             // Where bit `k` of the count so far is set, entry `k` holds `2^k` trees. So all of them make one tree too.
@@ -241,8 +246,8 @@ fn dots(ty: Ty) -> Option<[RowKernel; 2]> {
                 #[inline(always)]
                 fn with_simd<S: Simd>(self, simd: S) {
                     let ByVector(call, Rows { count, columns, pitch }) = self;
-                    let [matrix, vector] = [0, 1].map(|at| call.registers[call.args[at]].bytes());
-                    let [len, pitch] = [columns, pitch].map(|lanes| lanes * size_of::<$lane>());
+                    let (matrix, vector) = (call.registers[call.args[0]].bytes(), call.registers[call.args[1]].bytes());
+                    let (len, pitch) = (columns * size_of::<$lane>(), pitch * size_of::<$lane>());
                     let (out, quarter) = (cast_slice_mut::<u8, $lane>(call.out), count / 4);
                     // Rows a quarter of the block apart make four long runs of memory.
                     for first in 0..quarter {
@@ -356,18 +361,21 @@ enum Reading<const OPERANDS: usize> {
     Plainly,
 }
 
-impl<const OPERANDS: usize> Row<'_, OPERANDS> {
+impl<'a, const OPERANDS: usize> Row<'a, OPERANDS> {
     /// `len` bytes at `at` of the first operands.
     #[inline(always)]
-    fn bytes<const N: usize>(&self, at: usize, len: usize) -> [&[u8]; N] {
-        std::array::from_fn(|operand| {
-            let bytes = &self.operands[operand][self.start + at..][..len];
+    fn bytes<const N: usize>(&self, at: usize, len: usize) -> [&'a [u8]; N] {
+        // These are plain loops, as a closure is shared by every set of instructions, and may not be inlined.
+        let mut all = [&[][..]; N];
+        for operand in 0..N {
+            all[operand] = &self.operands[operand][self.start + at..][..len];
             if let Reading::Ahead(ahead) = self.reading {
-                let next = bytes.as_ptr().addr() + ahead[operand];
-                (0..len.div_ceil(CACHE_LINE)).for_each(|line| request(next + line * CACHE_LINE));
+                for line in 0..len.div_ceil(CACHE_LINE) {
+                    request(all[operand].as_ptr().addr() + ahead[operand] + line * CACHE_LINE);
+                }
             }
-            bytes
-        })
+        }
+        all
     }
 
     /// What is left of the first operands after their whole vectors, and then lanes of `idle`.
@@ -375,13 +383,16 @@ impl<const OPERANDS: usize> Row<'_, OPERANDS> {
     fn last<S: Simd, V: Pod, const N: usize>(&self, simd: S, idle: V) -> [V; N] {
         const MASKS: [[u8; CACHE_LINE]; 2] = [[u8::MAX; CACHE_LINE], [0; CACHE_LINE]];
         let (left, mut last) = (self.len % size_of::<V>(), [idle; N]);
-        for (last, bytes) in last.iter_mut().zip(self.operands).filter(|_| left > 0) {
+        if left == 0 {
+            return last;
+        }
+        for (last, bytes) in last.iter_mut().zip(&self.operands) {
             // A register nearly always goes on past the row, and masking that is far quicker than a copy.
             let bytes = &bytes[self.start + self.len - left..];
-            if let Reading::Ahead(ahead) = self.reading {
-                request(bytes.as_ptr().addr() + ahead[0]);
-            }
-            let vector = bytes.get(..size_of::<V>()).map_or_else(|| padded(bytes, idle), pod_read_unaligned);
+            let vector = match bytes.get(..size_of::<V>()) {
+                Some(whole) => pod_read_unaligned(whole),
+                None => padded(bytes, idle),
+            };
             let inside = pod_read_unaligned(&MASKS.as_flattened()[CACHE_LINE - left..][..size_of::<V>()]);
             let change = simd.and_u32s(inside, simd.xor_u32s(cast(vector), cast(idle)));
             *last = cast(simd.xor_u32s(cast(idle), change));
@@ -393,7 +404,11 @@ impl<const OPERANDS: usize> Row<'_, OPERANDS> {
 /// Vector number `at` of each operand.
 #[inline(always)]
 fn vectors<V: Pod, const N: usize>(operands: [&[u8]; N], at: usize) -> [V; N] {
-    std::array::from_fn(|operand| pod_read_unaligned(&operands[operand][at * size_of::<V>()..][..size_of::<V>()]))
+    let mut all = [V::zeroed(); N];
+    for operand in 0..N {
+        all[operand] = pod_read_unaligned(&operands[operand][at * size_of::<V>()..][..size_of::<V>()]);
+    }
+    all
 }
 
 /// `vector` with its first bytes replaced.

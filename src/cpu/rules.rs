@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::kernel::{Kernel, kernel, sized};
 use super::lane::*;
-use super::math;
+use super::{halves, math};
 use crate::dtype::DType;
 use crate::ir::library::low_word;
 use crate::ir::{Math, Op, Ty};
@@ -30,7 +30,7 @@ pub struct Rule {
 pub fn rules_for(op: Op, ty: Ty) -> &'static [Rule] {
     static RULES: LazyLock<Table> = LazyLock::new(|| {
         let mut table = Table::default();
-        for family in [single_operations, casts, packing, routines, fused, narrow::rules] {
+        for family in [single_operations, casts, packing, routines, fused, shifts, merges, narrow::rules] {
             family(&mut table);
         }
         table
@@ -241,6 +241,7 @@ fn fused(table: &mut Table) {
     });
     rules!(table, i32, u32 => {
         |a, b, c| -> T: Add(Mul(a, b), c);
+        |a, b, c| -> T: Min(Max(a, b), c);
     });
     rules!(table, f32, f64 => {
         |a, b, c| -> T: Fma(c, c, Fma(b, b, Mul(a, a)));
@@ -283,9 +284,52 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Fma(Sub(a, b), Sub(a, b), c);
         |a, b, c, d| -> T: Select(Lt(a, b), c, d);
         |a, b, c, d| -> T: Select(Le(a, b), c, d);
+        |i: u32, j: u32, a, b| -> T: Select(Lt(i, j), a, b);
         |a, b, c| -> T: Select(IsNan(a), b, c);
+        |a| -> Flag: Not(IsNan(a));
         |a, b, c| -> T: Select(IsFinite(a), b, c);
     });
+}
+
+/// NumPy's shifts, which allow for a count past the width.
+fn shifts(table: &mut Table) {
+    macro_rules! shifts {
+        ($($signed:ty, $unsigned:ty;)+) => {$(
+            rules!(table, $signed, $unsigned => {
+                |a, b, count: $unsigned, most: $unsigned, zero| -> T: Select(Le(count, most), Shl(a, b), zero);
+            });
+            rules!(table, $unsigned => { |a, b, most, zero| -> T: Select(Le(b, most), Shr(a, b), zero); });
+            rules!(table, $signed => {
+                |a, b, count: $unsigned, most: $unsigned, last| -> T: Shr(a, Select(Le(count, most), b, last));
+            });
+        )+};
+    }
+    shifts!(i32, u32; i64, u64;);
+}
+
+/// The long formulas of the reducers that guard against overflow.
+fn merges(table: &mut Table) {
+    rules!(table, f32, f64 => {
+        // A recurrence. A match does not go back to try the first product's factors in the other order.
+        |a, y, zero, unit| -> T: Select(IsNan(Mul(a, y)), Mul(Select(IsNan(a), zero, unit), y), Mul(a, y));
+        |a, y, zero, unit| -> T: Select(IsNan(Mul(y, a)), Mul(Select(IsNan(a), zero, unit), y), Mul(a, y));
+        |a, b, y, huge| -> T: Select(And(Not(IsNan(b)), And(Lt(huge, Abs(a)), IsNan(Add(y, b)))), y, Add(y, b));
+        // A product.
+        |a, least, lift| -> T: Select(Lt(Abs(a), least), Mul(Abs(a), lift), Abs(a));
+        |a, least, e: i32, k: i32| -> i32: Select(Lt(Abs(a), least), Sub(e, k), e);
+        |a, zero, size, b, c| -> T: Select(And(IsFinite(a), Lt(zero, size)), Select(Lt(a, zero), b, c), a);
+        |a, b, one, product| -> T: Fma(a, Sub(b, one), Sub(a, product));
+        // A norm.
+        |a, b, c, d, s| -> T:
+            Fma(Mul(d, s), Mul(d, s), Fma(Mul(c, s), Mul(c, s), Fma(Mul(b, s), Mul(b, s), Mul(Mul(a, s), Mul(a, s)))));
+    });
+    // The fields of floats.
+    rules!(table, u32, u64 => { |a, b, c| -> T: Or(And(a, b), c); });
+    rules!(table, i32, i64 => {
+        |a, b, c| -> T: Sub(a, And(Sub(a, b), c));
+        |a, b, c| -> T: Shr(Sub(a, b), c);
+    });
+    rules!(table, i64 => { |a, b, c| -> i32: Cast(Shr(Sub(a, b), c)); });
 }
 
 /// The kernel that makes lanes of elements, where they differ.
@@ -296,19 +340,7 @@ pub fn widening(dtype: DType) -> Option<Kernel> {
         DType::U8 => kernel!(|a: u8| -> i32 { a as i32 }),
         DType::I16 => kernel!(|a: i16| -> i32 { a as i32 }),
         DType::U16 => kernel!(|a: u16| -> i32 { a as i32 }),
-        DType::F16 => |arch, call| match arch {
-            #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4(simd) => simd.vectorize(
-                #[inline(always)]
-                || {
-                    let halves = call.registers[call.args[0]].bytes().as_chunks::<32>().0;
-                    for (out, &halves) in call.out.as_chunks_mut::<64>().0.iter_mut().zip(halves) {
-                        *out = bytemuck::cast(simd.avx512f._mm512_cvtph_ps(bytemuck::cast(halves)));
-                    }
-                },
-            ),
-            _ => kernel!(|a: u16| -> f32 { from_f16(a) })(arch, call),
-        },
+        DType::F16 => halves::widen,
         DType::BF16 => kernel!(|a: u16| -> f32 { from_bf16(a) }),
         _ => return None,
     })
@@ -319,7 +351,7 @@ pub fn narrowing(dtype: DType) -> Option<Kernel> {
     Some(match dtype {
         DType::Bool | DType::I8 | DType::U8 => kernel!(|a: u32| -> u8 { a as u8 }),
         DType::I16 | DType::U16 => kernel!(|a: u32| -> u16 { a as u16 }),
-        DType::F16 => kernel!(|a: f32| -> u16 { to_f16(a) }),
+        DType::F16 => halves::narrow,
         DType::BF16 => kernel!(|a: f32| -> u16 { to_bf16(a) }),
         _ => return None,
     })

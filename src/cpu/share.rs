@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Memory;
@@ -16,7 +18,7 @@ use super::region::{Corner, Region};
 use super::sweep::States;
 use crate::ir::Scalar;
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::plan::{Access, Per};
+use crate::plan::{Access, Axis, Per};
 use crate::reducer::pairwise;
 use crate::threads::{self, lock};
 
@@ -109,6 +111,10 @@ impl Sharing<'_> {
         if region.points() <= self.piece {
             return self.machine(&region, &mut windows, |machine| machine.complete(&region));
         }
+        // Waking the threads would take far longer than a search that ends at once.
+        if self.is_search() && self.machine(&region, &mut windows, |it| it.complete_early(&region.first_block())) {
+            return;
+        }
         let mut pieces = Vec::new();
         self.divide((region, windows), Kept, &mut pieces);
         let (mut cut, whole): (Vec<_>, Vec<_>) =
@@ -117,13 +123,29 @@ impl Sharing<'_> {
         self.complete_in_parts(&mut cut);
     }
 
-    /// The states of the parts of rows in a piece.
-    fn fold(&self, (region, mut windows): Piece) -> Vec<States> {
+    /// Whether the pass has one row, which an early block may decide.
+    fn is_search(&self) -> bool {
+        let Pass { axes, phases, revisit, .. } = self.pass;
+        let may_stop = matches!(&phases[..], [phase] if !phase.sweep.deciding().is_empty());
+        may_stop && revisit.is_none() && self.rows.is_none() && axes.iter().all(Axis::is_reduced)
+    }
+
+    /// The states of the parts of rows in a piece, which has this `number`; or none, if an earlier one has decided a
+    /// search. `deciding` is the number of the first that is known to.
+    fn fold(&self, (number, (region, mut windows)): (usize, Piece), deciding: &AtomicUsize) -> Option<Vec<States>> {
         if let Some(rows) = self.rows {
             let region = region.of(rows);
             self.machine_of(rows, &region, &mut windows, |machine| machine.complete(&region));
         }
-        self.machine(&region, &mut windows, |machine| machine.fold_parts(&region.of(self.pass)))
+        (number < deciding.load(Ordering::Relaxed)).then(|| {
+            self.machine(&region, &mut windows, |machine| {
+                let states = machine.fold_parts(&region.of(self.pass));
+                if self.is_search() && machine.is_decided(&self.pass.phases[0]) {
+                    deciding.fetch_min(number, Ordering::Relaxed);
+                }
+                states
+            })
+        })
     }
 
     /// Does the work of regions whose rows are to be cut.
@@ -134,8 +156,9 @@ impl Sharing<'_> {
             self.divide((region.clone(), windows.iter_mut().map(Window::borrow).collect()), Reduced, &mut parts);
             counts.push(parts.len() - before);
         }
-        let mut states = threads::map(parts, |part| self.fold(part)).into_iter();
-        let states = counts.into_iter().map(|count| states.by_ref().take(count).collect());
+        let deciding = AtomicUsize::new(usize::MAX);
+        let mut states = threads::map(parts.into_iter().enumerate(), |part| self.fold(part, &deciding)).into_iter();
+        let states = counts.into_iter().map(|count| states.by_ref().take(count).flatten().collect());
         threads::map(all.iter_mut().zip(states), |((region, windows), states)| {
             self.machine(region, windows, |machine| {
                 let merge =
@@ -157,12 +180,11 @@ impl Sharing<'_> {
         {
             return None;
         }
+        let buffers: FxHashSet<usize> = self.stores.iter().map(|(access, _)| access.buffer).collect();
         let apart = |halves: &[Region; 2]| {
-            self.stores.iter().all(|(access, _)| {
-                match halves.each_ref().map(|half| self.span(half, access.buffer, role)) {
-                    [Some(first), Some(second)] => first.end <= second.start || second.end <= first.start,
-                    _ => true,
-                }
+            buffers.iter().all(|&buffer| match halves.each_ref().map(|half| self.span(half, buffer, role)) {
+                [Some(first), Some(second)] => first.end <= second.start || second.end <= first.start,
+                _ => true,
             })
         };
         let tile = if role == Reduced { *slots as u64 } else { 1 };

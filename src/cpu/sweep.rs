@@ -38,6 +38,24 @@ impl Machine<'_> {
         }
     }
 
+    /// Does all the work of a space with one row, if the `first` block decides it, and says whether it did.
+    pub fn complete_early(&mut self, first: &Region) -> bool {
+        let (phase, mut corner) = (&self.pass.phases[0], first.start.clone());
+        self.fold(phase, first, &mut corner);
+        let is_decided = self.is_decided(phase);
+        if is_decided {
+            self.finish(phase, &corner);
+            self.epilogue(&corner);
+        }
+        is_decided
+    }
+
+    /// Whether the latest block has left the rest of its row with nothing to change.
+    pub fn is_decided(&self, phase: &Phase) -> bool {
+        let deciding = phase.sweep.deciding();
+        !deciding.is_empty() && deciding.iter().all(|&(result, bits)| self.registers[result].lane(0) == u64::from(bits))
+    }
+
     /// The states of each block of results, from the parts of rows in `region`.
     pub fn fold_parts(&mut self, region: &Region) -> Vec<States> {
         let (phase, mut corner) = (&self.pass.phases[0], region.start.clone());
@@ -94,7 +112,7 @@ impl Machine<'_> {
                 }
                 self.execute(code, lanes);
             }
-            Sweep::Rows { start, reduce, fold, settle } => {
+            Sweep::Rows { start, reduce, fold, settle, .. } => {
                 let results = block.rows.inside(axes, corner);
                 self.execute(start, results);
                 let mut more = true;
@@ -104,8 +122,9 @@ impl Machine<'_> {
                         if block.is_lined() { 0 } else { block.columns.lanes - block.columns.inside(axes, corner) };
                     self.execute(reduce, lanes - idle);
                     self.execute(fold, results);
-                    more = region.advance(corner, Reduced);
+                    more = !self.is_decided(phase) && region.advance(corner, Reduced);
                 }
+                region.rewind(corner);
                 return self.execute(settle, results);
             }
             Sweep::Tiles { start, inner, edge, settle } => {

@@ -162,3 +162,66 @@ fn shifted_copies_of_a_formula_match_a_plain_loop() {
         assert_eq!(found, grid([rows - 4, columns - 3], window));
     }
 }
+
+#[test]
+fn rows_that_share_a_key_match_a_plain_loop() {
+    // The last table is too large for the cache.
+    for (shape @ [rows, columns], size) in [([701, 8], 7), ([301, 43], 7), ([9, 2100], 7), ([301, 19], 9000)] {
+        let by = format!("axis=0, by=k * k, size={size}, where=(k * k < {size})[:, None]");
+        let (x, k, found) =
+            on_table(&format!("stack([nan_to_num(mean(float64(x), {by})), max(x, initial=-9, {by})])"), shape);
+        let of_key =
+            |key: usize, j: usize| (0..rows).filter(|&i| k[i] * k[i] == key).map(|i| x[i][j]).collect::<Vec<_>>();
+        let expected = |row: usize, j: usize| match if row % size < 49 { of_key(row % size, j) } else { Vec::new() } {
+            own if row < size => own.iter().sum::<f64>() / own.len().max(1) as f64,
+            own => own.into_iter().fold(-9.0, f64::max),
+        };
+        assert!(found == grid([2 * size, columns], expected), "{shape:?}");
+    }
+}
+
+#[test]
+fn formulas_of_results_match_a_plain_loop() {
+    for shape in [[901, 5], [130, 70], [3, 9001]] {
+        let text =
+            "(lambda d: (d > 2) * (max(d, axis=1) * 3 - sum(x, axis=1))[:, None])(x - 2 * min(x, axis=1)[:, None] - 4)";
+        let (x, _, found) = on_table(text, shape);
+        let of_row = |row: &Vec<f64>| {
+            let [least, most] = [f64::min, f64::max].map(|op| row.iter().copied().reduce(op).unwrap());
+            let (shift, sum) = (2.0 * least + 4.0, row.iter().sum::<f64>());
+            row.iter().map(|x| f64::from(x - shift > 2.0) * ((most - shift) * 3.0 - sum)).collect::<Vec<_>>()
+        };
+        assert_eq!(found, x.iter().flat_map(of_row).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_search_that_ends_early_finds_the_first() {
+    const LENGTH: usize = 3 << 20;
+    let programs = ["argmax(x)", "argmax(x == 255)", "any(x > 7)", "all(x < 7)", "argmax(x.reshape(2, -1), axis=1)[1]"];
+    let programs = programs.map(|text| format!("int64({text})").parse::<crate::Program>().unwrap());
+    for places in [&[0, 9][..], &[16384, 40000], &[LENGTH / 2 - 1, LENGTH / 2, LENGTH - 1], &[LENGTH - 1], &[]] {
+        let mut x = vec![0u8; LENGTH];
+        places.iter().for_each(|&at| x[at] = 255);
+        let first = |from: usize| places.iter().find(|&&at| at >= from).map_or(0, |at| (at - from) as i64);
+        let found = programs.each_ref().map(|program| program.bind("x", &x).eval().unwrap().item::<i64>().unwrap());
+        assert_eq!(
+            found,
+            [first(0), first(0), i64::from(!places.is_empty()), i64::from(places.is_empty()), first(LENGTH / 2)]
+        );
+    }
+}
+
+#[test]
+fn loops_over_elements_and_shrinking_stencils_match_plain_ones() {
+    let text = "for i in range(70, 0, -1):\n    x[2 * i - 2] += x[2 * i]\nreturn x";
+    let mut x: Vec<i32> = (0..150).collect();
+    let found = text.parse::<crate::Program>().unwrap().bind("x", crate::Device::cpu().tensor(&x[..]).unwrap()).eval();
+    (1..=70).rev().for_each(|i| x[2 * i - 2] += x[2 * i]);
+    assert_eq!(found.unwrap().to_vec::<i32>().unwrap(), x);
+
+    let text = "for _ in range(11):\n    x = x[2:] - 2 * x[1:-1] + x[:-2] * x[2:]\nreturn x";
+    let found = text.parse::<crate::Program>().unwrap().bind("x", &x).eval().unwrap().to_vec::<i32>().unwrap();
+    let step = |x: &[i32]| x[2].wrapping_sub(x[1].wrapping_mul(2)).wrapping_add(x[0].wrapping_mul(x[2]));
+    assert_eq!(found, (0..11).fold(x, |x, _| x.windows(3).map(step).collect()));
+}

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use pulp::Arch;
 
-use super::kernel::{Register, sized, vectorized};
-use super::prefetch::{CACHE_LINE, request};
+use super::kernel::{sized, vectorized};
+use super::prefetch::CACHE_LINE;
 
 /// A grid of elements: `(row, column)` is at `start + row * row_stride + column * column_stride` in memory, and in lane
 /// `row * pitch + column`.
@@ -43,7 +43,7 @@ impl Patch {
 
     /// Calls `visit(place in memory, lane)` for each element, column after column.
     #[inline(always)]
-    fn down_columns(self, mut visit: impl FnMut(usize, usize)) {
+    pub fn down_columns(self, mut visit: impl FnMut(usize, usize)) {
         for column in 0..self.columns {
             for row in 0..self.rows {
                 visit((self.row_start(row) + column as isize * self.column_stride) as usize, row * self.pitch + column);
@@ -62,7 +62,7 @@ pub fn gather(arch: Arch, size: usize, memory: &[u8], patch: Patch, lanes: &mut 
 }
 
 #[inline(always)]
-fn whole<T: Pod>(memory: &[u8]) -> &[T] {
+pub fn whole<T: Pod>(memory: &[u8]) -> &[T] {
     cast_slice(&memory[..memory.len() / size_of::<T>() * size_of::<T>()])
 }
 
@@ -91,8 +91,22 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
             9..=16 => fill_rows::<T, 16>(memory, patch, lanes),
             _ => fill_rows::<T, 32>(memory, patch, lanes),
         };
+    } else if patch.columns >= SHORT_ROW
+        && (0..patch.column_stride).contains(&patch.row_stride)
+        && patch.column_stride > if patch.rows >= SHORT_ROW { 4 } else { 8 }
+    {
+        let done = in_eights(memory, patch, lanes);
+        let rest =
+            Patch { start: patch.start + done as isize * patch.column_stride, columns: patch.columns - done, ..patch };
+        return rest.down_columns(
+            #[inline(always)]
+            |place, lane| lanes[done + lane] = memory[place],
+        );
     } else if patch.by_columns() {
-        return patch.down_columns(|place, lane| lanes[lane] = memory[place]);
+        return patch.down_columns(
+            #[inline(always)]
+            |place, lane| lanes[lane] = memory[place],
+        );
     }
     for row in done..patch.rows {
         let (start, lanes) = (patch.row_start(row) as usize, &mut lanes[row * patch.pitch..][..patch.columns]);
@@ -111,7 +125,9 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
                 lanes.iter_mut().zip(elements).for_each(|(lane, element)| *lane = *element);
             }
             stride => {
-                for (column, lane) in lanes.iter_mut().enumerate() {
+                let one_row = Patch { start: start as isize, rows: 1, row_stride: 0, ..patch };
+                let done = if stride > 0 { in_eights(memory, one_row, lanes) } else { 0 };
+                for (column, lane) in lanes.iter_mut().enumerate().skip(done) {
                     *lane = memory[start.wrapping_add_signed(column as isize * stride)];
                 }
             }
@@ -119,71 +135,29 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
     }
 }
 
-/// Reads into `lanes` the elements that lie `by` past those of `patch`, or for one outside `memory`, its last.
-pub fn gather_at(arch: Arch, size: usize, memory: &[u8], patch: Patch, by: &Register, lanes: &mut [u8]) {
-    sized!(size, Word => vectorized(
-        arch,
-        #[inline(always)]
-        || match by.size {
-            4 => gather_words_at::<Word, i32>(whole(memory), patch.flattened(), whole(by.bytes()), cast_slice_mut(lanes)),
-            _ => gather_words_at::<Word, i64>(whole(memory), patch.flattened(), whole(by.bytes()), cast_slice_mut(lanes)),
-        },
-    ))
-}
-
+/// Reads the columns of `patch` in eights, which share one check of their bounds, and gives how many it has read. No stride
+/// may be negative. It takes each eight down all the rows, so that cache lines that those share are read once.
 #[inline(always)]
-fn gather_words_at<T: Pod, D: Copy + Eq + Into<i64>>(memory: &[T], patch: Patch, by: &[D], lanes: &mut [T]) {
-    /// How many rows ahead a gathered row is asked for. The processor cannot guess where it is.
-    const AHEAD: usize = 4;
-    let Some(last) = memory.len().checked_sub(1) else { return };
-    let start = |row: usize| patch.row_start(row).wrapping_add(by[row * patch.pitch].into() as isize) as usize;
-    // The last row may have fewer lanes in use.
-    let used = by.len().min(lanes.len());
-    if patch.rows > 1 && patch.columns < SHORT_ROW {
-        return patch.down_columns(|place, lane| {
-            if let Some((to, &by)) = lanes.get_mut(lane).zip(by.get(lane)) {
-                *to = memory[place.wrapping_add(by.into() as usize).min(last)];
-            }
-        });
+fn in_eights<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) -> usize {
+    let (row_stride, stride, eights) = (patch.row_stride as usize, patch.column_stride as usize, patch.columns / 8);
+    if eights == 0 || patch.rows == 0 {
+        return 0;
     }
-    for row in 0..patch.rows {
-        let run = row * patch.pitch..used.min(row * patch.pitch + patch.columns);
-        let (own, lanes) = (&by[run.clone()], &mut lanes[run]);
-        let is_one = own.len() >= SHORT_ROW
-            && own[0] == own[own.len() - 1]
-            && own.iter().fold(true, |all, &it| all & (it == own[0]));
-        match (is_one, patch.column_stride, memory.get(start(row)..).and_then(|rest| rest.get(..own.len()))) {
-            (true, 0, _) => lanes.fill(memory[start(row).min(last)]),
-            (true, 1, Some(run)) => {
-                let next = memory.as_ptr().wrapping_add(start((row + AHEAD).min(patch.rows - 1))).addr();
-                (0..size_of_val(run).min(8 * CACHE_LINE))
-                    .step_by(CACHE_LINE)
-                    .for_each(|at| request(next.wrapping_add(at)));
-                lanes.copy_from_slice(run);
+    let reach = (eights - 1) * 8 * stride + (patch.rows - 1) * row_stride + 1;
+    let mut columns = [memory; 8];
+    for (at, column) in columns.iter_mut().enumerate() {
+        *column = &memory[patch.start as usize + at * stride..][..reach];
+    }
+    for eight in 0..eights {
+        for row in 0..patch.rows {
+            let (place, mut step) = (eight * 8 * stride + row * row_stride, [T::zeroed(); 8]);
+            for at in 0..8 {
+                step[at] = columns[at][..reach][place];
             }
-            (_, 0, _) => {
-                let base = patch.row_start(row);
-                let element =
-                    |by: D| *memory.get(base.wrapping_add(by.into() as isize) as usize).unwrap_or(&memory[last]);
-                let ((steps, rest), (runs, last_lanes)) = (own.as_chunks::<8>(), lanes.as_chunks_mut::<8>());
-                for (run, step) in runs.iter_mut().zip(steps) {
-                    // Neighbours often share an element, such as the carry of their block.
-                    if *step == [step[0]; 8] {
-                        *run = [element(step[0]); 8];
-                    } else {
-                        (0..8).for_each(|lane| run[lane] = element(step[lane]));
-                    }
-                }
-                last_lanes.iter_mut().zip(rest).for_each(|(lane, &by)| *lane = element(by));
-            }
-            _ => {
-                for (column, (lane, &by)) in lanes.iter_mut().zip(own).enumerate() {
-                    let base = patch.row_start(row) + column as isize * patch.column_stride;
-                    *lane = memory[(base.wrapping_add(by.into() as isize) as usize).min(last)];
-                }
-            }
+            lanes[row * patch.pitch + 8 * eight..][..8].copy_from_slice(&step);
         }
     }
+    8 * eights
 }
 
 /// Copies `N` elements for each row, which is faster than an exact count; the next row overwrites the excess. It stops

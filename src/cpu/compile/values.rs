@@ -7,6 +7,7 @@ use crate::cpu::assemble::{Leaf, Level};
 use crate::cpu::block::Block;
 use crate::cpu::code::{Class, Lanes, Site};
 use crate::cpu::prefetch::CACHE_LINE;
+use crate::cpu::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Operand};
@@ -14,25 +15,54 @@ use crate::plan::{Access, Operand};
 /// An array of up to this many bytes is likely to be in the second-level cache.
 const CACHED_BYTES: u64 = 1 << 19;
 
+/// Values of the stage for the block in `slot`; or with none, for the block of results.
+pub(super) struct Made {
+    pub block: Block,
+    slot: Option<usize>,
+    values: FxHashMap<Val, Form>,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    /// The lanes that it needs, and itself in those. A leaf is made for each user, in the lanes of that one.
+    Computed(Lanes, Val),
+    /// At a point, a formula of results and numbers alone, which is known once this phase ends.
+    OfResults(usize),
+}
+
+impl Made {
+    pub fn lanes(&self, value: Val) -> Lanes {
+        if let Form::Computed(lanes, _) = self.values[&value] { lanes } else { Lanes::All }
+    }
+}
+
 impl Compiler<'_> {
     /// The stage's `values` for the block in `slot`; or with none, for the block of results.
-    ///
-    /// A formula that changes only from row to row is computed in a lane for each, and then spread along them.
     pub(super) fn values(&mut self, values: &[Val], slot: Option<usize>) -> Vec<Val> {
+        let made = self.make(values, slot);
+        values.iter().map(|&value| self.in_lanes(&made, value, Lanes::All)).collect()
+    }
+
+    /// A formula that changes only from row to row is computed in a lane for each, and then spread along them.
+    pub(super) fn make(&mut self, values: &[Val], slot: Option<usize>) -> Made {
         let (stage, block) = (self.stage, slot.map_or(self.block.kept(), |_| self.block));
-        // For each value, the lanes that it needs, and itself in those.
-        let mut made = FxHashMap::<Val, (Lanes, Val)>::default();
-        let in_lanes = |this: &mut Self, value: Val, (own, made): (Lanes, Val), lanes: Lanes| {
-            let (node, block) = (stage.ir.node(value), if lanes == Lanes::OfRows { block.of_rows() } else { block });
-            match node.op {
-                Op::Input(number) => this.operand(number as usize, node.ty, slot, block),
-                _ if (own, lanes) != (Lanes::OfRows, Lanes::All) => made,
-                _ => this.moved(Leaf::Spread, made),
-            }
-        };
+        let mut made = Made { block, slot, values: FxHashMap::default() };
+        // The values that are made of results and numbers alone, each with the last phase that it needs.
+        let mut phases = FxHashMap::<Val, Option<usize>>::default();
         for value in stage.ir.reachable(values) {
             let (node, operand) = (stage.ir.node(value), stage.operand_of(value));
-            let of_args = node.args().iter().map(|arg| made[arg].0).max().unwrap_or(Lanes::Uniform);
+            let phase = match operand {
+                _ if slot.is_none() || !stage.resident || matches!(node.op, Op::Array(_)) => None,
+                Some(&Operand::Result { fold, .. }) => Some(Some(stage.folds[fold].phase)),
+                Some(Operand::Load(_) | Operand::Index { .. }) => None,
+                _ => node.args().iter().try_fold(None, |last, arg| Some(last.max(*phases.get(arg)?))),
+            };
+            phases.extend(phase.map(|phase| (value, phase)));
+            if let Some(Some(phase)) = phase {
+                made.values.insert(value, Form::OfResults(phase));
+                continue;
+            }
+            let of_args = node.args().iter().map(|&arg| made.lanes(arg)).max().unwrap_or(Lanes::Uniform);
             let lanes = match (node.op, operand.and_then(Operand::strides)) {
                 (_, Some(strides)) if block.columns.stride(strides) != 0 => Lanes::All,
                 (_, Some(strides)) if block.rows.stride(strides) != 0 => Lanes::OfRows,
@@ -43,15 +73,36 @@ impl Compiler<'_> {
             };
             if let Some(&(first, distance)) = self.shifts.get(&value).filter(|_| block == self.block) {
                 let first = self.with_halo(first, slot);
-                made.insert(value, (Lanes::All, self.moved(Leaf::Shift(distance), first)));
+                made.values.insert(value, Form::Computed(Lanes::All, self.moved(Leaf::Shift(distance), first)));
                 continue;
             }
-            // A leaf is made for each user, in the lanes of that one.
-            let args: Vec<Val> = node.args().iter().map(|&arg| in_lanes(self, arg, made[&arg], lanes)).collect();
+            let gathers_rows = node.op == Op::Array(ArrayOp::Gather)
+                && block.columns.lanes >= SHORT_ROW
+                && made.lanes(node.args()[1]) == Lanes::OfRows;
+            let lanes_of = |at: usize| if gathers_rows && at == 1 { Lanes::OfRows } else { lanes };
+            let args: Vec<Val> =
+                node.args().iter().enumerate().map(|(at, &arg)| self.in_lanes(&made, arg, lanes_of(at))).collect();
             let new = if operand.is_some() { value } else { self.assembler.ir.make(node.op, node.ty, &args) };
-            made.insert(value, (lanes, new));
+            made.values.insert(value, Form::Computed(lanes, new));
         }
-        values.iter().map(|&value| in_lanes(self, value, made[&value], Lanes::All)).collect()
+        made
+    }
+
+    /// One of the values that were `made`, for a user that has these `lanes`.
+    pub(super) fn in_lanes(&mut self, made: &Made, value: Val, lanes: Lanes) -> Val {
+        let (node, block) =
+            (self.stage.ir.node(value), if lanes == Lanes::OfRows { made.block.of_rows() } else { made.block });
+        match (made.values[&value], node.op) {
+            (Form::OfResults(phase), _) => {
+                let lanes = if block.kept().lanes() == 1 { Lanes::Uniform } else { Lanes::All };
+                let register = || (phase, self.assembler.register(Class { size: node.ty.bytes(), lanes }));
+                let (_, register) = *self.spread.entry(value).or_insert_with(register);
+                self.assembler.leaf(Leaf::Register(register), node.ty, Level::Row(phase + 1))
+            }
+            (_, Op::Input(number)) => self.operand(number as usize, node.ty, made.slot, block),
+            (Form::Computed(Lanes::OfRows, own), _) if lanes == Lanes::All => self.moved(Leaf::Spread, own),
+            (Form::Computed(_, own), _) => own,
+        }
     }
 
     /// `value` in all the lanes of a block, by the instruction that `how` stands for.
@@ -130,16 +181,9 @@ impl Compiler<'_> {
                 let ramp = self.assembler.leaf(Leaf::Ramp { block, strides }, ty, Level::Setup);
                 self.assembler.ir.add(corner, ramp)
             }
-            &Operand::Result { fold, field } if slot.is_none() => {
-                self.assembler.leaf(Leaf::Register(self.results[fold][field]), ty, Level::Always)
-            }
             &Operand::Result { fold, field } => {
-                let phase = self.stage.folds[fold].phase;
-                let lanes = if block.kept().lanes() == 1 { Lanes::Uniform } else { Lanes::All };
-                let class = Class { size: ty.bytes(), lanes };
-                let spread = self.spread.entry((phase, self.results[fold][field]));
-                let register = *spread.or_insert_with(|| self.assembler.register(class));
-                self.assembler.leaf(Leaf::Register(register), ty, Level::Row(phase + 1))
+                debug_assert!(slot.is_none(), "points take results only once those are spread");
+                self.assembler.leaf(Leaf::Register(self.results[fold][field]), ty, Level::Always)
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Formulas of bools and of 8- and 16-bit integers, computed in lanes as narrow as their elements.
 //!
 //! A register holds such an element in 32 bits, so a map of them would spend most of its time widening and narrowing. Where
-//! a stored formula reads only elements of one narrow size, it is written again in [`Op::InLanesOf`], whose vectors hold two
+//! a stored or reduced formula reads only elements of one narrow size, it is written again in [`Op::InLanesOf`], whose vectors hold two
 //! or four times as many. Sums and products keep just their low bits there, so an operation that needs its operands' whole
 //! values takes only those that are known to fit.
 
@@ -32,27 +32,38 @@ pub fn lane_bytes(ir: &Ir, value: Val, source: impl Fn(usize) -> Source) -> usiz
     }
 }
 
-/// `value` in lanes of the size of `stored`, or as it is if it needs wider ones.
+/// `value` in lanes of the size of `stored`; or if it needs wider ones, in those.
 pub fn narrowed(ir: &mut Ir, value: Val, stored: DType, source: impl Fn(usize) -> Source) -> Val {
     if stored.size() > 2 || stored.is_float() {
         return value;
     }
+    match low_bits(ir, value, stored.size(), source) {
+        Some((lanes, low)) if lanes.unsigned.size() == stored.size() => low.value,
+        Some((mut lanes, low)) => lanes.apply(U16, &Op::Narrow(U8), &[low]),
+        None => value,
+    }
+}
+
+/// `value` in narrow lanes, with their type, if they hold all of it.
+pub fn exactly(ir: &mut Ir, value: Val, source: impl Fn(usize) -> Source) -> Option<(Val, DType)> {
+    let (lanes, low) = low_bits(ir, value, 1, source)?;
+    Some((low.value, lanes.holding(&[low])?))
+}
+
+/// `value` in lanes of the size of its loads, or of `least` bytes if that is more.
+fn low_bits(ir: &mut Ir, value: Val, least: usize, source: impl Fn(usize) -> Source) -> Option<(Lanes<'_>, Low)> {
+    Some(ir.ty(value)).filter(|ty| matches!(ty, Ty::I32 | Ty::Bool))?;
     let loads = ir
         .inputs(&[value])
         .into_iter()
         .filter_map(|leaf| if let Source::Load(it) = source(leaf) { Some(it.size()) } else { None });
-    let (unsigned, signed) = if loads.fold(stored.size(), usize::max) == 1 { (U8, I8) } else { (U16, I16) };
+    let (unsigned, signed) = if loads.fold(least, usize::max) == 1 { (U8, I8) } else { (U16, I16) };
     let (mut lanes, mut made) = (Lanes { unsigned, signed, ir }, FxHashMap::default());
     for old in lanes.ir.reachable(&[value]) {
         let args: Vec<Low> = lanes.ir.node(old).args().iter().map(|arg| made[arg]).collect();
-        let Some(new) = lanes.remake(old, &args, &source) else { return value };
-        made.insert(old, new);
+        made.insert(old, lanes.remake(old, &args, &source)?);
     }
-    if unsigned.size() == stored.size() {
-        made[&value].value
-    } else {
-        lanes.apply(U16, &Op::Narrow(U8), &[made[&value]])
-    }
+    Some((lanes, made[&value]))
 }
 
 /// The low bits of a value, and whether they are all of it when read without a sign, and with one.
@@ -162,6 +173,7 @@ impl Lanes<'_> {
                 if node.op == Op::Neg { result } else { Low::among(result.value, &args) }
             }
             Op::Abs if args[0].fits_unsigned => args[0],
+            Op::Max if args[0].fits_unsigned && known.is_some_and(|bound| bound <= 0) => args[0],
             Op::Abs if args[0].fits_signed => Low::element(self.apply(self.signed, &Op::Abs, args), self.unsigned),
             _ if let Some(op) = own(&[Op::Add, Op::Sub, Op::Mul]) => self.wrapping(op, args),
             _ if let Some(op) = own(&[Op::And, Op::Or, Op::Xor]) => Low::among(self.wrapping(op, args).value, args),
