@@ -212,6 +212,7 @@ def torch_peer(gpu: bool, mode: str | None = None) -> Peer:
     peer.release = torch.cuda.empty_cache
     if mode:
         importlib.import_module("torch._inductor.compile_fx")  # seconds that belong to no case
+        torch._dynamo.config.recompile_limit = 1000  # it counts all the programs of a process as one function
         peer.compile = functools.partial(torch.compile, dynamic=False, fullgraph=True, mode=mode)
         peer.forget = torch.compiler.reset
     return with_forms(peer, forms.Torch(names, torch, compiled_for_gpu=gpu and bool(mode)))

@@ -37,8 +37,8 @@ pub struct Limits {
     pub ordered_groups: bool,
     /// Whether one atomic can add 64 bits in global memory.
     pub wide_atomics: bool,
-    /// Whether an element of 1 or 2 bytes is stored as it is, and leaves the other stores to its buffer as wide as they are.
-    pub narrow_stores: bool,
+    /// Whether a kernel may store to one buffer, and update it, in several widths. In WGSL a buffer has one type.
+    pub untyped_buffers: bool,
     /// Whether a kernel can start while the one before it finishes, and wait for that itself: CUDA's programmatic
     /// dependent launch.
     pub early_launch: bool,
@@ -81,7 +81,7 @@ impl Limits {
         cluster: 1,
         ordered_groups: false,
         wide_atomics: false,
-        narrow_stores: false,
+        untyped_buffers: false,
         early_launch: false,
         fused_multiply_add: false,
         floats_as_written: false,
@@ -101,7 +101,7 @@ impl Limits {
         binding_alignment: 16,
         parameter_bytes: 600,
         iterations: u32::MAX,
-        narrow_stores: true,
+        untyped_buffers: true,
         fused_multiply_add: true,
         floats_as_written: true,
         float64: true,
@@ -129,6 +129,8 @@ impl Limits {
             "local_size, subgroup, cluster and binding_alignment must be powers of two"
         } else if binding_alignment < 16 || self.binding_bytes < 2 * u64::from(binding_alignment) {
             "binding_alignment must be at least 16, and binding_bytes at least twice that"
+        } else if self.wide_atomics && !self.int64 {
+            "wide_atomics needs int64"
         } else if [groups, iterations, compute_units].contains(&0) {
             "groups, iterations and compute_units must not be 0"
         } else {
@@ -152,7 +154,7 @@ impl Limits {
             cluster: self.cluster.min(other.cluster),
             ordered_groups: self.ordered_groups && other.ordered_groups,
             wide_atomics: self.wide_atomics && other.wide_atomics,
-            narrow_stores: self.narrow_stores && other.narrow_stores,
+            untyped_buffers: self.untyped_buffers && other.untyped_buffers,
             early_launch: self.early_launch && other.early_launch,
             fused_multiply_add: self.fused_multiply_add && other.fused_multiply_add,
             floats_as_written: self.floats_as_written && other.floats_as_written,

@@ -60,13 +60,15 @@ pub fn capacity() -> Capacity {
         scan_block: 1 << 11,
         tables: Tables::Private,
         shared_results: 1,
-        separate_results: 0,
+        separate_results: 64,
         wide_atomics: true,
+        scales_freely: false,
         launch_points: 1 << 13,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,
         parameters: usize::MAX,
         packs_results: false,
+        packs_any_tables: false,
     }
 }
 

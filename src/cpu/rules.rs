@@ -262,6 +262,7 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Add(Sub(a, b), c);
         |a, b, c| -> T: Add(Mul(a, b), c);
         |a, b, c, d| -> T: Add(Mul(a, b), Mul(c, d));
+        |a, b, c, d| -> T: Sub(Mul(a, b), Mul(c, d));
         |a, b, c| -> T: Sub(Add(a, b), c);
         |a, b, c| -> T: Sub(Sub(a, b), c);
         |a, b, c| -> T: Sub(Mul(a, b), c);
@@ -319,6 +320,9 @@ fn merges(table: &mut Table) {
         |a, least, e: i32, k: i32| -> i32: Select(Lt(Abs(a), least), Sub(e, k), e);
         |a, zero, size, b, c| -> T: Select(And(IsFinite(a), Lt(zero, size)), Select(Lt(a, zero), b, c), a);
         |a, b, one, product| -> T: Fma(a, Sub(b, one), Sub(a, product));
+        // The square of a complex number's size.
+        |a, b, inf| -> T: Select(Or(Eq(Abs(a), inf), Eq(Abs(b), inf)), inf, Fma(a, a, Mul(b, b)));
+        |a, b, inf| -> T: Select(Or(Eq(Abs(b), inf), Eq(Abs(a), inf)), inf, Fma(a, a, Mul(b, b)));
         // A norm.
         |a, b, c, d, s| -> T:
             Fma(Mul(d, s), Mul(d, s), Fma(Mul(c, s), Mul(c, s), Fma(Mul(b, s), Mul(b, s), Mul(Mul(a, s), Mul(a, s)))));

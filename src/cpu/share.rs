@@ -29,7 +29,7 @@ const PIECES: f64 = 256.0;
 const SHORTEST_CUT: f64 = 512.0;
 
 /// The points in a band of rows that two passes take turns on, and the fewest rows that are cut into bands.
-const BAND_POINTS: f64 = 65536.0;
+const BAND_POINTS: f64 = 131072.0;
 const SHORTEST_BAND: f64 = 128.0;
 
 type Windows<'a> = SmallVec<[Window<'a>; 8]>;

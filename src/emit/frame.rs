@@ -5,7 +5,7 @@ use super::table::Table;
 use super::text::comment;
 use crate::dtype::DType;
 use crate::ir::Ty;
-use crate::kernel::{Kernel, Memory, SharedArray, Stmt};
+use crate::kernel::{Atomic, Kernel, Memory, SharedArray, Stmt};
 
 pub struct Frame<'a> {
     pub kernel: &'a Kernel,
@@ -45,6 +45,8 @@ pub struct UsedBinding {
     pub narrowest_store: Option<usize>,
     /// Whether threads may write one word at the same time.
     pub contended: bool,
+    /// Whether atomics update pairs of its words.
+    pub has_wide_atomics: bool,
 }
 
 /// A shared array, and how the kernel uses it.
@@ -71,6 +73,7 @@ impl<'a> Frame<'a> {
             coherent: binding.coherent,
             widest: 1,
             narrowest_store: None,
+            has_wide_atomics: false,
             contended: false,
         });
         let buffers = buffers.collect();
@@ -116,6 +119,9 @@ impl<'a> Frame<'a> {
                     let buffer = &mut self.buffers[*binding];
                     buffer.widest = buffer.widest.max(words.len());
                     buffer.narrowest_store = Some(buffer.narrowest_store.unwrap_or(usize::MAX).min(words.len()));
+                }
+                Stmt::Atomic { op: Atomic::WideAdd, memory: Memory::Binding(binding), .. } => {
+                    self.buffers[*binding].has_wide_atomics = true
                 }
                 Stmt::StorePart { binding, .. } | Stmt::Atomic { memory: Memory::Binding(binding), .. } => {
                     self.buffers[*binding].contended = true

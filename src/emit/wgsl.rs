@@ -71,6 +71,16 @@ impl Wgsl {
         }
     }
 
+    /// The cast of a packed integer to `float32`, as a difference that no compiler may regroup.
+    fn small_as_float(&self, site: &Site) -> Option<Spelling> {
+        let operand = site.ir.node(site.args[0]);
+        let Op::Unpack(dtype, at) = operand.op else { return None };
+        let bits = 8 * dtype.size();
+        let bias = if matches!(dtype, DType::I8 | DType::I16) { 1 << (bits - 1) } else { 0 };
+        let pattern = format!("small_as_f32(extractBits($a, {}u, {bits}u), {bias}u)", bits * usize::from(at));
+        (!self.regroups && (site.from, site.to) == (Ty::I32, Ty::F32)).then(|| site.spell_on(&pattern, operand.args()))
+    }
+
     /// The pattern of an operation on 64-bit integers that are pairs, if it is not that for other integers.
     fn of_pairs(site: &Site) -> Option<String> {
         Some(match site.op {
@@ -126,7 +136,11 @@ impl Wgsl {
     }
 
     fn element_type(&self, buffer: &UsedBinding) -> String {
-        if buffer.contended { "atomic<u32>".into() } else { self.type_name(buffer.word, Self::element_width(buffer)) }
+        match buffer {
+            UsedBinding { has_wide_atomics: true, .. } => "atomic<u64>".into(),
+            UsedBinding { contended: true, .. } => "atomic<u32>".into(),
+            _ => self.type_name(buffer.word, Self::element_width(buffer)),
+        }
     }
 
     /// The patterns of the elements that make up vector number `$a`, which is at least one element wide.
@@ -242,6 +256,7 @@ impl Table for Wgsl {
             Op::Cast if site.to.is_float() && is_computed_integer(site.ir, site.args[0]) => {
                 format!("opaque_$R({})", self.cast(site.from, site.to))
             }
+            Op::Cast if let Some(spelling) = self.small_as_float(site) => return spelling,
             Op::Cast => self.cast(site.from, site.to),
             Op::Bitcast if float && site.to.is_signed_int() => "bitcast<$R>(bits_$T($a))".into(),
             Op::Bitcast if float => "bits_$T($a)".into(),
@@ -351,6 +366,7 @@ impl Table for Wgsl {
             Action::Atomic(op, Words::Bound(UsedBinding { name, .. }) | Words::Shared(UsedShared { name, .. })) => {
                 match op {
                     Atomic::Claim => format!("atomicCompareExchangeWeak(&{name}[$a], 0u, $b).old_value"),
+                    Atomic::WideAdd => format!("atomicAdd(&{name}[$a / 2u], $b)"),
                     _ => format!("atomic{op:?}(&{name}[$a], $b)"),
                 }
             }

@@ -1,4 +1,4 @@
-//! Moves a thread's points between memory and registers, in the widest vectors that alignment allows.
+//! Loads a thread's points from memory, in the widest vectors that alignment allows.
 //!
 //! The elements that a thread needs of one stream lie in *windows*: runs at constant distances from an address known at
 //! run time. A window is loaded as aligned vectors, and shifted into place where its own alignment is not known. So
@@ -13,7 +13,6 @@ use smallvec::SmallVec;
 use super::Stmt;
 use super::setup::Route;
 use super::writer::{Bound, Parameter, Writer};
-use crate::dtype::DType;
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{self, Kept, Reduced};
 
@@ -41,7 +40,7 @@ pub struct Wanted {
 
 /// For each window, by its steps along the axes whose strides are parameters, and its displacement: what is at each
 /// constant distance.
-type Windows<T> = IndexMap<(Point, Option<Val>), BTreeMap<i64, T>>;
+pub type Windows<T> = IndexMap<(Point, Option<Val>), BTreeMap<i64, T>>;
 
 impl Writer<'_> {
     /// Whether `point` is inside the space, along the axes of one kind.
@@ -83,7 +82,7 @@ impl Writer<'_> {
     }
 
     /// The window of `point` on a route, and its distance there.
-    fn locate(&self, route: usize, point: impl Iterator<Item = i64>) -> (Point, i64) {
+    pub fn locate(&self, route: usize, point: impl Iterator<Item = i64>) -> (Point, i64) {
         let (route, mut far) = (&self.setup.routes[route], Point::new());
         let mut distance = route.residue;
         for ((at, &near), stride) in point.zip(&route.near).zip(&route.access.strides) {
@@ -94,7 +93,7 @@ impl Writer<'_> {
     }
 
     /// The element that a window's distances count from: a multiple of the route's granule.
-    fn address(&mut self, route: usize, place: &Place, (far, displacement): &(Point, Option<Val>)) -> Val {
+    pub fn address(&mut self, route: usize, place: &Place, (far, displacement): &(Point, Option<Val>)) -> Val {
         let (offset, route) = (self.parameter(Parameter::Offset(route), Ty::U32), &self.setup.routes[route]);
         let first = self.affine(offset, &place.start, &route.access.strides, |axis| route.near[axis]);
         let steps: Vec<Val> = far.iter().map(|&steps| self.ir().int(Ty::U32, steps)).collect();
@@ -103,7 +102,7 @@ impl Writer<'_> {
     }
 
     /// The number of the vector of `elements` at `distance`, a multiple of that, from the vector that holds `address`.
-    fn vector_index(&mut self, route: &Route, address: Val, distance: i64, elements: i64) -> Val {
+    pub fn vector_index(&mut self, route: &Route, address: Val, distance: i64, elements: i64) -> Val {
         // A window that reaches backwards may start before its binding, and so may that of a padded view or a skew.
         let backwards = route.access.spread.is_some()
             || self.setup.tiling.skew.is_some()
@@ -275,74 +274,5 @@ impl Writer<'_> {
             if packed == 1 { word } else { ir.apply(Op::Unpack(dtype, part as u8), &[word]) }
         };
         run.iter().map(element).collect()
-    }
-
-    /// Stores a value at each point where it is valid, `beyond` elements past the route's own.
-    pub fn store(
-        &mut self,
-        route: usize,
-        place: &Place,
-        beyond: Val,
-        values: impl IntoIterator<Item = (Point, Val, Val)>,
-    ) {
-        let mut windows: Windows<(Val, Val)> = IndexMap::new();
-        for (point, value, valid) in values {
-            let (far, distance) = self.locate(route, point.into_iter());
-            windows.entry((far, None)).or_default().insert(distance, (value, valid));
-        }
-        let (granule, region) =
-            (self.setup.routes[route].granule, &self.setup.regions[self.setup.routes[route].region]);
-        let size = region.dtype.size() as i64;
-        let aligned = self.kernel.ir.as_constant(beyond).is_some();
-        let widest = if aligned { granule.min(region.widest as i64 / size).max(1) } else { 1 };
-        for (far, mut left) in windows {
-            let address = self.address(route, place, &far);
-            let address = self.ir().add(address, beyond);
-            while let Some(&first) = left.keys().next() {
-                let fits = |&count: &i64| {
-                    first % count == 0 && count * size >= 4 && (first..first + count).all(|at| left.contains_key(&at))
-                };
-                let count = (0..=widest.ilog2()).rev().map(|bits| 1 << bits).find(fits).unwrap_or(1);
-                let (values, mut valids): (Vec<Val>, Vec<Val>) =
-                    (first..first + count).filter_map(|at| left.remove(&at)).unzip();
-                let each: Vec<(i64, (Val, Val))> = (first..).zip(values.iter().copied().zip(valids.clone())).collect();
-                valids.dedup();
-                // What lies between two points of the space is in it.
-                let (mixed, all) = (valids.len() > 1, self.ir().and(valids[0], valids[valids.len() - 1]));
-                let one_by_one = |writer: &mut Self| {
-                    for (at, (value, valid)) in each.into_iter().filter(|_| mixed) {
-                        writer.when(valid, |writer| writer.store_vector(route, address, at, &[value]));
-                    }
-                };
-                self.branch(all, |writer| writer.store_vector(route, address, first, &values), one_by_one);
-            }
-        }
-    }
-
-    /// Stores one element, or whole words of them.
-    fn store_vector(&mut self, route: usize, address: Val, distance: i64, values: &[Val]) {
-        let route = &self.setup.routes[route];
-        let (binding, dtype) = (self.binding(Bound::Region(route.region)), route.access.dtype);
-        let index = self.vector_index(route, address, distance, values.len() as i64);
-        let packed = (4 / dtype.size()).max(1);
-        let words: Vec<Val> = values.chunks(packed).map(|values| self.pack(dtype, values)).collect();
-        self.push(match values.len() < packed {
-            true => Stmt::StorePart { binding, index, bits: words[0] },
-            false => Stmt::Store { binding, index, words },
-        });
-    }
-
-    fn pack(&mut self, dtype: DType, values: &[Val]) -> Val {
-        let (ir, bits) = (self.ir(), 8 * dtype.size() as u32);
-        match dtype {
-            _ if bits >= 32 => values[0],
-            DType::F16 | DType::BF16 => ir.apply(Op::PackHalves(dtype), &[values[0], values[values.len() - 1]]),
-            _ => values.iter().zip(0..).fold(ir.int(Ty::U32, 0), |word, (&value, at)| {
-                let value = ir.cast(value, Ty::U32);
-                let value = if dtype == DType::Bool { value } else { ir.with(Op::And, value, (1u32 << bits) - 1) };
-                let value = ir.with(Op::Shl, value, at * bits);
-                ir.or(word, value)
-            }),
-        }
     }
 }

@@ -17,6 +17,7 @@ mod passes;
 mod position;
 mod setup;
 mod sort;
+mod store;
 mod tally;
 mod transpose;
 mod writer;

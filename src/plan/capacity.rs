@@ -31,6 +31,8 @@ pub struct Capacity {
     pub separate_results: u64,
     /// Whether a table in memory takes 64 bits as quickly as 32.
     pub wide_atomics: bool,
+    /// Whether a norm's scaling takes no time beside its loads.
+    pub scales_freely: bool,
     /// The fewest points whose gathers cost more than a further stage would.
     pub launch_points: u64,
     /// The most bindings for a stage's loads and stores together.
@@ -41,6 +43,8 @@ pub struct Capacity {
     pub parameters: usize,
     /// Whether small results may share a buffer. That saves bindings, but threads cannot then each take a slice of it.
     pub packs_results: bool,
+    /// Whether that goes for tables of 32-bit and of 64-bit totals together.
+    pub packs_any_tables: bool,
 }
 
 /// How a device folds by key.

@@ -29,6 +29,7 @@ mod symmetric;
 mod task;
 mod trim;
 mod unroll;
+mod unscaled;
 mod verify;
 mod widen;
 
@@ -62,6 +63,9 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);
         symmetric::separate_results(&mut tasks);
+        if !capacity.scales_freely {
+            unscaled::guess_norms(&mut tasks);
+        }
     }
     widen::widen(&mut tasks);
     store::store_broadcast(&mut tasks);

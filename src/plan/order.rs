@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::draft::Draft;
 use super::fit::{Fit, FitKind};
 use super::fuse::{Fusion, Member};
-use super::task::{Job, TaskId, Tasks, count};
+use super::task::{Job, Task, TaskId, Tasks, count};
 use super::{Access, Action, Axis, AxisRole, Buffer, BufferId, Flag, Operand, Outflow, Per, Plan, Role, Sink};
 use crate::dtype::DType;
 use crate::graph::{Placement, Spread, Strides};
@@ -21,6 +21,13 @@ const SMALL_SHARE: u64 = 16;
 pub struct Home {
     pub buffer: BufferId,
     pub offset: i64,
+}
+
+/// The results of a stage that may share a buffer. The tables in one are cleared together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Packing {
+    Results(DType),
+    Tables(DType),
 }
 
 pub struct Planner {
@@ -132,9 +139,12 @@ impl Planner {
         }
     }
 
-    /// The type of the results that a task's may share a buffer with. Tables are all words, and are cleared together.
-    pub fn packing(&self, id: TaskId) -> Option<DType> {
-        (!matches!(self.tasks.list[id].job, Job::Tally { .. })).then_some(self.tasks.list[id].dtype)
+    pub fn packing(&self, id: TaskId) -> Packing {
+        match self.tasks.list[id] {
+            Task { job: Job::Tally { .. }, .. } if self.tasks.capacity.packs_any_tables => Packing::Tables(DType::U32),
+            Task { job: Job::Tally { .. }, dtype, .. } => Packing::Tables(dtype),
+            Task { dtype, .. } => Packing::Results(dtype),
+        }
     }
 
     /// Whether a task folds by key with a reducer that atomics cannot do.
@@ -306,7 +316,7 @@ impl Planner {
     }
 
     /// Memory for a result that a later stage reads. Small results of one stage and type share a buffer.
-    fn find_home(&mut self, id: TaskId, fit: &Fit, packed: &mut FxHashMap<Option<DType>, BufferId>) -> Home {
+    fn find_home(&mut self, id: TaskId, fit: &Fit, packed: &mut FxHashMap<Packing, BufferId>) -> Home {
         if !self.tasks.capacity.packs_results || !self.may_pack(id, fit) {
             return self.allocate(Role::Temporary, self.tasks.bytes(id));
         }

@@ -108,11 +108,13 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         shared_results: SHARED_RESULTS,
         separate_results: SEPARATE_RESULTS,
         wide_atomics: limits.wide_atomics,
+        scales_freely: true,
         launch_points: limits.launch_points(),
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,
         binding_bytes: limits.binding_bytes,
         parameters: (limits.parameter_bytes as usize / 4).saturating_sub(32),
         packs_results: true,
+        packs_any_tables: limits.untyped_buffers || !limits.wide_atomics,
     }
 }

@@ -84,6 +84,13 @@ fn unpack_halves(word: u32) -> vec2<f32> {
     return select(unpack2x16float(word), bitcast<vec2<f32>>(small), (halves & vec2(0x7c00u)) == vec2(0u));
 }
 
+//@ small_as_f32
+// Puts an integer, whose sign bit if any is `bias`, in the fraction of 2^23. That is far quicker than a conversion.
+fn small_as_f32(bits: u32, bias: u32) -> f32 {
+    let zero = (0x4b000000u | bias) ^ hidden_zero;
+    return bitcast<f32>(bits ^ zero) - bitcast<f32>(zero);
+}
+
 //@ is_finite_f32
 fn is_finite_f32(x: f32) -> bool {
     return bits_f32(x) * 2u < INF_BITS_f32 * 2u;

@@ -371,6 +371,17 @@ fn a_norm_about_an_earlier_result_does_not_underflow_with_its_squares() {
 }
 
 #[test]
+fn a_long_norm_is_scaled_only_where_its_squares_leave_the_range() {
+    let device = Device::open("cpu").unwrap();
+    for size in [1.0, -1e-9, 1e15, 1e-21, 1e-30, 1e17, -1e30, 0.0, INF] {
+        let (norm, expected) = (value(&device, "norm(x)", vec![size; 1 << 20]), 1024.0 * f64::from(size.abs()));
+        assert!(norm == expected || (norm / expected - 1.0).abs() < 1e-6, "{norm} for {size}");
+    }
+    let plan = "norm(x)".parse::<Program>().unwrap().bind("x", vec![1f32; 1 << 20]).explain().unwrap();
+    assert!(plan.passes == 1 && plan.stages.iter().any(|stage| stage.fallback), "{plan}");
+}
+
+#[test]
 fn a_product_of_distances_from_both_ends_of_two_values_is_zero() {
     let x: Vec<f32> = (0..1_000_003).map(|at| [0.1, 7.3, 7.3][at % 3]).collect();
     assert_eq!(value(&Device::cpu(), "sum((x - min(x)) * (x - max(x)))", x), 0.0);

@@ -10,7 +10,8 @@ use crate::error::Result;
 impl Device {
     /// A device that submits its work to your queue, within the features and limits that you asked for.
     ///
-    /// It uses `SUBGROUP`, `SHADER_F64` and `SHADER_INT64` where you have them, and leaves your error handlers alone.
+    /// It uses `SUBGROUP`, `SHADER_F64`, `SHADER_INT64` and `SHADER_INT64_ATOMIC_ALL_OPS` where you have them, and leaves
+    /// your error handlers alone.
     pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
         let driver = Wgpu::on_queue(device.clone(), queue.clone(), "wgpu".into())?;
         driver.link.shared_queue()?;

@@ -34,14 +34,34 @@ pub fn lane_bytes(ir: &Ir, value: Val, source: impl Fn(usize) -> Source) -> usiz
 
 /// `value` in lanes of the size of `stored`; or if it needs wider ones, in those.
 pub fn narrowed(ir: &mut Ir, value: Val, stored: DType, source: impl Fn(usize) -> Source) -> Val {
-    if stored.size() > 2 || stored.is_float() {
+    if stored.size() > 2 {
         return value;
+    } else if stored.is_float() {
+        return sign_changed(ir, value, stored, &source).unwrap_or(value);
     }
     match low_bits(ir, value, stored.size(), source) {
         Some((lanes, low)) if lanes.unsigned.size() == stored.size() => low.value,
         Some((mut lanes, low)) => lanes.apply(U16, &Op::Narrow(U8), &[low]),
         None => value,
     }
+}
+
+/// The bits of `value`, if it only changes the sign of half floats of the type that is `stored`.
+fn sign_changed(ir: &mut Ir, value: Val, stored: DType, source: &impl Fn(usize) -> Source) -> Option<Val> {
+    let node = Some(ir.node(value))
+        .filter(|node| node.op != Op::Narrow(stored))
+        .unwrap_or_else(|| ir.node(ir.node(value).args()[0]));
+    let (op, mask) = match node.op {
+        Op::Abs => (&Op::And, 0x7fff),
+        Op::Neg => (&Op::Xor, 0x8000),
+        _ => return None,
+    };
+    let Op::Input(leaf) = ir.node(node.args()[0]).op else { return None };
+    matches!(source(leaf as usize), Source::Load(dtype) if dtype == stored).then(|| {
+        let mut lanes = Lanes { unsigned: U16, signed: I16, ir };
+        let args = [Low::wrapped(lanes.ir.input(leaf as usize, Ty::U32)), lanes.constant(mask)];
+        lanes.apply(U16, op, &args)
+    })
 }
 
 /// `value` in narrow lanes, with their type, if they hold all of it.

@@ -42,7 +42,8 @@ pub fn describe(info: &AdapterInfo, name: String) -> DeviceInfo {
 pub fn request(adapter: &Adapter, abilities: Abilities) -> Result<(wgpu::Device, wgpu::Queue)> {
     let mut descriptor = wgpu::DeviceDescriptor { label: Some("fusefold"), ..Default::default() };
     if abilities == Abilities::All {
-        let useful = Features::SUBGROUP | Features::SHADER_F64 | Features::SHADER_INT64;
+        let useful =
+            Features::SUBGROUP | Features::SHADER_F64 | Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS;
         descriptor.required_features = adapter.features() & useful;
         descriptor.required_limits = adapter.limits();
     }
@@ -91,6 +92,7 @@ pub fn limits(info: &AdapterInfo, has: Features, most: &wgpu::Limits) -> Result<
         // Only a 64-bit integer reaches the bits of a float64.
         float64: has.contains(Features::SHADER_F64 | Features::SHADER_INT64),
         int64: has.contains(Features::SHADER_INT64),
+        wide_atomics: has.contains(Features::SHADER_INT64 | Features::SHADER_INT64_ATOMIC_ALL_OPS),
         compute_units: compute_units(&info.name, kind),
         software: kind == DeviceKind::Software,
         ..Limits::WEBGPU

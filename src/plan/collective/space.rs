@@ -128,7 +128,8 @@ impl Tasks {
         let all: Vec<usize> = (0..space.shape.len()).collect();
         let word = self.graph.ir.cast(fails, Ty::U32);
         let whole = space.reshaped(&space.shape, &all);
-        let mut flag = self.repeat(&whole, Op::Max, word);
+        let mut flag =
+            if whole.row() == 1 { self.fill(&whole.kept(), word) } else { self.repeat(&whole, Op::Max, word) };
         // While an outer flag is down, nothing sets this one.
         if let Some(outer) = space.flag.map(|outer| self.read(outer)) {
             let (ir, always) = (&mut self.graph.ir, Space { flag: None, ..whole.kept() });

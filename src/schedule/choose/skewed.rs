@@ -30,9 +30,9 @@ impl Chooser<'_> {
         let is_contiguous = |access: &&Access| access.strides[last] == 1 && access.spread.is_none();
         let leader = self.traffic.major(Flow::Out).chain(self.traffic.major(Flow::In)).find(is_contiguous)?;
         let skew = Skew { offset: leader.offset, strides: leader.strides.clone() };
-        // The ends of a row are stored element by element, and without narrow stores all the rest is then word by word.
+        // The ends of a row are stored element by element, and in a typed buffer all the rest is then word by word.
         let words = self.traffic.major(Flow::Out).map(|to| 4 / to.dtype.size() as u64);
-        let width = words.filter(|_| !self.limits.narrow_stores).fold(width, u64::min);
+        let width = words.filter(|_| !self.limits.untyped_buffers).fold(width, u64::min);
 
         let is_aligned = |access: &Access| alignment(access, last) >= width;
         let gain = |access: &Access| i64::from(is_aligned(&skew.relative(access))) - i64::from(is_aligned(access));

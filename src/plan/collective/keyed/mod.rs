@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::graph::{Collective, Placement};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::task::{Job, Task, TaskId, Tasks, count, distinct};
-use crate::plan::{Tables, steps as plain_steps};
+use crate::plan::{Density, Tables, steps as plain_steps};
 use crate::reducer::{Meaning, Operator, Order, Reducer, Shortcut, Steps};
 
 pub use self::segments::try_segments;
@@ -116,9 +116,11 @@ fn once_for_all_columns(tasks: &mut Tasks, id: TaskId, kind: Collective) {
 /// Whether it is cheaper to compare each element with every key than to fold it into a table.
 fn is_dense(tasks: &Tasks, task: &Task, reducer: &Reducer, size: u64) -> bool {
     let is_plain = reducer.operator().is_some_and(|op| op != Op::Mul);
+    let has_columns = || shrunk(tasks, &Space::of(task, ""), task.values[task.values.len() - 1]).rows() == 1;
     // The most keys; and the most work that costs less than a table's further launches.
     let (keys, work) = match tasks.capacity.tables {
-        Tables::Shared if is_plain && task.results() > SMALL_TABLE => (KEYS_OF_COLUMNS, 1 << 22),
+        Tables::Shared if task.density == Density::Once => (1, 1 << 22),
+        Tables::Shared if is_plain && task.results() > SMALL_TABLE && has_columns() => (KEYS_OF_COLUMNS, 1 << 22),
         Tables::Shared => (if is_plain { 4 } else { 8 }, 1 << 22),
         Tables::Private => (2, 1 << 12),
     };
