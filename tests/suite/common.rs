@@ -89,6 +89,7 @@ pub fn tiny(limits: &Limits) -> Limits {
         bindings: 5,
         binding_bytes: 16 << 10,
         iterations: 500,
+        untyped_buffers: false,
         ..limits.clone()
     }
 }
