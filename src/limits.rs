@@ -42,6 +42,8 @@ pub struct Limits {
     /// Whether a kernel can start while the one before it finishes, and wait for that itself: CUDA's programmatic
     /// dependent launch.
     pub early_launch: bool,
+    /// Whether the compiler can be told how many groups should fit a multiprocessor.
+    pub occupancy_hints: bool,
     /// Whether `Op::Fma` is sure to round once.
     pub fused_multiply_add: bool,
     /// Whether the compiler is known to regroup no sum or product, and to keep `float16` subnormals. WGSL allows it to
@@ -83,6 +85,7 @@ impl Limits {
         wide_atomics: false,
         untyped_buffers: false,
         early_launch: false,
+        occupancy_hints: false,
         fused_multiply_add: false,
         floats_as_written: false,
         float64: false,
@@ -118,6 +121,7 @@ impl Limits {
         parameter_bytes: 3 << 10,
         subgroup: 32,
         wide_atomics: true,
+        occupancy_hints: true,
         compute_units: 128,
         ..Self::OPENCL
     };
@@ -156,6 +160,7 @@ impl Limits {
             wide_atomics: self.wide_atomics && other.wide_atomics,
             untyped_buffers: self.untyped_buffers && other.untyped_buffers,
             early_launch: self.early_launch && other.early_launch,
+            occupancy_hints: self.occupancy_hints && other.occupancy_hints,
             fused_multiply_add: self.fused_multiply_add && other.fused_multiply_add,
             floats_as_written: self.floats_as_written && other.floats_as_written,
             float64: self.float64 && other.float64,

@@ -2,7 +2,7 @@
 
 use super::{Chooser, fitting, power_below};
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::schedule::hardware::{LINE_BYTES, ROW_BYTES_PER_THREAD, WARP};
+use crate::schedule::hardware::{HALF_OCCUPANCY, LINE_BYTES, ROW_BYTES_PER_THREAD, WARP};
 
 impl Chooser<'_> {
     /// Gives an axis up to `most` times its lanes, and says by how many they grew.
@@ -51,6 +51,8 @@ impl Chooser<'_> {
                     64
                 }
             }
+            // Without a hint, only the size of a group bounds its registers.
+            _ if self.has_light_tables() && !self.has_large_tables() && !self.limits.occupancy_hints => HALF_OCCUPANCY,
             // The more threads share their totals, the fewer are cleared and added to the tables.
             _ if self.traffic.shared_table_bytes > 0 => 512,
             // Narrow stores take 32 lanes, and the other axis needs its share.

@@ -2,7 +2,7 @@
 
 use super::{Chooser, power_below};
 use crate::plan::Line;
-use crate::schedule::hardware::{LINE_BYTES_PER_THREAD, WARP};
+use crate::schedule::hardware::{LINE_BYTES_PER_THREAD, SCAN_BLOCK, WARP};
 
 /// A thread's neighbours along a scan. The lanes' share of the work is paid once for them all.
 const SCANNED_SPAN: u64 = 8;
@@ -23,8 +23,18 @@ impl Chooser<'_> {
         // A subgroup takes a block with one span for each lane, so that a group can hold several.
         let is_one_of_many = block < extent && block <= WARP * SCANNED_SPAN;
         let is_cheap = span >= 4 && self.stores() && self.traffic.cost <= CHEAP_POINT && !is_one_of_many;
-        let usual = if is_cheap { span } else { SCANNED_SPAN };
-        let scanned = (block.min(extent) / LARGEST_GROUP).clamp(usual.min(SCANNED_SPAN), 2 * SCANNED_SPAN);
+        // Where the lanes' merges are most of the work, twice the span halves it.
+        let is_mostly_merges = axis + 1 == self.axes.len()
+            && block.min(extent) >= SCAN_BLOCK
+            && self.traffic.sizes().1 <= 4
+            && self.traffic.gathers == 0
+            && (line.bytes > 4 || !self.stores() && block == SCAN_BLOCK && self.traffic.cost <= CHEAP_POINT);
+        let usual = match (is_mostly_merges, is_cheap) {
+            (true, _) => 2 * SCANNED_SPAN,
+            (false, true) => span.min(SCANNED_SPAN),
+            (false, false) => SCANNED_SPAN,
+        };
+        let scanned = (block.min(extent) / LARGEST_GROUP).clamp(usual, 2 * SCANNED_SPAN);
         // Neighbouring stores of more than a vector leave gaps, which the cache fills at a small cost.
         let wanted = self.pins.vector_width.map_or(if line.scans { scanned } else { span }, u64::from);
         if span < extent {

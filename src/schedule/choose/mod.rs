@@ -207,7 +207,7 @@ impl Chooser<'_> {
             if let (Some(axis), true) = (self.traffic.across, enough) {
                 self.add_items(axis, 4 / self.points(Kept));
             }
-            left = self.pins.items.map_or(4, u64::from);
+            left = self.pins.items.map_or(8, u64::from);
         }
         for axis in self.innermost_first(Reduced) {
             let items = if self.stage.resident { self.need(axis) } else { self.add_items(axis, left) };
@@ -240,7 +240,7 @@ impl Chooser<'_> {
     /// One group alone on a multiprocessor would leave the memory idle while it computes.
     fn occupancy(&self, local_size: u32) -> u32 {
         let (line, threads) = (self.traffic.line, u64::from(local_size));
-        let is_light = line.is_some() && self.traffic.cost <= LIGHT_POINT || self.has_tables(..=HEAVY_POINT * 3 / 2);
+        let is_light = line.is_some() && self.traffic.cost <= LIGHT_POINT || self.has_light_tables();
         match threads {
             _ if self.stage.resident => 0,
             512.. if is_light => (HALF_OCCUPANCY / threads).max(1) as u32,

@@ -4,7 +4,7 @@ use std::ops::RangeBounds;
 
 use super::Chooser;
 use crate::plan::{Action, Stage};
-use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, MOST_SECTIONS, TINY_AXIS};
+use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, MOST_SECTIONS, TINY_AXIS};
 use crate::schedule::{Tiling, table_bytes};
 
 impl Chooser<'_> {
@@ -13,7 +13,12 @@ impl Chooser<'_> {
         self.traffic.shared_table_bytes > 0 && costs.contains(&self.traffic.cost)
     }
 
-    fn has_large_tables(&self) -> bool {
+    /// Whether it has tables, and points that need no more registers than half occupancy leaves.
+    pub(super) fn has_light_tables(&self) -> bool {
+        self.has_tables(..=HEAVY_POINT * 3 / 2)
+    }
+
+    pub(super) fn has_large_tables(&self) -> bool {
         self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() && self.sections() == 1
     }
 
