@@ -21,6 +21,7 @@ from record import Figures
 
 CASTS = [dtype for dtype in (DTYPES | COMPLEX).values() if dtype != "bool"]
 SLOW_S = 0.1
+BATCH_S = 0.01
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Peer:
         return statistics.median(self.seconds_per_call(function, values, calls) for _ in range(5)) * 1e6
 
     def measure(self, case: Case) -> Figures:
-        """The same procedure as `fusefold bench`, which is in src/cli/bench.rs; of a slow call, the better of two."""
+        """The same procedure as sweep.rs; of a slow call, the better of two."""
         self.release()
         values = self.inputs(case)
         function, first = self.ready_function(case, values)
@@ -101,10 +102,9 @@ class Peer:
         # Queueing saves nothing on so slow a call, and its time varies little.
         single = queued = median(1, 1)
         if single < SLOW_S:
-            rough = median(3, 1)
-            single = median(min(max(int(0.1 / rough), 5), 2000), 1)
-            fitting = int(0.03 / rough)
-            queued = median(1 if fitting < 2 else 5, min(max(fitting, 2), 50))
+            fitting = max(int(BATCH_S / median(1, 1)), 1)
+            queued = median(3, min(fitting, 50))
+            single = median(min(fitting, 1000), 1)
         else:
             single = queued = min(single, median(1, 1))
         outputs = function(*values)

@@ -13,38 +13,39 @@ use crate::plan::task::{Job, TaskId, Tasks};
 
 /// What a value is made of.
 #[derive(Clone, PartialEq)]
-enum Made {
-    OfNumbers,
+enum Ingredients {
+    Numbers,
     /// Only formulas of this shape, all in this view.
-    OfFormulas(Shape, Placement),
-    OfOthers,
+    Formulas(Shape, Placement),
+    Others,
 }
 
 /// Has a task read the narrower arrays, if there are such, and gives the tasks that make them.
 pub fn store_narrowed(tasks: &mut Tasks, id: TaskId) -> Vec<TaskId> {
     let (user, mut formulas) = (tasks.list[id].clone(), IndexSet::new());
-    let (mut known, mut largest) = (FxHashMap::<Val, Made>::default(), IndexSet::<Val>::from_iter(user.values.clone()));
+    let (mut known, mut largest) =
+        (FxHashMap::<Val, Ingredients>::default(), IndexSet::<Val>::from_iter(user.values.clone()));
     for value in tasks.graph.ir.reachable(&user.values) {
         let node = tasks.graph.ir.node(value);
         let own = match tasks.leaf_of(value).and_then(Leaf::read) {
             Some((source, view)) if tasks.list[source].job == Job::Formula && view.spread.is_none() => {
                 formulas.insert(source);
-                Made::OfFormulas(tasks.list[source].shape.clone(), view.clone())
+                Ingredients::Formulas(tasks.list[source].shape.clone(), view.clone())
             }
-            None if !matches!(node.op, Op::Array(_)) => Made::OfNumbers,
-            _ => Made::OfOthers,
+            None if !matches!(node.op, Op::Array(_)) => Ingredients::Numbers,
+            _ => Ingredients::Others,
         };
         let made = node.args().iter().fold(own, |all, arg| match (all, &known[arg]) {
-            (Made::OfNumbers, other) => other.clone(),
-            (all, other) if all == *other || *other == Made::OfNumbers => all,
-            _ => Made::OfOthers,
+            (Ingredients::Numbers, other) => other.clone(),
+            (all, other) if all == *other || *other == Ingredients::Numbers => all,
+            _ => Ingredients::Others,
         });
-        largest.extend(node.args().iter().filter(|_| made == Made::OfOthers));
+        largest.extend(node.args().iter().filter(|_| made == Ingredients::Others));
         known.insert(value, made);
     }
     let mut parts = IndexMap::new();
     for value in largest {
-        let Made::OfFormulas(shape, view) = &known[&value] else { continue };
+        let Ingredients::Formulas(shape, view) = &known[&value] else { continue };
         parts.insert(value, (tasks.graph.remap(&[value], |_| Placement::contiguous(shape))[0], shape, view));
     }
     let whole: IndexSet<Val> = parts.values().map(|part| part.0).collect();
