@@ -6,7 +6,7 @@ mod element;
 mod explain;
 mod expr;
 #[cfg(test)]
-mod faults;
+mod failing_driver;
 #[cfg(feature = "files")]
 pub mod files;
 mod host;

@@ -67,6 +67,8 @@ use questions::Asking;
 use selection::Mask;
 use value::{Passing, Value, Weak};
 
+#[cfg(test)]
+pub use complex::{ComplexProduct, ComplexRecurrence};
 pub use probe::{Changes, OPEN_MODULES, Outcome, Probe};
 pub use questions::Question;
 pub use signature::{Input, Options, Signature, View};

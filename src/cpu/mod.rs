@@ -11,6 +11,7 @@ mod code;
 mod columns;
 mod compile;
 mod effect;
+mod elements;
 mod halves;
 mod indexed;
 mod kernel;

@@ -89,7 +89,7 @@ impl<'a> Reduction<'a> {
 /// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
 const TREE: usize = 8;
 const LEVELS: usize = (Shortcut::LONGEST / TREE).ilog2() as usize + 1;
-/// How far ahead of its loads a kernel asks for memory. A processor with narrower vectors than 64 bytes was measured to do
+/// How far ahead of its loads a kernel asks for memory. A processor with narrower vectors than 64 bytes does
 /// better by itself on several long runs side by side, so there a row of this many bytes is read as two halves.
 const AHEAD_BYTES: usize = 4096;
 const HALVED_BYTES: usize = 16 << 10;

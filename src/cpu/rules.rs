@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::kernel::{Kernel, kernel, sized};
+use super::kernel::{Kernel, kernel};
 use super::lane::*;
-use super::{halves, math};
+use super::math;
 use crate::dtype::DType;
 use crate::ir::library::low_word;
 use crate::ir::{Math, Op, Ty};
@@ -334,36 +334,6 @@ fn merges(table: &mut Table) {
         |a, b, c| -> T: Shr(Sub(a, b), c);
     });
     rules!(table, i64 => { |a, b, c| -> i32: Cast(Shr(Sub(a, b), c)); });
-}
-
-/// The kernel that makes lanes of elements, where they differ.
-pub fn widening(dtype: DType) -> Option<Kernel> {
-    Some(match dtype {
-        DType::Bool => kernel!(|a: u8| -> u32 { (a != 0) as u32 }),
-        DType::I8 => kernel!(|a: i8| -> i32 { a as i32 }),
-        DType::U8 => kernel!(|a: u8| -> i32 { a as i32 }),
-        DType::I16 => kernel!(|a: i16| -> i32 { a as i32 }),
-        DType::U16 => kernel!(|a: u16| -> i32 { a as i32 }),
-        DType::F16 => halves::widen,
-        DType::BF16 => kernel!(|a: u16| -> f32 { from_bf16(a) }),
-        _ => return None,
-    })
-}
-
-/// The kernel that makes elements of lanes, where they differ.
-pub fn narrowing(dtype: DType) -> Option<Kernel> {
-    Some(match dtype {
-        DType::Bool | DType::I8 | DType::U8 => kernel!(|a: u32| -> u8 { a as u8 }),
-        DType::I16 | DType::U16 => kernel!(|a: u32| -> u16 { a as u16 }),
-        DType::F16 => halves::narrow,
-        DType::BF16 => kernel!(|a: f32| -> u16 { to_bf16(a) }),
-        _ => return None,
-    })
-}
-
-/// The kernel that copies lanes of `size` bytes.
-pub fn copying(size: usize) -> Kernel {
-    sized!(size, Word => kernel!(|a: Word| -> Word { a }))
 }
 
 #[cfg(test)]

@@ -98,8 +98,9 @@ impl<'a> Setup<'a> {
         let (mut routes, capacity) = (Vec::new(), capacity(limits, &Schedule::default()));
         for (access, members) in loads.chain(stores) {
             let (buffer, dtype, count) = (access.buffer, access.dtype, regions.len());
-            let window = capacity.window(buffers[buffer].bytes, dtype, (access.offset, access.spread), &access.strides);
-            let (moves, entry) = (window.is_some(), regions.entry((buffer, dtype, window)));
+            let aperture =
+                capacity.aperture(buffers[buffer].bytes, dtype, (access.offset, access.spread), &access.strides);
+            let (moves, entry) = (aperture.is_some(), regions.entry((buffer, dtype, aperture)));
             let at = entry.index();
             let stem = match buffers[buffer].role {
                 Role::Input(_) => "in",

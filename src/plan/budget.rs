@@ -27,7 +27,12 @@ impl Budget {
             if *job != Job::Index {
                 self.bindings.insert((
                     source,
-                    tasks.capacity.window(tasks.bytes(source), *dtype, (placement.offset, placement.spread), &strides),
+                    tasks.capacity.aperture(
+                        tasks.bytes(source),
+                        *dtype,
+                        (placement.offset, placement.spread),
+                        &strides,
+                    ),
                 ));
             }
             self.strides.insert((source, strides));

@@ -70,9 +70,9 @@ impl Capacity {
         self.binding_bytes.min((dtype.size() as u64) << 31)
     }
 
-    /// The window for an access to a buffer of `bytes`, if that is too large to bind whole. Accesses that move alike,
+    /// The aperture for an access to a buffer of `bytes`, if that is too large to bind whole. Accesses that move alike,
     /// and start in the same quarter of a binding's reach, share one.
-    pub fn window(
+    pub fn aperture(
         &self,
         bytes: u64,
         dtype: DType,

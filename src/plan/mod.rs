@@ -1,6 +1,6 @@
 //! From a graph to the fewest passes over memory. It knows nothing of dialects.
 //!
-//! The graph becomes tasks, which are rewritten whole, each step by one module. Then [`order`] puts them into stages.
+//! The graph becomes tasks, which the steps of [`plan`] rewrite whole. Then [`order`] puts them into stages.
 
 mod budget;
 mod capacity;
@@ -69,8 +69,9 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     }
     widen::widen(&mut tasks);
     store::store_broadcast(&mut tasks);
+    let mut parts = 0;
     for id in tasks.live() {
-        oversize::split_gathers(&mut tasks, id);
+        oversize::split_gathers(&mut tasks, id, &mut parts)?;
         budget::split(&mut tasks, id);
     }
     let mut plan = order::order(tasks);

@@ -6,7 +6,7 @@ use crate::ir::{Ir, Val};
 
 /// Takes a `Bool` that says whether the element counts, and then the arguments of `.0`.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Masked(Reducer);
+pub(super) struct Masked(pub Reducer);
 
 /// Takes a row's length, as [`Monoid::has_length`] says, and then the arguments of `.0`.
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -1,7 +1,9 @@
-//! The monoid laws, and what each reducer declares, for every reducer.
+//! The monoid laws, and what each reducer declares, for every reducer but a user's own.
 
+use super::masked::Masked;
 use super::moments::{Anchor, Moments, Powers, Statistic};
 use super::*;
+use crate::bind::{ComplexProduct, ComplexRecurrence};
 
 /// A reducer's arguments for a value at a place.
 type Arguments = fn(f64, usize) -> Vec<Scalar>;
@@ -38,6 +40,23 @@ fn reducers() -> Vec<(Reducer, Arguments)> {
             .map(|op| (Reducer::new(Operator(op, Ty::I32)), integer)),
     );
     all.extend([Op::Min, Op::Max].map(|op| (Reducer::new(ArgExtremum { op, value: Ty::F32, index: Ty::U32 }), placed)));
+    let step: Arguments = |value, at| vec![single(if at == 7 { 0.0 } else { value / 3.0 }), single(value.sin())];
+    let pair: Arguments = |value, _| vec![single(value.cos()), single(1.1 * value.sin())];
+    let pairs: Arguments = |value, _| [value.cos() / 1.1, value.sin(), value, 0.5].map(single).into();
+    let sized: Arguments = |value, _| vec![Scalar::int(Ty::U32, 99), single(value)];
+    let (norm, variance) = (Reducer::new(Norm(Ty::F32)), Reducer::new(Variance::new(Ty::F32)));
+    let doubly: Arguments = |value, at| vec![Scalar::bool(at != 1), Scalar::bool(true), single(value + 100.0)];
+    all.extend([
+        (Reducer::new(Recurrence(Ty::F32)), step),
+        (Reducer::new(Backwards(Reducer::new(Recurrence(Ty::F32)))), step),
+        (Reducer::new(ComplexProduct(Ty::F32)), pair),
+        (Reducer::new(ComplexRecurrence(Ty::F32)), pairs),
+        (Reducer::new(Masked(variance.clone())), doubly),
+        (norm.ragged(), sized),
+        (Reducer::new(Selected(variance, 0)), masked),
+        (Reducer::new(Partial(Reducer::new(Operator(Op::Max, Ty::F32)))), float),
+        (Reducer::new(Merging(Reducer::new(Operator(Op::Max, Ty::F32)))), float),
+    ]);
     all
 }
 
@@ -117,7 +136,9 @@ fn every_grouping_and_order_gives_the_same_results() {
         let (ir, valid) = (&mut bench.ir, Scalar::bool(true));
         let lifted: Vec<State> = bench.elements.iter().map(|args| reducer.lift(ir, args)).collect();
         let (identity, mut shuffled) = (reducer.identity(ir), lifted.clone());
-        rng.shuffle(&mut shuffled);
+        if reducer.order() != Order::Matters {
+            rng.shuffle(&mut shuffled);
+        }
         let elements =
             bench.elements.iter().map(|args| Element { args: args.clone(), valid: ir.constant(valid) }).collect();
         let mut tile = Tile { elements, ascending: true };

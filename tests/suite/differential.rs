@@ -58,7 +58,7 @@ fn random_programs(target: &str) {
         let run = std::panic::AssertUnwindSafe(|| case.run(device, schedule));
         match std::panic::catch_unwind(run).unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {
             Verdict::Wrong(why) => Verdict::Wrong(format!(
-                "{why}\n    FUSEFOLD_TEST_SEEDS={seed}..{} cargo test --features opencl --test suite random_programs::{target}{}",
+                "{why}\n    FUSEFOLD_TEST_SEEDS={seed}..{} cargo test --features opencl,simulator --test suite random_programs::{target}{}",
                 seed + 1,
                 if std::ptr::eq(device, &plain) { "" } else { "  # with tiny limits" }
             )),

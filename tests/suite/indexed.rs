@@ -85,6 +85,14 @@ fn a_table_may_be_larger_than_a_binding(target: &str) {
     assert_right(cases.iter().map(|case| case.run(&small, Schedule::default())));
 }
 
+#[test]
+fn a_table_of_thousands_of_bindings_is_refused_at_once() {
+    let search: fusefold::Program = "searchsorted(x, x[:9])".parse().unwrap();
+    let target = fusefold::Target::from(fusefold::Dialect::Wgsl).float32(true);
+    let error = search.emit(target, [("x", fusefold::Spec::new(F32, [1 << 37]))], Schedule::default()).unwrap_err();
+    assert!(error.to_string().contains("searching an array of 512.0 GiB"), "{error}");
+}
+
 /// The planner cuts these into an interior and borders. Each is compared with the same elements by slices.
 fn large_wrapped_views_are_right_at_their_borders(target: &str) {
     let Some((device, size)) = with_large_size(target) else { return };

@@ -5,8 +5,9 @@ use smallvec::SmallVec;
 
 use super::{Assembler, Effecting, Leaf, RowFold, Step, source};
 use crate::cpu::code::{Class, Code, Instruction, Site};
+use crate::cpu::elements::{copying, narrowing, widening};
 use crate::cpu::kernel::{Kernel, Reg};
-use crate::cpu::rules::{copying, narrow, narrowing, widening};
+use crate::cpu::rules::narrow;
 use crate::ir::{ArrayOp, Op, Val};
 
 type Registers = SmallVec<[Reg; 4]>;
