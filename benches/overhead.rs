@@ -28,6 +28,17 @@ fn from_text_to_source(criterion: &mut Criterion) {
     }
 }
 
+/// Each sum has a space of its own, and all are ready at once. Four times as many should take four times as long.
+fn long_programs(criterion: &mut Criterion) {
+    let x = Device::cpu().zeros(Spec::f32([100_000])).unwrap();
+    let mut group = criterion.benchmark_group("plan/sums");
+    for count in [4_000, 16_000] {
+        let program: Program = format!("sum(sum(x[:k + 2]) for k in range({count}))").parse().unwrap();
+        let call = program.bind("x", &x);
+        group.sample_size(10).bench_function(count.to_string(), |b| b.iter(|| call.explain().unwrap()));
+    }
+}
+
 fn repeated_call(criterion: &mut Criterion) {
     let mut devices = vec![Device::cpu(), Device::best().unwrap()];
     devices.dedup();
@@ -42,5 +53,5 @@ fn repeated_call(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, from_text_to_source, repeated_call);
+criterion_group!(benches, from_text_to_source, long_programs, repeated_call);
 criterion_main!(benches);

@@ -87,7 +87,7 @@ impl<'a> Fusion<'a> {
             better_seed: None,
             too_long: Vec::new(),
         };
-        let mut waiting: VecDeque<TaskId> = std::iter::once(seed).chain(planner.ready.iter().copied()).collect();
+        let mut waiting: VecDeque<TaskId> = std::iter::once(seed).chain(planner.candidates()).collect();
         while let Some(id) = waiting.pop_front() {
             if !fusion.members.contains_key(&id) && fusion.take(id).is_some() {
                 waiting.extend(&planner.readers[id]);

@@ -15,6 +15,8 @@ use crate::ir::Ty;
 
 /// A task this many times smaller than another goes first, as it may let more share the larger one's pass.
 const SMALL_SHARE: u64 = 16;
+/// A stage starts from, and looks for more among, only so many of the ready tasks. That keeps planning linear.
+const HORIZON: usize = 512;
 
 /// Where a task's result lies.
 #[derive(Clone, Copy, Debug)]
@@ -152,8 +154,13 @@ impl Planner {
         matches!(&self.tasks.list[id].job, Job::Tally { reducer, .. } if reducer.word_operation().is_none())
     }
 
+    /// The ready tasks that the next stage may take.
+    pub fn candidates(&self) -> impl Iterator<Item = TaskId> + '_ {
+        self.ready.iter().copied().take(HORIZON)
+    }
+
     fn next_stage(&mut self) {
-        let (list, mut seeds): (_, Vec<TaskId>) = (&self.tasks.list, self.ready.iter().copied().collect());
+        let (list, mut seeds): (_, Vec<TaskId>) = (&self.tasks.list, self.candidates().collect());
         let largest = seeds.iter().map(|&id| count(&list[id].shape)).max().unwrap_or(0);
         let is_small = |id: TaskId| count(&list[id].shape) <= largest / SMALL_SHARE && !self.waiters[id].is_empty();
         // Reductions with few results go first, so that those with many can be used where they are made.
@@ -168,7 +175,7 @@ impl Planner {
                 return;
             }
         }
-        // Only updates are ready, and the old values of each are needed later.
+        // The candidates are all updates, and the old values of each are needed later.
         self.snapshot(self.tasks.list[seeds[0]].overwritten().expect("any other task that is ready starts a stage"));
     }
 

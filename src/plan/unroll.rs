@@ -51,8 +51,12 @@ fn unroll_reads(tasks: &mut Tasks, id: TaskId, gathered: &FxHashSet<TaskId>) -> 
     if tasks.graph.ir.reachable(&user.values).len() as u64 > 4 * MAX_INLINED_NODES || count(&user.shape) == 0 {
         return false;
     }
+    let in_window = collective::is_window(tasks, &user);
     let values = tasks.substitute(&user.values, |tasks, source, placement| {
-        (!gathered.contains(&source)).then(|| unrolled(tasks, &user, source, placement))?
+        let inner = &tasks.list[source];
+        let is_short = inner.reducer().is_some() && inner.row() <= MAX_INLINE_IN_PAIRS;
+        let slides = || inner.row() > MAX_INLINE_IN_MAP && (in_window || collective::is_window(tasks, inner));
+        (is_short && !gathered.contains(&source) && !slides()).then(|| unrolled(tasks, &user, source, placement))?
     });
     if values == user.values || !budget::fits_alone(tasks, &user, tasks.graph.ir.inputs(&values)) {
         return false;
@@ -64,13 +68,10 @@ fn unroll_reads(tasks: &mut Tasks, id: TaskId, gathered: &FxHashSet<TaskId>) -> 
     true
 }
 
-/// A read of `source` as a formula over the user's space, if it is better written out.
+/// A read of the reduction `source` as a formula over the user's space, if it is better written out.
 fn unrolled(tasks: &mut Tasks, user: &Task, source: TaskId, placement: &Placement) -> Option<Val> {
-    let row = tasks.list[source].reducer().map(|_| tasks.list[source].row())?;
-    if row == 0 || row > MAX_INLINE_IN_PAIRS || (row > 1 && user.space().eq(tasks.list[source].space())) {
-        return None;
-    }
-    if row > MAX_INLINE_IN_MAP && [&tasks.list[source], user].iter().any(|task| collective::is_window(tasks, task)) {
+    let row = tasks.list[source].row();
+    if row == 0 || (row > 1 && user.space().eq(tasks.list[source].space())) {
         return None;
     }
     let (inner, leaves) = (tasks.list[source].clone(), tasks.leaves(source));

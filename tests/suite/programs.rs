@@ -152,6 +152,17 @@ fn a_hint_never_offers_another_function() {
     assert_eq!(hint("rsqrt").unwrap(), "write `1 / sqrt(x)`");
 }
 
+/// More tasks are ready at once than the planner looks at, and the update has to wait for them all.
+#[test]
+fn hundreds_of_readers_see_an_array_before_its_update() {
+    let sums = "[sum(x[:40 + k]) for k in range(700)]";
+    let program: Program = format!("_sums = {sums}\nx[:] = 0\nreturn stack(_sums)").parse().unwrap();
+    let x = Device::cpu().tensor(vec![1.0f32; 800]).unwrap();
+    let sums = program.bind("x", &x).eval().unwrap().tensor().unwrap();
+    assert_eq!(values(&sums), (40..740).map(f64::from).collect::<Vec<_>>());
+    assert_eq!(values(&x), [0.0; 800]);
+}
+
 #[test]
 fn a_norm_of_any_order_keeps_its_range() {
     let norms =
