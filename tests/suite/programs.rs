@@ -158,8 +158,8 @@ fn hundreds_of_readers_see_an_array_before_its_update() {
     let sums = "[sum(x[:40 + k]) for k in range(700)]";
     let program: Program = format!("_sums = {sums}\nx[:] = 0\nreturn stack(_sums)").parse().unwrap();
     let x = Device::cpu().tensor(vec![1.0f32; 800]).unwrap();
-    let sums = program.bind("x", &x).eval().unwrap().tensor().unwrap();
-    assert_eq!(values(&sums), (40..740).map(f64::from).collect::<Vec<_>>());
+    let outputs = program.bind("x", &x).eval().unwrap();
+    assert_eq!(values(outputs.tensor().unwrap()), (40..740).map(f64::from).collect::<Vec<_>>());
     assert_eq!(values(&x), [0.0; 800]);
 }
 
