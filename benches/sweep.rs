@@ -88,16 +88,22 @@ impl Case {
     }
 
     /// How far the outputs of `call` are from the CPU's, as a share of the largest value. An integer may be off by 1,
-    /// as a count gains or loses what lies on its edge.
+    /// as a count gains or loses what lies on its edge, and a half float by one step.
     fn distance(&self, call: &Call) -> Result<f64> {
         let measure: Program = "_a = a + float64(0); _b = b + float64(0); _same = isnan(_a) & isnan(_b) | (_a == _b)
-            max(where(_same, 0, abs(_a - _b) - slack), initial=0) / max(abs(_b), where=isfinite(_b), initial=1e-300)"
+            _off = abs(_a - _b) - slack - step * minimum(abs(_a), abs(_b))
+            max(where(_same, 0, _off), initial=0) / max(abs(_b), where=isfinite(_b), initial=1e-300)"
             .parse()?;
         let want = self.call(&Device::cpu())?.eval()?;
         call.eval()?.iter().zip(want.iter()).try_fold(0.0, |worst: f64, ((_, got), (_, want))| {
             let slack = f64::from(!want.dtype().part().is_float() && want.dtype() != DType::Bool);
-            let measured = measure.bind("a", got.to_device(&Device::cpu())?).bind("b", want).bind("slack", slack);
-            let distance: f64 = measured.eval()?.item()?;
+            let step = match want.dtype() {
+                DType::F16 => 2f64.powi(-10),
+                DType::BF16 => 2f64.powi(-7),
+                _ => 0.0,
+            };
+            let measured = measure.bind("a", got.to_device(&Device::cpu())?).bind("b", want);
+            let distance: f64 = measured.bind("slack", slack).bind("step", step).eval()?.item()?;
             Ok(if distance.is_nan() { f64::MAX } else { worst.max(distance).min(f64::MAX) })
         })
     }

@@ -119,9 +119,13 @@ def beside_cub(record: Record) -> str:
 
 
 def first_calls(record: Record) -> str:
-    runners = [runner for runner in ours(record) + peers(record) if record.figures[runner]]
-    medians = (statistics.median(row["first_ms"] for row in record.figures[runner].values()) for runner in runners)
-    return table(["first call", *map(label, runners)], [["median, ms", *map(time_cell, medians)]])
+    """Of the runners whose first calls were timed alone. It is empty if there is none."""
+    medians = {
+        label(runner): time_cell(statistics.median(times))
+        for runner in ours(record) + peers(record)
+        if (times := [row["first_ms"] for row in record.figures[runner].values() if "first_ms" in row])
+    }
+    return table(["first call", *medians], [["median, ms", *medians.values()]]) if medians else ""
 
 
 def section(record: Record) -> str:
@@ -135,6 +139,6 @@ def section(record: Record) -> str:
         for runner, reasons in record.failures.items()
         for case, reason in reasons.items()
     ]
-    parts += ["\n".join(failures)] * bool(failures)
+    parts.append("\n".join(failures))
     parts.append(f"Versions: {'; '.join(dict.fromkeys(record.versions.values()))}.")
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))

@@ -256,14 +256,22 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
             || got.is_nan() && expected.is_nan()
             || expected.is_finite() && (got - expected).abs() <= slack
     };
-    (!written.iter().any(allows))
+    // A sum may take its products in unrounded, as BLAS does. One that is out of range is then no infinity of its own.
+    let overflows_unrounded = || {
+        let Formula::Call("*", factors) = of else { return false };
+        let factor = |of: &Formula, at: usize| of.value(data.each_ref().map(|input| input[at]), earlier, (single, 1.0));
+        let products = (0..LENGTH).map(|at| (factor(&factors[0], at) * factor(&factors[1], at)).abs());
+        let magnitude: f64 = products.sum();
+        name == "sum" && got.is_infinite() && magnitude.is_finite() && magnitude > 1e38
+    };
+    (!written.iter().any(allows) && !overflows_unrounded())
         .then(|| format!("{got:e}, where the terms add to {:e}", written[0].iter().sum::<f64>()))
 }
 
 fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
     let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
-    let (mut wrong, mut rewritten) = (Vec::new(), 0);
+    let (mut wrong, mut rewritten, may_flush) = (Vec::new(), 0, matches!(target, "wgpu" | "webgpu"));
     // These have all their weight at the peak, where each distance is zero.
     for seed in seeds.clone().chain([28_914, 29_004].into_iter().filter(|_| target == "cpu")) {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
@@ -291,8 +299,11 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
                 call.eval().unwrap().iter().map(|(_, tensor)| tensor.to_vec().unwrap()).collect();
             for (row, data) in [&hard, &easy].into_iter().enumerate() {
                 let results: Vec<f64> = outputs.iter().map(|output| output[row].into()).collect();
+                // WGSL may take a subnormal for zero even in a comparison.
+                let seen = data.each_ref().map(|input| input.iter().map(|&it| flushed(it.into()) as f32).collect());
                 for (at, (name, of)) in reductions.iter().enumerate() {
-                    let found = fault(name, of, data, &results, results[at]);
+                    let fault_on = |data| fault(name, of, data, &results, results[at]);
+                    let found = fault_on(data).filter(|_| !may_flush || fault_on(&seen).is_some());
                     wrong.extend(
                         found.map(|why| format!("seed {seed}, trial {trial}, row {row}: r{at} is {why}, in\n{text}")),
                     );
