@@ -272,8 +272,8 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
     let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
     let (mut wrong, mut rewritten, may_flush) = (Vec::new(), 0, matches!(target, "wgpu" | "webgpu"));
-    // These have all their weight at the peak, where each distance is zero.
-    for seed in seeds.clone().chain([28_914, 29_004].into_iter().filter(|_| target == "cpu")) {
+    // These have all or nearly all their weight at the peak, where each distance is zero.
+    for seed in seeds.clone().chain([28_914, 29_004, 209_236, 212_071].into_iter().filter(|_| target == "cpu")) {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
         let line = |(at, (name, of)): (usize, &(&str, Formula))| {
             format!("r{at} = {name}({}, axis=1, keepdims=True)\n", of.text())

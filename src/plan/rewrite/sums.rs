@@ -203,14 +203,14 @@ impl Group<'_> {
         let mut kinship = Kinship { ty, condition: term.condition, weight, peak: None };
         let moved = match term.exponent {
             None if term.distances.is_empty() => self.weights(kinship, company),
-            None => self.moments(term, kinship, company).0,
+            None => self.moments(term, kinship, company, checks).0,
             Some((distance, rate)) => {
                 // The reducer follows a maximum, so the variable takes the sign of the rate.
                 let [plus, minus, log2_e] = [1.0, -1.0, std::f64::consts::LOG2_E].map(|number| ir.float(ty, number));
                 let (falls, steepness) = (ir.with(Op::Lt, rate, 0), ir.abs(rate));
                 let sign = ir.select(falls, minus, plus);
                 kinship.peak = Some((ir.mul(distance.variable, sign), ir.mul(steepness, log2_e)));
-                let (moved, family) = self.moments(term, kinship, company);
+                let (moved, family) = self.moments(term, kinship, company, checks);
                 let (peak, ir) = (self.statistic(family, Statistic::Reference(0)), self.ir());
                 let peak = ir.mul(peak, sign);
                 let gap = distance.at(ir, peak);
@@ -236,7 +236,7 @@ impl Group<'_> {
     }
 
     /// The sum of a term from the running sums of its family, relative to their peak.
-    fn moments(&mut self, term: &Term, kinship: Kinship, company: Company) -> (Moved, FamilyId) {
+    fn moments(&mut self, term: &Term, kinship: Kinship, company: Company, checks: &mut Vec<Val>) -> (Moved, FamilyId) {
         self.note = Some(match term.exponent {
             Some(_) => "exponentials are summed relative to a running maximum, and rescaled when it moves",
             None => "powers are summed about a running mean, and moved by the binomial rule",
@@ -254,25 +254,20 @@ impl Group<'_> {
         let chosen =
             |subset: usize| places.iter().enumerate().filter(move |(at, _)| subset >> at & 1 == 1).map(|it| *it.1);
         let sums: Vec<Val> = (0..1 << places.len()).map(|subset| self.power_sum(family, chosen(subset))).collect();
-        let gap = |(distance, &place): (&Distance, &usize)| {
-            let reference = self.statistic(family, Statistic::Reference(place));
-            distance.at(self.ir(), reference)
-        };
-        let gaps: Vec<Val> = term.distances.iter().zip(&places).map(gap).collect();
+        let means: Vec<Val> = places.iter().map(|&place| self.statistic(family, Statistic::Reference(place))).collect();
+        let gaps: Vec<Val> =
+            term.distances.iter().zip(&means).map(|(distance, &mean)| distance.at(self.ir(), mean)).collect();
         let (sum, is_centred) = (moved(self.ir(), sums.clone(), &gaps), self.ir().bool(false));
         // Distances from two references can each vanish where the other is large.
         let one_exact = term.distances.iter().all(|it| *it == term.distances[0] && !it.is_rounded);
         let mut result = Moved { sum, magnitude: None, is_centred };
-        // Where all the weight lies at an exact reference, the weighted mean may miss it by a rounding, which leaves noise.
-        for (distance, &gap) in term.distances.iter().zip(&gaps) {
-            if !from_peak
-                && (kinship.weight.is_some() || kinship.peak.is_some())
-                && !self.is_rounded(distance.reference)
-            {
-                let (ir, ulps) = (self.ir(), 2f64.powi(3 - Format::of(kinship.ty).fraction as i32));
-                let (is_exact, is_clear) = (ir.with(Op::Eq, gap, 0), is_within(ir, distance.reference, ulps, gap));
-                let right = ir.or(is_exact, is_clear);
-                self.require(right);
+        // A running mean is off by some ulps, and moving it leaves noise in proportion to their powers. That drowns the
+        // light elements where nearly all the weight lies at an exact reference, even if the mean ends up right on it.
+        let weights_differ = !from_peak && (kinship.weight.is_some() || kinship.peak.is_some());
+        for ((distance, &mean), &gap) in term.distances.iter().zip(&means).zip(&gaps) {
+            if weights_differ && !self.is_rounded(distance.reference) {
+                let ulps = 2f64.powi(3 - Format::of(kinship.ty).fraction as i32);
+                checks.push(is_within(self.ir(), mean, ulps, gap));
             }
         }
         if from_peak {
