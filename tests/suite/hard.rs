@@ -214,9 +214,10 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
     let written = [single, flushed].map(|round| elements(earlier, (round, 1.0)));
     // The logarithm of an exponential near 1 shows an ulp of that in full.
     let rough = if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7)) } else { &exact };
-    // Where the formula rounds much, or feels the rounding of an earlier sum much, so may the rewrite.
-    let nudged =
-        elements(&earlier.iter().map(|result| result * (1.0 + 1e-6)).collect::<Vec<_>>(), (|value| value, 1.0));
+    // Where the formula rounds much, or feels the rounding of an earlier sum much, so may the rewrite. The sums
+    // move each way in turn, or a weighted mean would stay where it is.
+    let nudged: Vec<f64> = earlier.iter().zip([1e-6, -1e-6].iter().cycle()).map(|(sum, by)| sum * (1.0 + by)).collect();
+    let nudged = elements(&nudged, (|value| value, 1.0));
     let nudged = if of.text().contains("y - ") && of.text().contains("x - ") { &nudged } else { &exact };
     let errors: Vec<f64> = (0..LENGTH)
         .map(|at| {
@@ -272,8 +273,11 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
     let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
     let (mut wrong, mut rewritten, may_flush) = (Vec::new(), 0, matches!(target, "wgpu" | "webgpu"));
-    // These have all or nearly all their weight at the peak, where each distance is zero.
-    for seed in seeds.clone().chain([28_914, 29_004, 209_236, 212_071].into_iter().filter(|_| target == "cpu")) {
+    // These have all or nearly all their weight at a reference, where each distance is zero.
+    for seed in seeds
+        .clone()
+        .chain([28_914, 29_004, 209_236, 212_071, 308_422, 318_819].into_iter().filter(|_| target == "cpu"))
+    {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
         let line = |(at, (name, of)): (usize, &(&str, Formula))| {
             format!("r{at} = {name}({}, axis=1, keepdims=True)\n", of.text())
@@ -335,6 +339,8 @@ fn ordinary_data_passes_the_check(target: &str) {
         (kurtosis, &offset),
         (skew, &offset),
         ("sum((x - mean(x)) * (y - mean(y)))", &offset),
+        ("sum(w * (x - sum(w * x) / sum(w)) * (y - mean(y)))", &offset),
+        ("sum(w * log_softmax(x))", &offset),
         ("sum(softmax(x) * y)", &logits),
     ] {
         assert!(value(&device, text, x.clone()).is_finite());

@@ -254,21 +254,17 @@ impl Group<'_> {
         let chosen =
             |subset: usize| places.iter().enumerate().filter(move |(at, _)| subset >> at & 1 == 1).map(|it| *it.1);
         let sums: Vec<Val> = (0..1 << places.len()).map(|subset| self.power_sum(family, chosen(subset))).collect();
-        let means: Vec<Val> = places.iter().map(|&place| self.statistic(family, Statistic::Reference(place))).collect();
-        let gaps: Vec<Val> =
-            term.distances.iter().zip(&means).map(|(distance, &mean)| distance.at(self.ir(), mean)).collect();
+        let gap = |(distance, &place): (&Distance, &usize)| {
+            let reference = self.statistic(family, Statistic::Reference(place));
+            distance.at(self.ir(), reference)
+        };
+        let gaps: Vec<Val> = term.distances.iter().zip(&places).map(gap).collect();
         let (sum, is_centred) = (moved(self.ir(), sums.clone(), &gaps), self.ir().bool(false));
         // Distances from two references can each vanish where the other is large.
         let one_exact = term.distances.iter().all(|it| *it == term.distances[0] && !it.is_rounded);
         let mut result = Moved { sum, magnitude: None, is_centred };
-        // A running mean is off by some ulps, and moving it leaves noise in proportion to their powers. That drowns the
-        // light elements where nearly all the weight lies at an exact reference, even if the mean ends up right on it.
-        let weights_differ = !from_peak && (kinship.weight.is_some() || kinship.peak.is_some());
-        for ((distance, &mean), &gap) in term.distances.iter().zip(&means).zip(&gaps) {
-            if weights_differ && !self.is_rounded(distance.reference) {
-                let ulps = 2f64.powi(3 - Format::of(kinship.ty).fraction as i32);
-                checks.push(is_within(self.ir(), mean, ulps, gap));
-            }
+        if !from_peak && (kinship.weight.is_some() || kinship.peak.is_some()) {
+            places.iter().zip(&gaps).for_each(|(&place, &gap)| checks.extend(self.stands_apart(family, place, gap)));
         }
         if from_peak {
             let [sums, gaps] =
@@ -280,6 +276,19 @@ impl Group<'_> {
             result.is_centred = if company == Company::Alone { is_centred } else { result.is_centred };
         }
         (result, family)
+    }
+
+    /// Checks that a variable's weight lies further from the formula's reference than its running mean may be off. If
+    /// not, moving that mean leaves noise that drowns the light elements, even where it ends right on the reference.
+    fn stands_apart(&mut self, family: FamilyId, place: usize, gap: Val) -> [Val; 2] {
+        let sums = [0, 1, 1, 2].map(|power| self.power_sum(family, [place].repeat(power)));
+        let [mean, mass] = [Statistic::Reference(place), Statistic::Mass].map(|it| self.statistic(family, it));
+        let ir = self.ir();
+        let squares = moved(ir, sums.into(), &[gap; 2]);
+        let (squares, ulps) = (ir.abs(squares), 2f64.powi(2 - Format::of(ir.ty(mean)).fraction as i32));
+        let mean_square = ir.div(squares, mass);
+        let distance = ir.apply(Op::Sqrt, &[mean_square]);
+        [ir.is_finite(distance), is_within(ir, mean, ulps, distance)]
     }
 
     /// The magnitude of a term from how far its variables spread, as in the Cauchy-Schwarz inequality; and whether each
