@@ -15,6 +15,8 @@ on_every_device!(rewrites_agree_with_formulas_as_written, ordinary_data_passes_t
 const INF: f32 = f32::INFINITY;
 /// Too long for a row to be visited again instead.
 const LENGTH: usize = 2600;
+/// Seeds where moving a running reference leaves more noise than the formula as written has.
+const NOISY: [u64; 8] = [28_914, 29_004, 209_236, 212_071, 308_422, 318_819, 405_764, 603_650];
 const INPUTS: [&str; 3] = ["x", "y", "w"];
 
 #[derive(Clone)]
@@ -273,11 +275,7 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
     let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
     let (mut wrong, mut rewritten, may_flush) = (Vec::new(), 0, matches!(target, "wgpu" | "webgpu"));
-    // These have all or nearly all their weight at a reference, where each distance is zero.
-    for seed in seeds
-        .clone()
-        .chain([28_914, 29_004, 209_236, 212_071, 308_422, 318_819].into_iter().filter(|_| target == "cpu"))
-    {
+    for seed in seeds.clone().chain(NOISY.into_iter().filter(|_| target == "cpu")) {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
         let line = |(at, (name, of)): (usize, &(&str, Formula))| {
             format!("r{at} = {name}({}, axis=1, keepdims=True)\n", of.text())
@@ -341,6 +339,7 @@ fn ordinary_data_passes_the_check(target: &str) {
         ("sum((x - mean(x)) * (y - mean(y)))", &offset),
         ("sum(w * (x - sum(w * x) / sum(w)) * (y - mean(y)))", &offset),
         ("sum(w * log_softmax(x))", &offset),
+        ("-sum(softmax(x) * log_softmax(x))", &offset),
         ("sum(softmax(x) * y)", &logits),
     ] {
         assert!(value(&device, text, x.clone()).is_finite());
@@ -402,4 +401,20 @@ fn a_long_norm_is_scaled_only_where_its_squares_leave_the_range() {
 fn a_product_of_distances_from_both_ends_of_two_values_is_zero() {
     let x: Vec<f32> = (0..1_000_003).map(|at| [0.1, 7.3, 7.3][at % 3]).collect();
     assert_eq!(value(&Device::cpu(), "sum((x - min(x)) * (x - max(x)))", x), 0.0);
+}
+
+#[test]
+fn a_covariance_of_spikes_that_just_miss_each_other_keeps_its_digits() {
+    const COUNT: usize = 1_000_000;
+    let cpu = Device::cpu();
+    let program: Program = "sum((x - mean(x)) * (y - mean(y)))".parse().unwrap();
+    let spike = |at: usize, height: f32| {
+        cpu.tensor((0..COUNT).map(|other| if other == at { height } else { 0.0 }).collect::<Vec<_>>()).unwrap()
+    };
+    // Which elements share a tile depends on the processor's vectors.
+    for lag in (0..14).map(|power| 1 << power) {
+        let call = program.bind("x", spike(70_001, 3.7)).bind("y", spike(70_001 + lag, 1.3));
+        let got: f32 = call.eval().unwrap().item().unwrap();
+        assert!((f64::from(got) / (-3.7 * 1.3 / COUNT as f64) - 1.0).abs() < 1e-5, "{got} at a lag of {lag}");
+    }
 }

@@ -82,7 +82,7 @@ impl Group<'_> {
     }
 
     /// The range of a float along the row, where `condition` holds.
-    fn range(&mut self, value: Val, condition: Val) -> Interval {
+    pub fn range(&mut self, value: Val, condition: Val) -> Interval {
         [(Op::Min, f64::INFINITY), (Op::Max, f64::NEG_INFINITY)].map(|(op, idle)| {
             let ir = self.ir();
             let idle = ir.float(ir.ty(value), idle);

@@ -18,6 +18,11 @@ use crate::reducer::{Order, Steps, Variance, pairwise};
 
 /// By at most this factor may what was added up exceed the result.
 const MOST_CANCELLED: f64 = 8.0;
+/// For a covariance: by at most these factors may its last move exceed it, and its magnitude if every variable has spikes.
+const MOST_MOVED: f64 = 64.0;
+const MOST_BESIDE_SPIKES: f64 = 256.0;
+/// A variable has spikes if it spans more than this many deviations.
+const WIDEST_RANGE: f64 = 32.0;
 /// A sum that is two to this power above the least normal number outweighs all that a billion terms lost to underflow.
 const UNDERFLOW_MARGIN: i32 = 50;
 /// Under a peak this far above the formula's reference, the weight may lie where exponentials have lost digits.
@@ -267,11 +272,15 @@ impl Group<'_> {
             places.iter().zip(&gaps).for_each(|(&place, &gap)| checks.extend(self.stands_apart(family, place, gap)));
         }
         if from_peak {
-            let [sums, gaps] =
-                [sums, gaps].map(|all| all.into_iter().map(|value| self.ir().abs(value)).collect::<Vec<_>>());
-            result.magnitude = Some(moved(self.ir(), sums, &gaps));
+            // The peak may lag the maximum, so some sums may have been moved down by as much before these were.
+            let [_, maximum] = self.range(term.distances[0].variable, term.condition);
+            let (peak, ir) = (self.statistic(family, Statistic::Reference(0)), self.ir());
+            let lag = ir.sub(maximum, peak);
+            let [sums, gaps] = [sums, gaps].map(|all| all.into_iter().map(|value| ir.abs(value)).collect::<Vec<_>>());
+            let moves: Vec<Val> = gaps.into_iter().map(|gap| ir.max(gap, lag)).collect();
+            result.magnitude = Some(moved(ir, sums, &moves));
         } else if company == Company::Several || !one_exact {
-            let (magnitude, is_centred) = self.by_spreads(term, family, &places, &gaps);
+            let (magnitude, is_centred) = self.by_spreads(term, family, &places, &gaps, sum);
             result.magnitude = Some(magnitude);
             result.is_centred = if company == Company::Alone { is_centred } else { result.is_centred };
         }
@@ -291,27 +300,33 @@ impl Group<'_> {
         [ir.is_finite(distance), is_within(ir, mean, ulps, distance)]
     }
 
-    /// The magnitude of a term from how far its variables spread, as in the Cauchy-Schwarz inequality; and whether each
-    /// reference is a rounded one within that spread.
-    fn by_spreads(&mut self, term: &Term, family: FamilyId, places: &[usize], gaps: &[Val]) -> (Val, Val) {
-        let mass = self.statistic(family, Statistic::Mass);
-        let (mut magnitude, mut is_centred) = (mass, self.ir().bool(true));
+    /// The magnitude of a term from how far its variables spread, as in the Cauchy-Schwarz inequality; and whether it
+    /// is centred, so that the products as written would cancel about as much.
+    fn by_spreads(&mut self, term: &Term, family: FamilyId, places: &[usize], gaps: &[Val], sum: Val) -> (Val, Val) {
+        let (mass, mut last_move) = (self.statistic(family, Statistic::Mass), self.power_sum(family, []));
+        let (mut magnitude, mut conditions, mut is_even) = (mass, Vec::new(), self.ir().bool(false));
         for ((distance, &place), &gap) in term.distances.iter().zip(places).zip(gaps) {
             let (spread, rounded) =
                 (self.statistic(family, Statistic::Spread(place)), self.is_rounded(distance.reference));
-            let ir = self.ir();
+            let ([low, high], ir) = (self.range(distance.variable, term.condition), self.ir());
             let variance = ir.div(spread, mass);
-            let deviation = ir.apply(Op::Sqrt, &[variance]);
+            let (deviation, width) = (ir.apply(Op::Sqrt, &[variance]), ir.sub(high, low));
             let offsets = [Some(gap), distance.shift.filter(|_| distance.is_rounded)].into_iter().flatten();
             let reach = offsets.fold(deviation, |reach, offset| {
                 let offset = ir.abs(offset);
                 ir.add(reach, offset)
             });
-            let (near, rounded) = (is_within(ir, reach, 0.5, deviation), ir.bool(rounded));
-            let centred = ir.and(near, rounded);
-            (magnitude, is_centred) = (ir.mul(magnitude, reach), ir.and(is_centred, centred));
+            conditions.extend([is_within(ir, reach, 0.5, deviation), ir.bool(rounded)]);
+            let has_no_spike = is_within(ir, width, WIDEST_RANGE.recip(), deviation);
+            (magnitude, last_move, is_even) =
+                (ir.mul(magnitude, reach), ir.mul(last_move, gap), ir.or(is_even, has_no_spike));
         }
-        (magnitude, is_centred)
+        // Where no element is far out in every variable at once, the products as written are small and accurate. Yet
+        // spikes that share a tile multiply each other here, and so do the gaps.
+        let ir = self.ir();
+        let outweighs_spikes = is_within(ir, magnitude, MOST_BESIDE_SPIKES.recip(), sum);
+        conditions.extend([ir.or(is_even, outweighs_spikes), is_within(ir, last_move, MOST_MOVED.recip(), sum)]);
+        (magnitude, pairwise(conditions, |a, b| ir.and(a, b)))
     }
 
     /// Whether a value comes from a reduction that rounds.
