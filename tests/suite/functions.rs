@@ -79,9 +79,10 @@ fn narrow_integers_have_the_same_results_in_narrow_lanes() {
     let (device, mut rng) = (Device::cpu(), fastrand::Rng::with_seed(6));
     let forms = "(A + B);(A - B);(A * B);(A & B);(A | B);(A ^ B);(~A);(-A);abs(A);sign(A);minimum(A, B);maximum(A, B);\
                  where(A < B, A, B);where(A >= K, B, K);where(A == B, K, A);where(A, B, A);(A * (B != K));(A // K);(A % K);\
-                 (A >> 3);(A << 2);(A * K + k);where(~(A > K) | (B <= A), A, B);T(S(A) // K);T(S(A) < B);T(abs(S(A)) > K)";
+                 (A >> 3);(A << 2);(A * K + k);where(~(A > K) | (B <= A), A, B);T(S(A) // K);T(S(A) < B);T(abs(S(A)) > K);\
+                 (A >> B);(A << B);(A >> (B & 7));(A << k);T(uint32(A) < uint32(B));T(uint32(A) > 4294967290)";
     let forms: Vec<&str> = forms.split(';').collect();
-    for (own, other) in [("uint8", "int8"), ("int8", "uint8"), ("uint16", "int16"), ("int16", "uint16")].repeat(60) {
+    for (own, other) in [("uint8", "int8"), ("int8", "uint8"), ("uint16", "int16"), ("int16", "uint16")].repeat(90) {
         let mut formula = String::from("A");
         for depth in (0..=rng.u32(1..4)).rev() {
             let part = |letter| match letter {

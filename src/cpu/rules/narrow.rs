@@ -164,7 +164,9 @@ impl Lanes<'_> {
     }
 
     fn remake(&mut self, old: Val, args: &[Low], source: impl Fn(usize) -> Source) -> Option<Low> {
-        let node = Some(self.ir.node(old)).filter(|node| matches!(node.ty, Ty::I32 | Ty::Bool))?;
+        let node = Some(self.ir.node(old)).filter(|node| {
+            matches!((node.ty, node.op), (Ty::I32 | Ty::Bool, _) | (Ty::U32, Op::Cast | Op::Const(_)))
+        })?;
         let known = node.args().last().and_then(|&last| self.ir.as_constant(last)).map(|last| last.to_int());
         let size = self.unsigned.size();
         let own = |ops: &'static [Op]| ops.iter().find(|&&op| op == node.op);
@@ -198,16 +200,22 @@ impl Lanes<'_> {
             _ if let Some(op) = own(&[Op::Add, Op::Sub, Op::Mul]) => self.wrapping(op, args),
             _ if let Some(op) = own(&[Op::And, Op::Or, Op::Xor]) => Low::among(self.wrapping(op, args).value, args),
             _ if let Some(op) = own(&[Op::Min, Op::Max]) => Low::among(self.apply(self.holding(args)?, op, args), args),
-            _ if let Some(op) = own(&[Op::Lt, Op::Le]) => Low::truth(self.apply(self.holding(args)?, op, args)),
+            _ if let Some(op) = own(&[Op::Lt, Op::Le]) => {
+                // Read without a sign, as a shift's count is, values that fit are in the order of their low bits.
+                let (holding, is_unsigned) = (self.holding(args)?, self.ir.ty(node.args()[0]) == Ty::U32);
+                Low::truth(self.apply(if is_unsigned { self.unsigned } else { holding }, op, args))
+            }
             _ if let Some(op) = own(&[Op::Eq, Op::Ne]) => {
                 Low::truth(self.holding(args).map(|_| self.wrapping(op, args))?.value)
             }
             Op::Select => Low::among(self.wrapping(&Op::Select, args).value, &args[1..]),
-            Op::Shl => {
-                let factor = self.constant(1 << (known? & 31));
+            Op::Shl if let Some(count) = known => {
+                let factor = self.constant(1 << (count & 31));
                 self.wrapping(&Op::Mul, &[args[0], factor])
             }
-            Op::Shr => self.quotient(args[0], 1 << (known? & 31))?,
+            Op::Shl => self.wrapping(&Op::Shl, args),
+            Op::Shr if let Some(count) = known => self.quotient(args[0], 1 << (count & 31))?,
+            Op::Shr => Low { value: self.apply(self.holding(&args[..1])?, &Op::Shr, args), ..args[0] },
             Op::FloorDiv => self.quotient(args[0], known?)?,
             Op::Mod => {
                 let quotient = self.quotient(args[0], known?)?;
@@ -233,6 +241,7 @@ pub(super) fn rules(table: &mut Table) {
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Add)] => a.wrapping_add(b);
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Sub)] => a.wrapping_sub(b);
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Mul)] => a.wrapping_mul(b);
+                |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Shl)] => u32::from(a).wrapping_shl(b.into()) as T;
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::And)] => a & b;
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Or)] => a | b;
                 |a, b| -> T: [Op::InLanesOf($unsigned, &Op::Xor)] => a ^ b;
@@ -248,6 +257,7 @@ pub(super) fn rules(table: &mut Table) {
             rules!(table, $lane => {
                 |a, b| -> T: [Op::InLanesOf($dtype, &Op::Lt)] => T::from(a < b);
                 |a, b| -> T: [Op::InLanesOf($dtype, &Op::Le)] => T::from(a <= b);
+                |a, b| -> T: [Op::InLanesOf($dtype, &Op::Shr)] => i32::from(a).wrapping_shr(b as u32) as T;
                 |a, b| -> T: [Op::InLanesOf($dtype, &Op::Min)] => if a < b { a } else { b };
                 |a, b| -> T: [Op::InLanesOf($dtype, &Op::Max)] => if a > b { a } else { b };
             });
