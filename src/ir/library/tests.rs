@@ -15,7 +15,8 @@ impl<A: Arithmetic<Flag = bool, Float: Float, Word: Into<u64>>> Host for A {}
 trait Float: Copy {
     fn flushed(self) -> Self;
 
-    /// An ulp off either way, unless it is a power of two, a zero or not finite.
+    /// An ulp off either way, unless it is a power of two, a zero or not finite; or a subnormal, whose ulp is far
+    /// coarser than a quick quotient's relative error.
     fn nudged(self) -> Self;
 }
 
@@ -28,7 +29,7 @@ macro_rules! floats {
 
             fn nudged(self) -> Self {
                 match self.to_bits() & ((1 << (<$float>::MANTISSA_DIGITS - 1)) - 1) {
-                    0 => self,
+                    fraction if fraction == 0 || self.is_subnormal() => self,
                     fraction if fraction.count_ones() % 2 == 0 => self.next_up(),
                     _ => self.next_down(),
                 }
