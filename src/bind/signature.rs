@@ -1,5 +1,7 @@
 //! All that binding knows of a call. Together with the tree, it decides the graph.
 
+use smallvec::SmallVec;
+
 use crate::dtype::DType;
 use crate::graph::InputBuffer;
 use crate::layout::Layout;
@@ -13,8 +15,9 @@ pub struct Signature {
     /// Outputs that go into the caller's arrays. `OutputValue::Updated` numbers these after `inputs`.
     pub destinations: Vec<(usize, View)>,
     pub options: Options,
-    /// The sizes that only the data knows, in the order in which the program comes to need them.
-    pub answers: Vec<i64>,
+    /// The sizes that only the data knows, in the order in which the program comes to need them. They are inline, as
+    /// every call compares them, and AVX-512's `memcmp` stalls on the dangling pointer of an empty `Vec`.
+    pub answers: SmallVec<[i64; 2]>,
 }
 
 /// An integer's value is here because it may be an axis or a bound, or too large for the array it meets. It still
