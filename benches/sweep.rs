@@ -98,8 +98,8 @@ impl Case {
         call.eval()?.iter().zip(want.iter()).try_fold(0.0, |worst: f64, ((_, got), (_, want))| {
             let slack = f64::from(!want.dtype().part().is_float() && want.dtype() != DType::Bool);
             let step = match want.dtype() {
-                DType::F16 => 2f64.powi(-10),
-                DType::BF16 => 2f64.powi(-7),
+                DType::F16 => half::f16::EPSILON.to_f64(),
+                DType::BF16 => half::bf16::EPSILON.to_f64(),
                 _ => 0.0,
             };
             let measured = measure.bind("a", got.to_device(&Device::cpu())?).bind("b", want);
