@@ -14,7 +14,7 @@ use super::Memory;
 use super::code::Merger;
 use super::kernel::{Reg, sized, vectorized};
 use super::machine::Machine;
-use super::prefetch::{request, request_run};
+use super::prefetch::{CACHE_LINE, request, request_run};
 use super::rows::Rows;
 use super::sift::sift;
 use crate::ir::{Ir, Op, Ty, Val};
@@ -98,7 +98,8 @@ impl Table {
         let (stored, slots) = (reducer.stored_fields(), pieces * copies);
         let result = &outflow.results[0].1;
         let is_result = is_loop && slots == 1 && stored.len() == 1 && result.dtype == stored[0].1.dtype();
-        let pitch = entries + u64::from(!is_result);
+        // Tables start on cache lines, so that a vector of a row's entries lies in one.
+        let pitch = if is_result { entries } else { (entries + 1).next_multiple_of(CACHE_LINE as u64 / 4) };
         let dense = |to: &Access| Access::new(to.buffer, to.dtype, to.offset, [1][..].into());
         let field = |&(_, ty): &(usize, Ty)| {
             buffers.push(Buffer::new(Role::Temporary, slots * pitch * ty.bytes() as u64));
@@ -202,6 +203,8 @@ fn each_row<T: Pod, const FIELDS: usize>(
         for run in runs {
             update_run(fields, entry, run, &next);
             entry += STEP;
+            // Or else the compiler takes many runs at once, by gathers.
+            std::hint::black_box(());
         }
         for (lane, &value) in last.iter().enumerate() {
             write(fields, entry + lane, next(read(fields, entry + lane), value));

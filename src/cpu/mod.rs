@@ -53,7 +53,7 @@ pub fn capacity() -> Capacity {
         column_bytes: 1 << 12,
         crossed_row_bytes: 1 << 18,
         crossed_length: 1 << 15,
-        line_bytes: 1 << 16,
+        line_bytes: 80 << 10,
         select_bytes: 1 << 19,
         sort_bytes: u64::MAX,
         sorts: true,

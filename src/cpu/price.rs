@@ -121,6 +121,8 @@ struct Profile<'a> {
     axes: &'a [Axis],
     resident: bool,
     line: Option<Line>,
+    /// Whether it folds whole rows by key, which takes several instructions for the rows' keys in each block.
+    has_keyed_rows: bool,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
     /// The vectors of products, of which row kernels take one row.
@@ -219,6 +221,7 @@ impl Profile<'_> {
             axes: &stage.axes,
             resident: stage.resident,
             line: stage.line(),
+            has_keyed_rows: stage.axes.len() > 1 && stage.keyed_folds().next().is_some(),
             accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
             shared,
             per_point: operations.div_ceil(2)
@@ -270,13 +273,15 @@ impl Profile<'_> {
     /// Enough to hide dispatch, while the registers in use at a time stay in the nearest caches. Row kernels have no
     /// tile of blocks to hold, and more to dispatch for each.
     fn register_bytes(&self, by_rows: bool) -> usize {
+        let kernels = self.row_kernels.map_or(0, |(kernels, _)| kernels);
+        let loads = self.accesses.iter().filter(|access| !self.is_of_results(access)).count();
         match self.lane_bytes {
             _ if self.tile == 1 => 4 << 10,
             _ if by_rows && self.streams(true) && self.accesses.len() <= FEW_STREAMS => {
                 (4 * Shortcut::LONGEST) << usize::from(!self.shared.is_empty())
             }
-            _ if by_rows && !self.resident && self.accesses.len() > 2 => 8 << 10,
-            _ if by_rows || self.streams(false) => 16 << 10,
+            _ if by_rows && !self.resident && self.accesses.len() > 2 && kernels <= 4 * loads => 8 << 10,
+            _ if by_rows || self.streams(false) || self.has_keyed_rows => 16 << 10,
             // With no folds there is no tile, but strided elements take more of the cache than their lanes do.
             _ if self.per_merge == 0 => (8 << 10) >> usize::from(self.is_strided()),
             4 if !self.widens() => 8 << 10,
@@ -418,14 +423,16 @@ fn transfer_price(block: Block, access: &Access) -> f64 {
     let (lanes, size) = (block.lanes() as f64, access.dtype.size() as f64);
     let (row_stride, column_stride) =
         (block.rows.stride(&access.strides).abs(), block.columns.stride(&access.strides).abs());
-    let rows = block.rows.lanes as f64;
+    // Rows that follow each other evenly are copied as one.
+    let is_even = column_stride > 1 && row_stride == column_stride * block.columns.lanes as i64;
+    let (rows, columns) = if is_even { (1.0, block.lanes()) } else { (block.rows.lanes as f64, block.columns.lanes) };
     let copying = match column_stride {
         _ if access.spread.is_some() && (column_stride != 1 || block.columns.lanes < SHORT_ROW) => 2.0 * lanes,
         _ if block.is_uniform(&access.strides) => return DISPATCH,
         _ if block.is_dense(&access.strides) => 0.0,
         1 => DISPATCH + rows * if block.columns.lanes <= 64 { 7.0 } else { 24.0 } + lanes * size / 20.0,
         0 => rows * 4.0 + lanes * size / 24.0,
-        2..=8 if block.columns.lanes >= SHORT_ROW => rows * 20.0 + lanes * size * column_stride as f64 / 24.0,
+        2..=8 if columns >= SHORT_ROW => rows * 20.0 + lanes * size * column_stride as f64 / 24.0,
         _ => 2.0 * lanes,
     };
     // A cache line is paid for whole, however little of it the block uses.

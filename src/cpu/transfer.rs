@@ -85,7 +85,11 @@ fn gather_words<T: Pod>(memory: &[T], patch: Patch, lanes: &mut [T]) {
             _ => 0,
         };
     } else if patch.column_stride == 0 && patch.rows > 1 {
+        let is_packed = |columns: isize| patch.pitch == patch.columns && [1, columns].contains(&patch.row_stride);
         done = match patch.columns {
+            2 if is_packed(2) => repeat_each::<T, 2>(memory, patch, lanes),
+            3 if is_packed(3) => repeat_each::<T, 3>(memory, patch, lanes),
+            4 if is_packed(4) => repeat_each::<T, 4>(memory, patch, lanes),
             0..=4 => fill_rows::<T, 4>(memory, patch, lanes),
             5..=8 => fill_rows::<T, 8>(memory, patch, lanes),
             9..=16 => fill_rows::<T, 16>(memory, patch, lanes),
@@ -186,6 +190,18 @@ fn fill_rows<T: Pod, const N: usize>(memory: &[T], patch: Patch, lanes: &mut [T]
         }
     }
     patch.rows
+}
+
+/// As [`fill_rows`], for rows of just `N` lanes, whose elements are 1 or `N` apart. The compiler then uses shuffles.
+#[inline(always)]
+fn repeat_each<T: Pod, const N: usize>(memory: &[T], patch: Patch, lanes: &mut [T]) -> usize {
+    let (memory, rows) = (&memory[patch.start as usize..], lanes[..patch.rows * N].as_chunks_mut::<N>().0);
+    if patch.row_stride == 1 {
+        rows.iter_mut().zip(memory).for_each(|(row, &element)| *row = [element; N]);
+    } else {
+        rows.iter_mut().zip(memory.as_chunks::<N>().0).for_each(|(row, elements)| *row = [elements[0]; N]);
+    }
+    patch.rows.min(memory.len() / patch.row_stride as usize)
 }
 
 /// Takes every `N`th element. With a constant stride, the compiler uses shuffles.
