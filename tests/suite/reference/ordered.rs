@@ -169,7 +169,10 @@ pub fn ranked(name: &str, args: &[Array], over: &Over, method: &str) -> Option<A
         let place = share / whole * (count - 1) as f64;
         let [low, next, high] =
             [place.floor(), place.floor() + 1.0, place.ceil()].map(|at| row[(count - 1).min(at as usize)]);
+        let sum = Cell { value: low.value + high.value, slack: low.slack + high.slack }.rounded(dtype, 0.0);
         let (next, weight) = match method {
+            // NumPy adds the two in the middle before it halves them, and that may overflow.
+            _ if kind == "median" && place.fract() != 0.0 && !(sum.value + sum.slack).is_finite() => return sum,
             _ if kind == "median" => return blend(low, high, (low.value + high.value) / 2.0, dtype),
             "lower" => return low,
             "higher" => return high,
