@@ -44,6 +44,8 @@ pub struct Limits {
     pub early_launch: bool,
     /// Whether the compiler can be told how many groups should fit a multiprocessor.
     pub occupancy_hints: bool,
+    /// Whether a kernel can ask for memory to be brought into the cache that all groups share, without waiting for it.
+    pub prefetches: bool,
     /// Whether `Op::Fma` is sure to round once.
     pub fused_multiply_add: bool,
     /// Whether the compiler is known to regroup no sum or product, and to keep `float16` subnormals. WGSL allows it to
@@ -86,6 +88,7 @@ impl Limits {
         untyped_buffers: false,
         early_launch: false,
         occupancy_hints: false,
+        prefetches: false,
         fused_multiply_add: false,
         floats_as_written: false,
         float64: false,
@@ -122,6 +125,7 @@ impl Limits {
         subgroup: 32,
         wide_atomics: true,
         occupancy_hints: true,
+        prefetches: true,
         compute_units: 128,
         ..Self::OPENCL
     };
@@ -161,6 +165,7 @@ impl Limits {
             untyped_buffers: self.untyped_buffers && other.untyped_buffers,
             early_launch: self.early_launch && other.early_launch,
             occupancy_hints: self.occupancy_hints && other.occupancy_hints,
+            prefetches: self.prefetches && other.prefetches,
             fused_multiply_add: self.fused_multiply_add && other.fused_multiply_add,
             floats_as_written: self.floats_as_written && other.floats_as_written,
             float64: self.float64 && other.float64,

@@ -286,7 +286,10 @@ impl Table for C {
             Action::Shuffle(ty) if self.takes_ptx() => format!("shuffle_{}($a, $b)", name(ty)),
             Action::PeerLoad if self.is_cuda() => "load_from_peer(&$a, $b)".into(),
             Action::ClusterBarrier if self.is_cuda() => "cluster_barrier()".into(),
-            Action::Shuffle(_) | Action::PeerLoad | Action::ClusterBarrier => return None,
+            Action::Prefetch(buffer) if self.is_cuda() => {
+                format!("prefetch_word(&{}[$a])", self.pointer(buffer, name(buffer.word)))
+            }
+            Action::Shuffle(_) | Action::PeerLoad | Action::ClusterBarrier | Action::Prefetch(_) => return None,
             Action::Barrier { .. } if self.is_cuda() => "__syncthreads()".into(),
             Action::Barrier { buffers: false } => "barrier(CLK_LOCAL_MEM_FENCE)".into(),
             Action::Barrier { buffers: true } => "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)".into(),

@@ -13,7 +13,7 @@ use super::table::{Divisor, Site, Spelling, Table};
 use super::text::slots;
 use crate::ir::library::Path;
 use crate::ir::{Ir, Op, Val};
-use crate::kernel::{Name, Step, Stmt};
+use crate::kernel::{Name, Stmt};
 
 /// A value that is neither a leaf nor a constant.
 pub struct Placed {
@@ -226,14 +226,13 @@ fn operands(stmt: &Stmt) -> SmallVec<[Val; 5]> {
         Stmt::Comment(_) | Stmt::Read { .. } | Stmt::Barrier | Stmt::ClusterBarrier | Stmt::Fence => smallvec![],
         Stmt::Let(_, value) | Stmt::Var(_, value) | Stmt::If { condition: value, .. } => smallvec![value],
         Stmt::Assign(ref pairs) => pairs.iter().map(|&(_, value)| value).collect(),
-        Stmt::Load { index, .. } => smallvec![index],
+        Stmt::Load { index, .. } | Stmt::Prefetch { index, .. } => smallvec![index],
         Stmt::Store { index, ref words, .. } => words.iter().copied().chain([index]).collect(),
         Stmt::StorePart { index, bits: value, .. }
         | Stmt::SharedStore { index, value, .. }
         | Stmt::Atomic { index, value, .. } => smallvec![index, value],
         Stmt::Shuffle { value, mask, .. } => smallvec![value, mask],
         Stmt::SharedLoad { index, peer, .. } => peer.into_iter().chain([index]).collect(),
-        Stmt::For { start, end, step: Step::Add(step), .. } => smallvec![start, end, step],
-        Stmt::For { start, end, step: Step::Double, .. } => smallvec![start, end],
+        Stmt::For { start, end, step, .. } => smallvec![start, end, step],
     }
 }

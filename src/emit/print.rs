@@ -14,7 +14,7 @@ use super::table::{Action, Table, Words};
 use super::text::{comment, fill, slots, words};
 use crate::error::{Error, Result};
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
-use crate::kernel::{Declared, Kernel, Memory, Name, Step, Stmt};
+use crate::kernel::{Declared, Kernel, Memory, Name, Stmt};
 
 /// The length past which an expression's operands get names. It also bounds how deeply expressions nest.
 const LONGEST_EXPRESSION: usize = 80;
@@ -114,6 +114,7 @@ impl<'a> Printer<'a> {
             Stmt::Read { name, var } => self.leaves[name] = self.leaves[var].clone(),
             Stmt::Assign(ref pairs) => self.assign(pairs),
             Stmt::Load { ref words, binding, index } => self.load(words, binding, index),
+            Stmt::Prefetch { binding, index } => self.run(&self.action(Action::Prefetch(&buffers[binding]))?, &[index]),
             Stmt::Store { binding, index, ref words } => {
                 let operands: Vec<Val> = [index].into_iter().chain(words.iter().copied()).collect();
                 self.run(&table.store(&buffers[binding], words.len()), &operands);
@@ -228,14 +229,11 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn loop_header(&mut self, counter: Name, start: Val, end: Val, step: Step) -> String {
+    fn loop_header(&mut self, counter: Name, start: Val, end: Val, step: Val) -> String {
         let (start, end) = (self.value(start), self.named(end));
         let name = self.names.claim(&self.declared[counter].hint);
-        let step = match step {
-            Step::Add(step) if self.ir.as_constant(step) == Some(Scalar::int(Ty::U32, 1)) => "++".into(),
-            Step::Add(step) => format!(" += {}", self.named(step)),
-            Step::Double => " *= 2u".into(),
-        };
+        let is_one = self.ir.as_constant(step) == Some(Scalar::int(Ty::U32, 1));
+        let step = if is_one { "++".into() } else { format!(" += {}", self.named(step)) };
         let first = self.table.declare(Mutability::Variable, &self.table.type_name(Ty::U32, 1), &name, &start);
         self.leaves[counter].clone_from(&name);
         format!("for ({first}; {name} < {end}; {name}{step})")

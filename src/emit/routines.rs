@@ -9,7 +9,7 @@ use super::table::{Table, name};
 use super::text::comment;
 use crate::ir::library::{self, Entry, Field, Kind, Loop, Mode, Path, Trace};
 use crate::ir::{Ty, Val};
-use crate::kernel::{Declared, Step, Stmt};
+use crate::kernel::{Declared, Stmt};
 
 /// One path of a routine, at one width.
 #[derive(Clone, Copy)]
@@ -125,7 +125,7 @@ fn loop_statements(Loop { times, fields }: &Loop, trace: &mut Trace, declared: &
     let body = each(|var, field| Stmt::Read { name: field.current, var }).chain([assign]).collect();
     let [start, end, step] = [0, *times, 1].map(|count| trace.ir.int(Ty::U32, count));
     each(|var, field| Stmt::Var(var, field.first))
-        .chain([Stmt::For { counter, start, end, step: Step::Add(step), rolled: true, body }])
+        .chain([Stmt::For { counter, start, end, step, rolled: true, body }])
         .chain(each(|var, field| Stmt::Read { name: field.last, var }))
         .collect()
 }

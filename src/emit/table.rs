@@ -59,6 +59,8 @@ pub enum Mutability {
 /// The statements, and the impure expressions, whose spelling differs between dialects.
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'a> {
+    /// Asks for word number `$a` to be cached.
+    Prefetch(&'a UsedBinding),
     /// Stores `$b` as element number `$a`.
     StorePart(&'a UsedBinding),
     /// Applies the operation with `$b` to word number `$a`, and gives what that was.

@@ -75,9 +75,13 @@ impl Wgsl {
     fn small_as_float(&self, site: &Site) -> Option<Spelling> {
         let operand = site.ir.node(site.args[0]);
         let Op::Unpack(dtype, at) = operand.op else { return None };
-        let bits = 8 * dtype.size();
-        let bias = if matches!(dtype, DType::I8 | DType::I16) { 1 << (bits - 1) } else { 0 };
-        let pattern = format!("small_as_f32(extractBits($a, {}u, {bits}u), {bias}u)", bits * usize::from(at));
+        // One instruction picks a byte by a dot product and adds to it.
+        let small = match dtype {
+            DType::U8 => format!("i32(dot4U8Packed($a, {:#x}u))", 1u32 << (8 * at)),
+            DType::I8 => format!("dot4I8Packed($a, {:#x}u)", 1u32 << (8 * at)),
+            _ => unpack(dtype, "$a", at),
+        };
+        let pattern = format!("small_as_f32({small})");
         (!self.regroups && (site.from, site.to) == (Ty::I32, Ty::F32)).then(|| site.spell_on(&pattern, operand.args()))
     }
 
@@ -103,7 +107,12 @@ impl Wgsl {
         if site.op != Op::Mul && unsigned(site.ir, site.args[0]) == unsigned(site.ir, site.args[1]) {
             return hiding(site.operator(), |at| at == 0);
         }
-        hiding(site.operator(), |at| self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]))
+        let guard = |at: usize| {
+            let is_product = site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
+            let helper = if is_product && site.op != Op::Mul && !self.regroups { "rounded" } else { "opaque" };
+            self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]).then_some(helper)
+        };
+        through(site.operator(), guard)
     }
 
     /// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
@@ -153,8 +162,13 @@ impl Wgsl {
 
 /// A binary `pattern`, with the operands that have these numbers hidden from the compiler.
 fn hiding(pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
-    let hidden = ["$a", "$b"].into_iter().enumerate().filter(|&(at, _)| is_hidden(at));
-    hidden.fold(pattern.into(), |text, (_, slot)| text.replace(slot, &format!("opaque_$T({slot})")))
+    through(pattern, |at| is_hidden(at).then_some("opaque"))
+}
+
+/// A binary `pattern`, with each operand passed through its helper, if it has one.
+fn through(pattern: &str, helper: impl Fn(usize) -> Option<&'static str>) -> String {
+    let guarded = ["$a", "$b"].into_iter().enumerate().filter_map(|(at, slot)| Some((helper(at)?, slot)));
+    guarded.fold(pattern.into(), |text, (helper, slot)| text.replace(slot, &format!("{helper}_$T({slot})")))
 }
 
 /// `Min` or `Max`, together with up to two levels of the same below it that nothing else uses, so that one test for NaN serves them all.
@@ -182,6 +196,16 @@ fn nan_or_equal(site: &Site) -> Option<Spelling> {
     let (equal, a) = (node(Op::Eq)?, node(Op::IsNan)?.args()[0]);
     let b = equal.args()[1 - equal.args().iter().position(|&arg| arg == a)?];
     Some(site.spell_on(&format!("nan_or_eq_{}($a, $b)", name(site.ir.ty(a))), &[a, b]))
+}
+
+/// The helper that rounds a site's operands to half floats. It has less to do where they cannot be signalling NaNs.
+fn packing(site: &Site, dtype: DType) -> String {
+    // A compiler may make a negation of a product with -1.
+    let is_minus_one = |&value: &Val| site.ir.as_constant(value).is_some_and(|constant| constant.to_float() == -1.0);
+    let is_quiet = site.args.iter().map(|&arg| site.ir.node(arg)).all(|node| {
+        matches!(node.op, Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Div) && !node.args().iter().any(is_minus_one)
+    });
+    if dtype == DType::BF16 && is_quiet { "pack_computed_bfloat16".into() } else { format!("pack_{dtype}") }
 }
 
 fn is_computed_integer(ir: &Ir, value: Val) -> bool {
@@ -264,8 +288,8 @@ impl Table for Wgsl {
             Op::Bitcast => "bitcast<$R>($a)".into(),
             Op::Select => "select($c, $b, $a)".into(),
             Op::Unpack(dtype, at) => unpack(dtype, "$a", at),
-            Op::PackHalves(dtype) => format!("pack_{dtype}($a, $b)"),
-            Op::Narrow(dtype) if dtype.is_float() => unpack(dtype, &format!("pack_{dtype}($a, 0.0)"), 0),
+            Op::PackHalves(dtype) => format!("{}($a, $b)", packing(site, dtype)),
+            Op::Narrow(dtype) if dtype.is_float() => unpack(dtype, &format!("{}($a, 0.0)", packing(site, dtype)), 0),
             Op::Narrow(dtype) => unpack(dtype, "u32($a)", 0),
 
             Op::Add | Op::Sub | Op::Mul if float => self.float_arithmetic(site),
@@ -380,7 +404,9 @@ impl Table for Wgsl {
             Action::Shuffle(_) => "subgroupShuffleXor($a, $b)".into(),
             Action::Barrier { buffers: false } => "workgroupBarrier()".into(),
             Action::Barrier { buffers: true } => "storageBarrier()\nworkgroupBarrier()".into(),
-            Action::PeerLoad | Action::ClusterBarrier | Action::Fence | Action::KeepRolled => return None,
+            Action::PeerLoad | Action::ClusterBarrier | Action::Fence | Action::KeepRolled | Action::Prefetch(_) => {
+                return None;
+            }
         })
     }
 

@@ -104,6 +104,11 @@ pub enum Stmt {
         binding: usize,
         index: Val,
     },
+    /// Asks for word number `index` to be brought into the device's cache. Needs `Limits::prefetches`.
+    Prefetch {
+        binding: usize,
+        index: Val,
+    },
     /// Stores vector number `index`.
     Store {
         binding: usize,
@@ -150,12 +155,12 @@ pub enum Stmt {
         index: Val,
         value: Val,
     },
-    /// `for (counter = start; counter < end; step)`. A `rolled` loop should not be unrolled.
+    /// `for (counter = start; counter < end; counter += step)`. A `rolled` loop should not be unrolled.
     For {
         counter: Name,
         start: Val,
         end: Val,
-        step: Step,
+        step: Val,
         rolled: bool,
         body: Vec<Stmt>,
     },
@@ -183,10 +188,4 @@ pub enum Atomic {
 pub enum Memory {
     Binding(usize),
     Shared(usize),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Step {
-    Add(Val),
-    Double,
 }

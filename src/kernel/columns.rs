@@ -4,7 +4,6 @@
 //! for each of its columns, which may use the results of resident rows. At the end each band leaves a partial state,
 //! and a later stage merges those.
 
-use super::Step;
 use super::formula::{Grid, Results};
 use super::memory::{Place, Point};
 use super::merge::Held;
@@ -21,7 +20,7 @@ pub fn fold_band(w: &mut Writer<'_>, band: Val, split: Val) {
     w.fetch_unmoving(&place, Kept, &columns);
     let (carried, tiles, bands) = (w.carry_running(reducers()), w.tiles(Kept), w.parameter(Parameter::Bands, Ty::U32));
     w.comment("Go down the group's band of rows.");
-    w.repeat("kept_tile", (band, tiles, Step::Add(bands)), Unrolling::Never, |w, tile| {
+    w.repeat("kept_tile", (band, tiles, bands), Unrolling::Never, |w, tile| {
         Pass::new(w, tile, split).fold_rows(w, &mut |w, grid, place, results| {
             let states = w.current(&carried);
             let states = fold_columns(w, grid, place, results, &states);

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::writer::{Bound, Parameter, Unrolling, Writer};
-use super::{Atomic, Kernel, Memory, Step, Stmt};
+use super::{Atomic, Kernel, Memory, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::reducer::pairwise;
 
@@ -22,7 +22,7 @@ pub fn under_flag<'a>(w: &mut Writer<'a>, body: impl FnOnce(&mut Writer<'a>)) {
 pub fn as_each_group<'a>(w: &mut Writer<'a>, body: impl FnOnce(&mut Writer<'a>, Val)) {
     let own = w.ir().input(Kernel::GROUP, Ty::U32);
     let Some(launched) = w.setup.tiling.launched else { return body(w, own) };
-    let range = (own, w.parameter(Parameter::Groups, Ty::U32), Step::Add(w.size(launched.into())));
+    let range = (own, w.parameter(Parameter::Groups, Ty::U32), w.size(launched.into()));
     w.repeat("number", range, Unrolling::Never, |w, group| {
         body(w, group);
         if !w.kernel.shared.is_empty() {

@@ -6,7 +6,7 @@
 
 use super::tally::{Keeping, Tally, Total};
 use super::writer::{Bound, Unrolling, Writer};
-use super::{Atomic, Memory, Step, Stmt};
+use super::{Atomic, Memory, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::Density;
 use crate::reducer::{Element, pairwise};
@@ -34,7 +34,7 @@ impl Writer<'_> {
 
     /// Has the group's threads share the numbers under `end`.
     pub fn share_out(&mut self, end: Val, body: impl FnOnce(&mut Self, Val)) {
-        let range = (self.lane(), end, Step::Add(self.uint(self.kernel.local_size)));
+        let range = (self.lane(), end, self.uint(self.kernel.local_size));
         self.repeat("slot", range, Unrolling::Never, body);
     }
 
@@ -97,8 +97,7 @@ impl Writer<'_> {
             self.ir().int(Ty::of(total.to.dtype), -i128::from(MIDDLE * (total.words() - 1)) * i128::from(copies))
         };
         let starts: Vec<Val> = tally.totals.iter().map(start).collect();
-        let (carried, range) =
-            (self.carry_values("total", &starts), (self.uint(0), self.uint(copies), Step::Add(self.uint(1))));
+        let (carried, range) = (self.carry_values("total", &starts), (self.uint(0), self.uint(copies), self.uint(1)));
         self.repeat("copy", range, Unrolling::Never, |w, copy| {
             let (sums, first) = (w.current(&carried).concat(), w.ir().with(Op::Mul, number, copies));
             let slot = w.ir().add(first, copy);
@@ -205,7 +204,7 @@ impl Writer<'_> {
                 locally(w, slot);
             }
             Keeping::Cache { slots } => {
-                let (slot, tag) = (w.hashed(entry, slots), w.ir().with(Op::Add, entry, 1));
+                let (slot, tag) = (w.cached_at(entry, slots), w.ir().with(Op::Add, entry, 1));
                 let (tags, index) = (Memory::Shared(w.totals_array()), w.word_of(tally, tally.planes(), slot));
                 let holder = w.update(Atomic::Claim, tags, index, tag);
                 let (carried, was_free) = (w.carry_values("holder", &[holder]), w.ir().with(Op::Eq, holder, 0));
@@ -219,6 +218,16 @@ impl Writer<'_> {
                 w.branch(is_own, |w| locally(w, slot), |w| w.add_globally(tally, entry, values));
             }
         });
+    }
+
+    /// An entry's slot in a cache. Neighbours stay together, so that a row of a table is cached whole or not at all:
+    /// an atomic in global memory costs as much for a part of it.
+    fn cached_at(&mut self, entry: Val, slots: u32) -> Val {
+        let together = slots.min(16);
+        let block = self.ir().with(Op::Shr, entry, together.ilog2());
+        let (hash, ir) = (self.hashed(block, slots), self.ir());
+        let within = ir.with(Op::And, entry, together - 1);
+        ir.apply(Op::Xor, &[hash, within])
     }
 
     /// A number under `count`, a power of two, by Fibonacci hashing. It spreads any arithmetic progression evenly.

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::memory::Point;
 use super::merge::{Held, lowest};
 use super::writer::{Unrolling, Writer};
-use super::{Atomic, Memory, Step, Stmt};
+use super::{Atomic, Memory, Stmt};
 use crate::ir::{Ir, Op, Ty, Val};
 use crate::plan::{Along, LineOp, Reach};
 use crate::reducer::{Reducer, State, choose, pairwise};
@@ -228,7 +228,7 @@ impl<'a> Writer<'a> {
         let start = |runs: &&Runs| [ir.int(ir.ty(runs[0][0][0]), 0), ir.cast(runs[0][0][1], Ty::U32)];
         let starts: Vec<Val> = blocks.iter().flat_map(start).collect();
 
-        let (carried, range) = (self.carry_values("selected", &starts), (zero, self.uint(rounds), Step::Add(one)));
+        let (carried, range) = (self.carry_values("selected", &starts), (zero, self.uint(rounds), one));
         self.repeat("round", range, Unrolling::Never, |w, round| {
             let (now, highest) = (w.current(&carried).concat(), w.uint((rounds - 1) * digit_bits));
             let done = w.ir().with(Op::Mul, round, digit_bits);

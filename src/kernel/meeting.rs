@@ -4,8 +4,8 @@
 //! in shared memory, and each goes through them all, merging those that have its key. The first thread with a key then
 //! updates its entry. That is much work for each point, but no data makes it more.
 
+use super::Stmt;
 use super::writer::{Bound, Unrolling, Writer};
-use super::{Step, Stmt};
 use crate::ir::{Op, Val};
 use crate::plan::Access;
 use crate::reducer::{Element, Reducer};
@@ -28,7 +28,7 @@ impl<'a> Writer<'a> {
 
         let (merged, is_first) = (self.carry_settled(&own), self.ir().bool(true));
         let (first, range) =
-            (self.carry_values("is_first", &[is_first]), (self.uint(0), self.uint(local), Step::Add(self.uint(1))));
+            (self.carry_values("is_first", &[is_first]), (self.uint(0), self.uint(local), self.uint(1)));
         self.repeat("other", range, Unrolling::Allowed, |w, other| {
             let load = |w: &mut Self, word: u32| {
                 let index = w.ir().with(Op::Add, other, word * local);

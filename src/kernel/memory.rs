@@ -15,6 +15,7 @@ use super::setup::Route;
 use super::writer::{Bound, Parameter, Writer};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{self, Kept, Reduced};
+use crate::schedule::SECTOR_BYTES;
 
 /// Coordinates, counted from a thread's first point.
 pub type Point = SmallVec<[i64; 4]>;
@@ -171,6 +172,29 @@ impl Writer<'_> {
             stage.operands[operand].strides().is_some_and(|by| stage.axes(role).all(|axis| by[axis] == 0))
         });
         self.fetch(place, &operands, points);
+    }
+
+    /// Asks the cache for these points of the arrays that are only read, and move along every axis.
+    pub fn prefetch(&mut self, place: &Place, points: &[Point]) {
+        let setup = self.setup;
+        for (at, route) in setup.routes.iter().enumerate() {
+            let access = &route.access;
+            if setup.regions[route.region].written || access.spread.is_some() || access.strides.contains(&0) {
+                continue;
+            }
+            let (size, mut sectors) = (access.dtype.size() as i64, IndexMap::new());
+            for (far, distance) in points.iter().map(|point| self.locate(at, point.iter().copied())) {
+                sectors.entry((far, (distance * size).div_euclid(SECTOR_BYTES as i64))).or_insert(distance);
+            }
+            let binding = self.binding(Bound::Region(route.region));
+            let last = self.parameter(Parameter::Last(route.region, size.max(4) as u64), Ty::U32);
+            for ((far, _), distance) in sectors {
+                let address = self.address(at, place, &(far, None));
+                let index = self.vector_index(route, address, distance, (4 / size).max(1));
+                let index = self.ir().min(index, last);
+                self.push(Stmt::Prefetch { binding, index });
+            }
+        }
     }
 
     /// As `load_run`, but only if one of `points` is inside the space. A clamped load of an array that is being updated

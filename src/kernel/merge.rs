@@ -2,7 +2,7 @@
 //! memory within a group, and through the groups' shared memories within a cluster.
 
 use super::writer::{Unrolling, Writer, runs};
-use super::{SharedArray, Step, Stmt};
+use super::{SharedArray, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::reducer::{Reducer, State};
 
@@ -95,7 +95,7 @@ impl<'a> Writer<'a> {
     fn merge_each(
         &mut self,
         states: Vec<Held<'a>>,
-        (hint, start, end, step): (&str, u32, u32, Step),
+        (hint, start, end, step): (&str, u32, u32, u32),
         others: impl FnOnce(&mut Self, Val, &[Held<'a>]) -> Vec<Held<'a>>,
     ) -> Vec<Held<'a>> {
         if start >= end {
@@ -109,7 +109,7 @@ impl<'a> Writer<'a> {
         let current = |writer: &mut Self| -> Vec<Held<'a>> {
             states.iter().map(|held| held.0).zip(writer.current(&carried)).collect()
         };
-        let range = (self.uint(start), self.uint(end), step);
+        let range = (self.uint(start), self.uint(end), self.uint(step));
         self.repeat(hint, range, if rolled { Unrolling::Never } else { Unrolling::Allowed }, |writer, counter| {
             let own = current(writer);
             let others = others(writer, counter, &own);
@@ -132,7 +132,10 @@ impl<'a> Writer<'a> {
     /// Merges across the lanes that differ in `bits`, all within a subgroup.
     fn butterfly(&mut self, states: Vec<Held<'a>>, bits: u32) -> Vec<Held<'a>> {
         runs(bits).fold(states, |states, (low, count)| {
-            self.merge_each(states, ("mask", 1 << low, 1 << (low + count), Step::Double), |writer, mask, own| {
+            // NVIDIA's Vulkan unrolls a loop that counts, but not one that doubles.
+            self.merge_each(states, ("bit", low, low + count, 1), |writer, bit, own| {
+                let one = writer.uint(1);
+                let mask = writer.ir().apply(Op::Shl, &[one, bit]);
                 own.iter().map(|(reducer, state)| (*reducer, writer.shuffled(state, mask))).collect()
             })
         })
@@ -246,9 +249,9 @@ impl<'a> Writer<'a> {
         let read = |writer: &mut Self, row: Val| writer.read_slots(&slots, &states, row);
         let readers = lowest(low, round.count_ones());
         let (first_row, stride) = (self.gather_bits(lane, readers), 1 << readers.count_ones());
-        let (gathered, step) = (read(self, first_row), Step::Add(self.uint(stride)));
+        let gathered = read(self, first_row);
         let gathered =
-            self.merge_each(gathered, ("row", stride, 1 << round.count_ones(), step), |writer, further, _| {
+            self.merge_each(gathered, ("row", stride, 1 << round.count_ones(), stride), |writer, further, _| {
                 let row = writer.ir().add(first_row, further);
                 read(writer, row)
             });

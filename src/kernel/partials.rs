@@ -3,7 +3,7 @@
 use super::merge::Held;
 use super::passes::Pass;
 use super::writer::{Bound, Parameter, Unrolling, Writer};
-use super::{Atomic, Memory, Step, Stmt};
+use super::{Atomic, Memory, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::reducer::{State, choose, pairwise};
@@ -17,8 +17,15 @@ impl<'a> Pass<'a> {
         let (setup, tiling) = (self.setup, self.setup.tiling);
         w.comment("Write the group's partial states.");
         let first = w.parameter(Parameter::FirstSlot, Ty::U32);
-        let (slot, words, leads) =
-            (w.ir().add(first, self.split), w.words_of(states), w.leads(setup.lane_bits(Reduced)));
+        let (slot, leads) = (w.ir().add(first, self.split), w.leads(setup.lane_bits(Reduced)));
+        let is_update = setup.routes.iter().any(|it| !it.members.is_empty() && setup.regions[it.region].written);
+        let mut words = Vec::new();
+        for (states, point) in states.chunks(setup.stage.folds.len()).zip(&self.grid.kept) {
+            // A point past the end may have loaded what another thread is updating. Nothing may keep that.
+            let counts = if is_update { w.valid(&self.place, point, Kept) } else { w.ir().bool(true) };
+            let zero = w.uint(0);
+            words.extend(w.words_of(states).into_iter().map(|word| w.ir().select(counts, word, zero)));
+        }
         w.when(leads, |w| {
             for (&value, word) in words.iter().zip(0..) {
                 let (binding, index) = self.partial(w, slot, word, words.len());
@@ -85,7 +92,7 @@ impl<'a> Pass<'a> {
         let together = if is_small && count > 2 * u64::from(lanes) { (TOGETHER / words).clamp(1, 4) } else { 1 } as u32;
         let (first, slots, step) =
             (w.gather_bits(lane, bits), w.parameter(Parameter::Slots, Ty::U32), w.uint(lanes * together));
-        w.repeat("slot", (first, slots, Step::Add(step)), Unrolling::Never, |w, slot| {
+        w.repeat("slot", (first, slots, step), Unrolling::Never, |w, slot| {
             let load = |item: u32| {
                 let (wanted, last) = (w.ir().with(Op::Add, slot, item * lanes), w.ir().with(Op::Sub, slots, 1));
                 let (slot, valid) = if item == 0 {

@@ -14,7 +14,7 @@ use super::memory::{Place, Point};
 use super::merge::Held;
 use super::setup::Setup;
 use super::writer::{Carried, Parameter, Unrolling, Writer, Written};
-use super::{Kernel, Step, Stmt};
+use super::{Kernel, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Action, Fold, Per};
@@ -32,7 +32,7 @@ pub struct Pass<'a> {
     pub grid: Grid,
     /// The group's kept tile, and the thread's place in it, at the start of the reduced axes.
     pub tile: Val,
-    place: Place,
+    pub place: Place,
     /// The group's number among those that share the tile.
     pub split: Val,
 }
@@ -178,6 +178,7 @@ impl<'a> Pass<'a> {
     fn whole_rows(&self, w: &mut Writer<'a>, at_points: AtPoints<'_, 'a>) {
         let (folds, mut place, zero) = (&self.setup.stage.folds, self.place.clone(), w.uint(0));
         w.enter(&mut place, Reduced, zero);
+        self.prefetch(w, &place);
         let mut results: Results = vec![vec![Vec::new(); folds.len()]; self.grid.kept.len()];
         for now in self.setup.stage.phases() {
             w.comment("Fold the row, and give every lane the result.");
@@ -197,6 +198,20 @@ impl<'a> Pass<'a> {
         at_points(w, &self.grid, &place, &results);
         self.sink(w, Per::Point, &place, &results);
         self.store_results(w, &results);
+    }
+
+    /// Has the cache fetch what the thread at `place` in a later group will load.
+    fn prefetch(&self, w: &mut Writer<'a>, place: &Place) {
+        if self.setup.tiling.ahead == 0 {
+            return;
+        }
+        w.comment("Have the cache fetch the row of a later group.");
+        let (tile, tiles) = (w.ir().with(Op::Add, self.tile, self.setup.tiling.ahead), w.tiles(Kept));
+        let (exists, mut later) = (w.ir().lt(tile, tiles), place.clone());
+        w.when(exists, |w| {
+            w.enter(&mut later, Kept, tile);
+            w.prefetch(&later, &self.grid.points());
+        });
     }
 
     /// Running states, one for each kept point and fold, that start empty.
@@ -231,7 +246,7 @@ impl<'a> Pass<'a> {
         let (carried, tiles) = (self.carry_states(w), self.needed_tiles(w, tiles));
         let step = if tiling.splits == 1 { w.uint(1) } else { w.parameter(Parameter::Splits, Ty::U32) };
         w.comment("Fold the group's share of the tiles.");
-        w.repeat("tile", (split, tiles, Step::Add(step)), Unrolling::Never, |w, tile| {
+        w.repeat("tile", (split, tiles, step), Unrolling::Never, |w, tile| {
             let inside = w.enter(&mut place, Reduced, tile);
             let mut update = |w: &mut Writer<'a>, place: &Place| {
                 let states = w.current(&carried);

@@ -3,8 +3,8 @@
 //! Each word is sorted with its position, which breaks ties. The group sorts as many of its blocks at once as fit. A
 //! thread does three steps of the network in registers at each visit to shared memory.
 
+use super::Stmt;
 use super::writer::{Unrolling, Writer};
-use super::{Step, Stmt};
 use crate::ir::{Ir, Op, Ty, Val};
 
 /// The slots that a thread holds at once. A block has at least as many.
@@ -50,7 +50,7 @@ impl Writer<'_> {
 
         let (zero, one) = (self.uint(0), self.uint(1));
         let (places, rounds) = (self.carry_values("place", &vec![zero; words.len()]), self.uint(teams / together));
-        self.repeat("round", (zero, rounds, Step::Add(one)), Unrolling::Never, |w, round| {
+        self.repeat("round", (zero, rounds, one), Unrolling::Never, |w, round| {
             let (is_turn, top, length) = (w.ir().eq(turn, round), w.ir().int(ty, -1), w.uint(planes.length));
             w.share_out(length, |w, slot| {
                 let (position, cell) = (w.ir().with(Op::And, slot, block - 1), swizzled(w.ir(), slot));
@@ -87,10 +87,10 @@ impl Writer<'_> {
         // The first step of each merge compares mirrored places, so all of these sort upwards.
         let of_run = |bits: u32| std::iter::once((1 << bits) - 1).chain((0..bits - 1).rev().map(|bit| 1 << bit));
         self.visit(planes, [held, zero], (1..=HELD_BITS).flat_map(of_run));
-        let merges = (self.uint(HELD_BITS + 1), self.uint(planes.block.ilog2() + 1), Step::Add(one));
+        let merges = (self.uint(HELD_BITS + 1), self.uint(planes.block.ilog2() + 1), one);
         self.repeat("merge", merges, Unrolling::Never, |w, bits| {
             let (run, three) = (w.ir().apply(Op::Shl, &[one, bits]), w.uint(HELD_BITS));
-            w.repeat("step", (zero, bits, Step::Add(three)), Unrolling::Never, |w, done| {
+            w.repeat("step", (zero, bits, three), Unrolling::Never, |w, done| {
                 // The last visit may repeat some steps, which changes nothing.
                 let left = w.ir().sub(bits, done);
                 let left = w.ir().max(left, three);

@@ -7,7 +7,7 @@ use super::line::Runs;
 use super::memory::Wanted;
 use super::merge::Held;
 use super::setup::Setup;
-use super::{Atomic, Binding, Declared, Kernel, Memory, Name, Step, Stmt};
+use super::{Atomic, Binding, Declared, Kernel, Memory, Name, Stmt};
 use crate::dtype::DType;
 use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::plan::BufferId;
@@ -280,7 +280,7 @@ impl<'a> Writer<'a> {
     pub fn repeat(
         &mut self,
         hint: &str,
-        range: (Val, Val, Step),
+        range: (Val, Val, Val),
         unrolling: Unrolling,
         body: impl FnOnce(&mut Self, Val),
     ) {

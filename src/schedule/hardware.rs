@@ -48,6 +48,10 @@ pub const MOST_LOADED: u64 = 256;
 pub const IN_FLIGHT_SEVERAL: u64 = 128;
 pub const IN_FLIGHT_ONE: u64 = 64;
 pub const IN_FLIGHT_MAP: u64 = 32;
+/// How far ahead of its own row a group prefetches. At four times this, the cache drops rows before they are used.
+pub const PREFETCH_BYTES: u64 = 2 << 20;
+/// The most bytes of states with which a thread may get by on 32 registers, so that the device can be full.
+pub const SMALL_STATE_BYTES: u64 = 32;
 /// The most bytes of states in a thread's registers, beside its loads.
 pub const STATE_BYTES: u64 = 160;
 /// The most results that one thread keeps for the same elements.
@@ -75,17 +79,19 @@ pub const WORKSPACE_BYTES: u64 = 8 << 20;
 pub const WATCHED_OPERATIONS: u64 = 1 << 35;
 pub const FLOAT64_SLOWDOWN: u64 = 16;
 
-/// How many times over a launch fills the device. Each group pays for its merges, so fewer groups do less work; but
+/// How many times over a launch fills half of the device. Each group pays for its merges, so fewer groups do less work; but
 /// many balance better where groups take unequal times.
 #[derive(Clone, Copy)]
 pub enum Waves {
-    /// One total with a heavy merge.
-    Fewest = 1,
-    Few = 2,
+    /// One total with large states and few loads. The registers hold all of these groups at once, but not twice as many.
+    Half = 1,
+    /// Any other total with a heavy merge or large states.
+    Fewest = 2,
+    Few = 4,
     /// Light merges, and few of them for each thread.
-    Several = 4,
+    Several = 8,
     /// Stores finish at uneven times.
-    Many = 8,
+    Many = 16,
 }
 
 impl Limits {

@@ -13,11 +13,11 @@ pub use choose::choose;
 pub use search::{candidates, kind};
 pub use tiling::{AxisTile, Skew, Tiling};
 
-pub use self::hardware::VECTOR_BYTES;
 use self::hardware::{
     CROSSED_ROW_BYTES_PER_THREAD, LINE_BYTES_PER_THREAD, ROW_BYTES_PER_THREAD, SCAN_BLOCK, SEPARATE_RESULTS,
     SHARED_RESULTS,
 };
+pub use self::hardware::{SECTOR_BYTES, VECTOR_BYTES};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::plan::{Capacity, Stage, Tables};

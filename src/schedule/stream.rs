@@ -31,7 +31,13 @@ pub fn streams(stage: &Stage, most_bytes: u64) -> Vec<Stream> {
             let alike = Access { offset: load.offset, ..base.clone() } == *load;
             (alike && elements.unsigned_abs() * load.dtype.size() as u64 <= most_bytes).then_some(())?;
             let step = |&stride: &i64| {
-                let steps = if stride.abs() > NEAR { (elements as f64 / stride as f64).round() as i64 } else { 0 };
+                let is_finest = base.strides.iter().all(|other| *other == 0 || other.abs() >= stride.abs());
+                let steps = match stride.abs() {
+                    ..=NEAR => 0,
+                    // The columns of a table all belong to one row, even those that lie nearer to the next.
+                    size if is_finest && size <= REACH.1 => elements / stride,
+                    _ => (elements as f64 / stride as f64).round() as i64,
+                };
                 elements -= steps * stride;
                 steps
             };

@@ -83,6 +83,8 @@ pub struct Tiling {
     pub launched: Option<u32>,
     /// How many groups should fit a multiprocessor's registers, or 0 to leave that to the compiler.
     pub occupancy: u32,
+    /// How many kept tiles ahead lies the one that a group asks the cache for, or 0 if it asks for none.
+    pub ahead: u32,
 }
 
 impl Tiling {
@@ -176,10 +178,11 @@ impl Tiling {
             let slot_bytes =
                 stage.count(Reduced).saturating_mul(traffic.column_bytes).saturating_mul(self.pieces(stage, Kept));
             let wanted = (groups.min(most_groups) / reduced).min(room / slot_bytes);
-            // Groups run for the whole launch, so each multiprocessor should get as many as the others.
+            // Groups run for the whole launch, so each multiprocessor should get as many as the others: a power of
+            // two, as four fit at once.
             let round = (2 * u64::from(limits.compute_units)).div_ceil(reduced);
-            let bands =
-                if wanted > round { wanted / round * round } else { wanted }.clamp(kept.div_ceil(iterations), kept);
+            let even = if wanted > round { round << (wanted / round).ilog2() } else { wanted };
+            let bands = even.clamp(kept.div_ceil(iterations), kept);
             (self.bands, self.splits) = (bands.min(most_groups) as u32, reduced.min(most_groups) as u32);
             let rows = self.product(stage, Kept, |tile| tile.tiles() * tile.size());
             let workspace =

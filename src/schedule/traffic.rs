@@ -1,10 +1,11 @@
 //! What a stage asks of the hardware, in the few figures that its schedule depends on.
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashSet;
 
 use super::hardware::{HEAVY_MERGE, WARP};
 use super::stream::{NEAR, Stream, streams};
-use crate::ir::{ArrayOp, Op, Ty};
+use crate::ir::{ArrayOp, Op, Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Action, Density, Line, Operand, Outflow, Per, Sink, Stage, instructions};
 use crate::reducer::{Order, Reducer};
@@ -31,7 +32,7 @@ pub(super) struct Traffic {
     pub major: Vec<(Access, Flow)>,
     /// The axes along which views of one array are whole rows apart, innermost first.
     pub stencil: Vec<usize>,
-    /// The most views that one array is read through, a few elements apart.
+    /// The most views that one array is read through, a few elements apart, where they overlap.
     pub most_views: usize,
     /// How many views of each element of the major loads lie side by side, as the columns of a narrow table do.
     pub interleaving: u64,
@@ -60,6 +61,8 @@ pub(super) struct Traffic {
     /// The operations to merge the states of one result.
     pub merge_cost: u64,
     pub has_float64: bool,
+    /// The most values of each point that a resident stage keeps from one visit to later ones.
+    pub held: usize,
     /// The bytes of the states of one row, of the largest single state, and of the states of one column.
     pub state_bytes: u64,
     pub largest_state_bytes: u64,
@@ -137,13 +140,14 @@ impl Traffic {
         let is_plain = stage.sinks(Per::Point).next().is_none() && repeated_cost <= SQUARE_OPERATIONS;
         let square =
             pairs && has_factors && is_plain && stage.count(Kept) <= MOST_SQUARE && stage.count(Reduced) >= MOST_SQUARE;
-        let side_by_side = |stream: &Stream| {
-            let step = memory_order(&stream.base).first().map_or(1, |&axis| stream.base.strides[axis].unsigned_abs());
-            (elements(&stream.base) == largest).then_some(step.min(stream.members.len() as u64))
-        };
+        let step = |it: &Stream| memory_order(&it.base).first().map_or(1, |&axis| it.base.strides[axis].unsigned_abs());
+        let side_by_side =
+            |it: &Stream| (elements(&it.base) == largest).then_some(step(it).min(it.members.len() as u64));
+        let overlapping = streams.iter().filter(|it| it.members.len() as u64 > step(it));
         Traffic {
             interleaving: streams.iter().filter_map(side_by_side).min().unwrap_or(1),
             square,
+            held: held(stage, &moves),
             pairs: pairs && !square && stage.points() / 16 > largest,
             line,
             walks,
@@ -168,7 +172,7 @@ impl Traffic {
             column_bytes: columns().map(Reducer::stored_bytes).sum(),
             bytes: all.iter().fold(0, |bytes, (access, _)| bytes.saturating_add(stage.footprint(access))),
             clash,
-            most_views: streams.iter().map(|stream| stream.members.len()).max().unwrap_or(0),
+            most_views: overlapping.map(|stream| stream.members.len()).max().unwrap_or(0),
             costs,
             major,
         }
@@ -209,4 +213,20 @@ fn merge_cost(reducer: &Reducer) -> u64 {
     } else {
         reducer.merge_cost().settled as u64
     }
+}
+
+/// As [`Traffic::held`]. `moves` is [`Stage::movement`].
+fn held(stage: &Stage, moves: &[u64]) -> usize {
+    let (ir, visits) = (&stage.ir, stage.visits());
+    let is_of_a_point = |value: &Val| stage.axes(Reduced).any(|axis| moves[value.index()] >> axis & 1 == 1);
+    let across = |cut: usize| {
+        let earlier: FxHashSet<Val> = ir.reachable(&visits[..cut].concat()).into_iter().filter(is_of_a_point).collect();
+        let roots = visits[cut..].concat();
+        let mut later = ir.reachable(&roots);
+        later.retain(|value| !earlier.contains(value));
+        let taken: FxHashSet<Val> =
+            later.iter().flat_map(|&value| ir.node(value).args().to_vec()).chain(roots).collect();
+        earlier.iter().filter(|value| taken.contains(value)).count()
+    };
+    (1..visits.len()).map(across).max().unwrap_or(0)
 }

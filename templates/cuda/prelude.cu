@@ -28,3 +28,6 @@ template <typename T> $fn T load_from_peer(const T* own, u32 rank) {
     asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(own), "r"(rank));
     return *theirs;
 }
+
+//@ prefetch_word
+$fn void prefetch_word(const void* word) { asm volatile("prefetch.global.L2 [%0];" :: "l"(word)); }

@@ -12,6 +12,12 @@ fn opaque_$T(x: $T) -> $T {
     return bitcast<$T>(bitcast<$U>(x) $[+ hidden_zero|^ u64(hidden_zero)]);
 }
 
+//@ rounded_$T for f32 f64 when as_written
+// A product, rounded here and now. The compiler may fuse it with this zero, at no cost, but with no later sum.
+fn rounded_$T(product: $T) -> $T {
+    return product + bitcast<$T>($[0x80000000u ^ hidden_zero|0x8000000000000000lu ^ u64(hidden_zero)]);
+}
+
 //@ bits_$T for f32 f64 when as_written
 fn bits_$T(x: $T) -> $U {
     return bitcast<$U>(x);
@@ -85,10 +91,9 @@ fn unpack_halves(word: u32) -> vec2<f32> {
 }
 
 //@ small_as_f32
-// Puts an integer, whose sign bit if any is `bias`, in the fraction of 2^23. That is far quicker than a conversion.
-fn small_as_f32(bits: u32, bias: u32) -> f32 {
-    let zero = (0x4b000000u | bias) ^ hidden_zero;
-    return bitcast<f32>(bits ^ zero) - bitcast<f32>(zero);
+// Puts an integer in the fraction of 1.5 * 2^23. That is far quicker than a conversion.
+fn small_as_f32(small: i32) -> f32 {
+    return bitcast<f32>(small + 0x4b400000i) - bitcast<f32>(0x4b400000u ^ hidden_zero);
 }
 
 //@ is_finite_f32
@@ -212,6 +217,22 @@ fn residual_$T(c: $T, a: $T, b: $T) -> $T {
     return fma(-a_low, b_low, fma(-a_low, b_high, opaque_$T(fma(-a_high, b_low, rough))));
 }
 
+//@ div_f32 when fused
+// a / b by a reciprocal in two parts, which the compiler shares between divisions by b. It is so close that a
+// representable quotient is exact, unless it is under 2^-100 and the low part's share is flushed. Both parts have one sign,
+// so an infinite or zero a needs no test.
+fn div_f32(a: f32, b: f32) -> f32 {
+    let scale = range_scale_f32(b);
+    let top = a * scale;
+    let bottom = b * scale;
+    let near = opaque_f32(1.0 / bottom);
+    let lack = fma(-near, bottom, 1.0);
+    let is_usual = is_finite_f32(lack);
+    let high = from_bits_f32(bits_f32(near) - u32(is_usual & (lack < 0.0)));
+    let low = high * select(1.0, max(fma(-high, bottom, 1.0), 0x1p-48), is_usual);
+    return fma(top, high, top * opaque_f32(low));
+}
+
 //@ div_$T for f32 f64
 // a / b by a reciprocal, which the compiler shares between divisions by b, and a correction that makes a
 // representable quotient exact.
@@ -254,7 +275,7 @@ fn half_inverse_f64(x: f64) -> f64 {
 // A power of two that keeps the reciprocal of x normal, and leaves a large x above 1 and a small one below.
 fn range_scale_$T(x: $T) -> $T {
     let up = select($T(1), $T($[0x1p40|0x1p400]), abs(x) < $[0x1p-40|0x1p-400]);
-    return select(up, $T($[0x1p-32|0x1p-64]), abs(x) > $[0x1p100|0x1p900]);
+    return select(up, $T(0x1p-64), abs(x) > $[0x1p64|0x1p900]);
 }
 
 //@ sqrt_$T for f32 f64
@@ -274,6 +295,18 @@ fn exp_f32(x: f32) -> f32 {
 //@ rsqrt_$T for f32 f64 when as_written
 fn rsqrt_$T(x: $T) -> $T {
     return inverseSqrt(x);
+}
+
+//@ nudged_f32
+// Bits whose high half is the nearest bfloat16, ties to even. A computed NaN is quiet, so its high half is a NaN too.
+fn nudged_f32(computed: f32) -> u32 {
+    let bits = bits_f32(computed);
+    return select(bits, bits + 0x8000u, ((bits & 0x17fffu) != 0u) & !is_nan_f32(computed));
+}
+
+//@ pack_computed_bfloat16
+fn pack_computed_bfloat16(low: f32, high: f32) -> u32 {
+    return (nudged_f32(low) >> 16u) | (nudged_f32(high) & 0xffff0000u);
 }
 
 //@ pack_bfloat16

@@ -131,6 +131,17 @@ fn rows_that_start_inside_a_vector(target: &str) {
     assert_eq!(sums, [sums[0]; 9], "equal rows round alike, wherever they start");
 }
 
+/// The simulator finds a prefetch that leaves its buffer, as past the end of the last row.
+#[test]
+fn a_later_row_is_prefetched_inside_its_array() {
+    let case = random("x - max(x, axis=1, keepdims=True)", &[(F64, &[259, 8190])]);
+    let export = case.text.parse::<fusefold::Program>().unwrap();
+    let specs = [("x", fusefold::Spec::new(F64, [259, 8190]))];
+    let source = export.emit(fusefold::Dialect::Cuda, specs, Schedule::default()).unwrap().source;
+    assert!(source.contains("prefetch_word(&"));
+    assert_right(["simulator", "cuda"].into_iter().filter_map(device).map(|it| case.run(&it, Schedule::default())));
+}
+
 fn types(target: &str) {
     let text = "s = sum(x[1:], axis=0); hi = max(x[1:], axis=0); wrapped = x[1:] + x[:-1]";
     check(target, || {

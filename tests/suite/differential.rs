@@ -20,6 +20,9 @@ on_every_device!(random_programs);
 /// Seeds whose stages keep many large results, under tiny limits.
 const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 
+/// A seed that updates an array in place and reduces it, in a tile that passes the end of the kept axes.
+const UPDATED: u64 = 1053;
+
 /// Seeds whose epilogues load a block of results once, beside a larger block of points.
 const HOISTED: [u64; 2] = [305_791, 373_331];
 
@@ -29,7 +32,7 @@ fn seeds(target: &str) -> Vec<u64> {
         "cpu" => (0..150, &HOISTED),
         "opencl" => (150..158, &[]),
         "wgpu" => (170..182, &CROWDED),
-        "simulator" => (230..270, &CROWDED),
+        "simulator" => (230..270, &[CROWDED[0], CROWDED[1], CROWDED[2], UPDATED]),
         _ => (200..212, &[]),
     };
     let chosen = common::seeds(usual.clone());

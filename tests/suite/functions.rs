@@ -3,13 +3,15 @@
 use fusefold::{DType, Device, HostArray, Program, Schedule, Tensor};
 use half::{bf16, f16};
 
-use crate::common::{Case, assert_right, decode, device, on_every_device};
+use crate::common::{Case, assert_right, decode, device, is_thorough, on_every_device};
 use crate::reference::Array;
 
 on_every_device!(
     every_row_of_the_table_is_right,
     integers_divide_by_a_number,
+    floats_divide_by_any_divisor,
     a_half_float_is_rounded_once,
+    a_nan_leaves_its_neighbour_in_a_word_alone,
     negative_powers_reach_the_ends_of_the_range
 );
 
@@ -133,6 +135,40 @@ fn integers_divide_by_a_number(target: &str) {
         for (at, &x) in x.iter().enumerate() {
             let narrow = ((x as i32).div_euclid(23), (x as i32).rem_euclid(23));
             assert_eq!(((q[at], r[at]), (s[at], t[at])), ((floor(x), modulo(x)), narrow), "{x} by {k}");
+        }
+    }
+}
+
+/// A quotient is a product with a reciprocal, which has to be right for every divisor's digits and at both ends of the range.
+fn floats_divide_by_any_divisor(target: &str) {
+    let Some(device) = device(target) else { return };
+    let step = if is_thorough(&device) { 1 } else { 4099 };
+    let x: Vec<f32> = (0..1 << 23).step_by(step).map(|digits| f32::from_bits(1f32.to_bits() + digits)).collect();
+    let exact =
+        "_y = x * 2.0 ** 70; sum((x / x != 1) | (_y / -x != -2.0 ** 70) | (x / _y != 2.0 ** -70) | (inf / x != inf))";
+    assert_eq!(values(&device, exact, (&x).into()), [0.0]);
+
+    let sizes = [0.0, 2e-38, 1e-30, 1e-12, 0.1, 1.0, 3.0, 4.0, 255.0, 1.9e19, 1e30, 3e38, f32::INFINITY, f32::NAN];
+    let x: Vec<f32> = sizes.iter().flat_map(|&size| [size, -size]).collect();
+    let pairs = x.iter().flat_map(|&a| x.iter().map(move |&b| (a, b)));
+    for ((a, b), got) in pairs.zip(values(&device, "x[:, None] / x[None, :]", (&x).into())) {
+        let (got, expected) = (got as f32, a / b);
+        let steps = if expected.is_normal() { 2 } else { 0 };
+        let is_close = got.to_bits().abs_diff(expected.to_bits()) <= steps || got.is_nan() && expected.is_nan();
+        assert!(is_close || expected.is_subnormal(), "{a:e} / {b:e} is {got:e}");
+    }
+}
+
+fn a_nan_leaves_its_neighbour_in_a_word_alone(target: &str) {
+    let Some(device) = device(target) else { return };
+    let ends = [0u32, 1, 0x7fff, 0x8000, 0x8001, 0xffff];
+    let tops = [0x3f80u32, 0x3f81, 0x3fff, 0x7f7f, 0x7f80, 0x7fff, 0xbf81, 0xff7f, 0xff80, 0xffff];
+    let each: Vec<f32> = tops.iter().flat_map(|top| ends.map(|end| f32::from_bits(top << 16 | end))).collect();
+    let x: Vec<f32> = each.iter().flat_map(|&low| each.iter().flat_map(move |&high| [low, high])).collect();
+    for (text, factor) in [("bfloat16(x)", 1.0), ("bfloat16(x * 0.5)", 0.5), ("bfloat16(x * -1)", -1.0)] {
+        for (&x, got) in x.iter().zip(values(&device, text, (&x).into())) {
+            let is_right = got == bf16::from_f32(x * factor).to_f64() || got.is_nan() && x.is_nan();
+            assert!(is_right, "{text} of {:#x} is {got:e}", x.to_bits());
         }
     }
 }

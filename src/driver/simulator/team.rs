@@ -7,7 +7,7 @@ use super::memory::{Global, Shared};
 use super::order::{Access, Order, Thread};
 use super::registers::{Register, Registers};
 use crate::ir::Val;
-use crate::kernel::{Atomic, Kernel, Memory, Name, Step, Stmt};
+use crate::kernel::{Atomic, Kernel, Memory, Name, Stmt};
 use crate::limits::Limits;
 
 /// The groups of a cluster, whose lanes are numbered one after another.
@@ -106,6 +106,14 @@ impl<'a, 'b> Team<'a, 'b> {
                 pairs.iter().zip(values).for_each(|(&(var, _), value)| self.registers.assign(var, value, active));
             }
             Stmt::Load { ref words, binding, index } => self.load(words, binding, index, active)?,
+            Stmt::Prefetch { binding, index } if self.limits.prefetches => {
+                let (size, [index]) = (self.kernel.bindings[binding].word().bytes(), self.compute([index], active)?);
+                for &lane in active {
+                    let thread = self.thread(lane);
+                    self.global.touch(&mut self.order, (thread, Access::Read), binding, (index.get(lane), size))?;
+                }
+            }
+            Stmt::Prefetch { .. } => return Err("it breaks the limit on prefetches".into()),
             Stmt::Store { binding, index, ref words } => {
                 self.store(words, self.kernel.bindings[binding].word().bytes(), binding, index, active)?;
             }
@@ -264,12 +272,12 @@ impl<'a, 'b> Team<'a, 'b> {
     fn repeat(
         &mut self,
         name: Name,
-        (start, end, step): (Val, Val, Step),
+        (start, end, step): (Val, Val, Val),
         body: &[Stmt],
         mut active: Vec<usize>,
     ) -> Result<(), Offence> {
         let [mut counter, end] = self.compute([start, end], &active)?;
-        let step = if let Step::Add(step) = step { self.compute_all([step], &active)?.pop() } else { None };
+        let [step] = self.compute([step], &active)?;
         loop {
             active.retain(|&lane| counter.get(lane) < end.get(lane));
             if active.is_empty() {
@@ -285,7 +293,7 @@ impl<'a, 'b> Team<'a, 'b> {
             self.registers.define(name, counter.clone());
             self.block(body, &active)?;
             self.registers.close(block);
-            counter = counter.plus(step.as_ref().unwrap_or(&counter), self.lanes);
+            counter = counter.plus(&step, self.lanes);
         }
     }
 }

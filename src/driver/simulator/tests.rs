@@ -4,7 +4,7 @@ use super::registers::{Operation, Register};
 use super::*;
 use crate::dtype::DType;
 use crate::ir::{Ir, Op, Scalar, Val, eval, samples};
-use crate::kernel::{Atomic, Binding, Declared, Memory as Words, SharedArray, Step, Stmt};
+use crate::kernel::{Atomic, Binding, Declared, Memory as Words, SharedArray, Stmt};
 
 const LANES: u32 = 8;
 const GROUPS: u32 = 4;
@@ -216,7 +216,7 @@ fn barriers_and_shuffles_need_every_lane() {
     assert!(run_on(Limits { subgroup: 4, ..H200 }, 0, |s| shuffle(s, 4)).is_err());
     assert_reports("reaches a barrier", |s| {
         let (start, end, body) = (s.lane, s.number(LANES), vec![Stmt::Barrier]);
-        let step = Step::Add(s.number(1));
+        let step = s.number(1);
         s.define(|counter| Stmt::For { counter, start, end, step, rolled: true, body });
     });
     assert_reports("a cluster's barrier", |s| {
@@ -318,7 +318,7 @@ fn a_reading_ends_when_its_variable_is_assigned() {
 #[test]
 fn limits_are_kept() {
     let count = |s: &mut Sketch| {
-        let (start, end, step) = (s.number(0), s.number(100), Step::Add(s.number(1)));
+        let (start, end, step) = (s.number(0), s.number(100), s.number(1));
         s.define(|counter| Stmt::For { counter, start, end, step, rolled: true, body: Vec::new() });
     };
     assert!(run_on(Limits { iterations: 100, ..H200 }, 0, count).is_ok());

@@ -5,7 +5,7 @@ use crate::driver::Abilities;
 use crate::dtype::DType;
 use crate::emit::{Dialect, source};
 use crate::ir::{Op, Ty};
-use crate::kernel::{Atomic, Kernel, Memory, SharedArray, Step, Stmt};
+use crate::kernel::{Atomic, Kernel, Memory, SharedArray, Stmt};
 use crate::limits::Limits;
 
 const DEVICES: [(&str, Abilities); 4] = [
@@ -35,7 +35,7 @@ fn recurrence() -> Kernel {
         Stmt::Var(var_a, zero),
         Stmt::Var(var_b, one),
         Stmt::Comment("Four steps.".into()),
-        Stmt::For { counter, start: zero, end: four, step: Step::Add(one), rolled: true, body },
+        Stmt::For { counter, start: zero, end: four, step: one, rolled: true, body },
         Stmt::Read { name: last, var: var_a },
         Stmt::If { condition: ir.eq(odd, zero), then, otherwise: Vec::new() },
     ];
@@ -119,13 +119,14 @@ fn lanes_exchange_vectors_of_both_sizes() {
 
 #[test]
 #[cfg(feature = "cuda")]
-fn clusters_and_tickets_compile_for_cuda() {
+fn clusters_tickets_and_prefetches_compile_for_cuda() {
     for ty in [Ty::U32, Ty::F64] {
         let mut kernel = Kernel { cluster: 2, occupancy: 2, ..exchange(ty, &Limits::CUDA) };
         kernel.bindings.iter_mut().for_each(|binding| binding.coherent = true);
         let [(ticket, rank), (name, value)] = [Ty::U32, ty].map(|ty| declare(&mut kernel, "value", ty));
         let index = kernel.ir.input(Kernel::LANE, Ty::U32);
         kernel.body.extend([
+            Stmt::Prefetch { binding: 0, index },
             Stmt::Fence,
             Stmt::Atomic { old: Some(ticket), op: Atomic::Add, memory: Memory::Binding(1), index, value: index },
             Stmt::ClusterBarrier,

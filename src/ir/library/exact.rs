@@ -107,9 +107,12 @@ impl<A: Arithmetic> Whole<A> {
     /// infinity.
     #[inline(always)]
     pub fn scale(self, x: Real<A>) -> Real<A> {
-        let exponents = self.plus(2 * A::BIAS).named("exponents");
-        let first = exponents >> 1;
-        (x * (first << A::FRACTION).as_float()).opaque() * ((exponents - first) << A::FRACTION).as_float()
+        // Half the power, rounded down and up. The shift comes first, as a GPU then has only a high word to work on.
+        let half = (self.low_bits() << (A::FRACTION - 1)).named("half_power");
+        let factor = |up: u64| {
+            ((half + ((2 * A::BIAS + up) << (A::FRACTION - 1))) & Real::<A>::from(f64::INFINITY).bits()).as_float()
+        };
+        (x * factor(0)).opaque() * factor(1)
     }
 
     /// `x` times two to this power, where both `x` and the result are normal.

@@ -24,7 +24,7 @@ fn reach<A: Arithmetic>() -> f64 {
 /// `x`, or the nearest number that has the same exponential and is small enough for [`Whole::scale`].
 #[inline(always)]
 pub fn within_reach<A: Arithmetic>(x: Real<A>) -> Real<A> {
-    x.at_most(reach::<A>() * LN_2).at_least(-reach::<A>() * LN_2).named("held")
+    x.within(reach::<A>() * LN_2).named("held")
 }
 
 /// `p` and `n` such that `e^(x + rest) = (1 + p) 2^n`, for an `x` within reach and a far smaller `rest`.
@@ -64,7 +64,7 @@ fn near_exp2<A: Arithmetic>(r: Real<A>) -> Real<A> {
 
 #[inline(always)]
 pub fn exp2<A: Arithmetic>(x: Real<A>) -> Real<A> {
-    let x = x.at_most(reach::<A>()).at_least(-reach::<A>()).named("held");
+    let x = x.within(reach::<A>()).named("held");
     let n = Whole::nearest(x);
     n.scale(near_exp2(x - n.float()))
 }

@@ -94,6 +94,9 @@ pub trait Arithmetic: Copy + 'static {
     const FRACTION: u32 = Self::FORMAT.fraction as u32;
     const BIAS: u64 = Self::FORMAT.bias as u64;
 
+    /// Whether [`Real::at_most`] and [`Real::at_least`] take one instruction each, as in a processor's vectors.
+    const CLAMPS_QUICKLY: bool = true;
+
     fn mode() -> Mode;
 
     /// The nearest float.
@@ -306,6 +309,14 @@ impl<A: Arithmetic> Real<A> {
 
         /// The greater of the two. A NaN stays.
         pub fn at_least(self, limit: f64) -> Self { self.lt(limit).select(limit, self) }
+
+        /// The nearest number from `-limit` to `limit`. A NaN stays.
+        pub fn within(self, limit: f64) -> Self {
+            if A::CLAMPS_QUICKLY {
+                return self.at_most(limit).at_least(-limit);
+            }
+            self.abs().gt(limit).select(Self::from(limit).times_sign(self.bits()), self)
+        }
 
         /// This, negated if the top bit of `sign` is set.
         pub fn times_sign(self, sign: Word<A>) -> Self { (self.bits() ^ (sign & Word::<A>::SIGN)).as_float() }

@@ -118,6 +118,7 @@ impl<A: Arithmetic> Arithmetic for Traced<A> {
     type Flag = Val;
 
     const FORMAT: Format = A::FORMAT;
+    const CLAMPS_QUICKLY: bool = false;
 
     #[inline(never)]
     fn mode() -> Mode {

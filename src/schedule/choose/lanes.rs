@@ -27,7 +27,7 @@ impl Chooser<'_> {
         };
         let line = match (self.stage.axes[inner].is_reduced(), self.stage.resident) {
             _ if self.traffic.clash => (LINE_BYTES / (u64::from(self.axes[inner].span) * narrowest)).clamp(8, WARP),
-            (true, _) if self.traffic.walks => power_below(LINE_BYTES / block),
+            (true, _) if self.traffic.walks => power_below((LINE_BYTES / block).min(self.need(inner) / 4)),
             (true, _) => power_below((LINE_BYTES / block).min(self.need(inner) / per_lane)),
             (false, true) => power_below(64 / block).min(WARP),
             (false, false) => WARP,

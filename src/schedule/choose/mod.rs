@@ -65,6 +65,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         sections: chooser.sections(),
         launched: None,
         occupancy: 0,
+        ahead: 0,
     };
     if chooser.is_crossed() {
         let groups = pins.groups.map_or_else(|| chooser.crossed_groups(&tiling), u64::from);
@@ -74,7 +75,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         tiling.spread(stage, limits, groups, &chooser.traffic)?;
         tiling.launched = chooser.launched(&tiling);
     }
-    tiling.occupancy = chooser.occupancy(tiling.local_size());
+    (tiling.occupancy, tiling.ahead) = (chooser.occupancy(&tiling), chooser.ahead(&tiling));
     Ok(tiling)
 }
 
@@ -155,13 +156,22 @@ impl Chooser<'_> {
         self.traffic.major(Flow::Out).next().is_some()
     }
 
+    /// The bytes that a thread loads of the major arrays, if it takes `points` along each axis.
+    fn bytes_of(&self, points: impl Fn(&AxisTile) -> u32) -> u64 {
+        let block = |access: &Access| {
+            let moving = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
+            moving.map(|(tile, _)| u64::from(points(tile))).product::<u64>() * access.dtype.size() as u64
+        };
+        self.traffic.major(Flow::In).map(block).sum::<u64>() * self.traffic.interleaving
+    }
+
+    fn thread_bytes(&self) -> u64 {
+        self.bytes_of(|tile| tile.span * tile.items)
+    }
+
     /// How many blocks of spans a thread should have in flight.
     fn wanted_items(&self) -> u64 {
-        let block = |access: &Access| {
-            let spans = self.axes.iter().zip(&access.strides).filter(|(_, stride)| **stride != 0);
-            spans.map(|(tile, _)| u64::from(tile.span)).product::<u64>() * access.dtype.size() as u64
-        };
-        let loaded = self.traffic.major(Flow::In).map(block).sum::<u64>() * self.traffic.interleaving;
+        let loaded = self.bytes_of(|tile| tile.span);
         let in_flight = match loaded {
             _ if self.is_map() && !self.traffic.clash => IN_FLIGHT_MAP,
             0..=VECTOR_BYTES => IN_FLIGHT_ONE,
@@ -238,15 +248,30 @@ impl Chooser<'_> {
     }
 
     /// One group alone on a multiprocessor would leave the memory idle while it computes.
-    fn occupancy(&self, local_size: u32) -> u32 {
-        let (line, threads) = (self.traffic.line, u64::from(local_size));
+    fn occupancy(&self, tiling: &Tiling) -> u32 {
+        let (line, threads) = (self.traffic.line, u64::from(tiling.local_size()));
         let is_light = line.is_some() && self.traffic.cost <= LIGHT_POINT || self.has_light_tables();
         match threads {
+            // A value for each point takes 64 registers at most, and 80 are enough.
+            256 if tiling.cluster > 1 && self.traffic.held == 1 => 3,
             _ if self.stage.resident => 0,
             512.. if is_light => (HALF_OCCUPANCY / threads).max(1) as u32,
             256 if line.is_some_and(|line| line.scans) => 2,
             _ => 0,
         }
+    }
+
+    /// A group that holds a row loads nothing while it merges and computes. So it has the cache fetch the row of a
+    /// group that starts soon.
+    fn ahead(&self, tiling: &Tiling) -> u32 {
+        let ahead = PREFETCH_BYTES / (self.thread_bytes() * u64::from(tiling.local_size())).max(1);
+        let is_alone = tiling.cluster == 1 && tiling.product(self.stage, Kept, AxisTile::size) == 1;
+        let waits = self.stage.resident && is_alone && self.stage.flag.is_none();
+        // It takes an address and an instruction for each load, which only whole vectors of one array repay.
+        let pays = self.traffic.major(Flow::In).count() == 1
+            && self.bytes_of(|tile| tile.span) == VECTOR_BYTES
+            && self.stage.count(Kept) >= 8 * ahead;
+        if self.limits.prefetches && waits && pays { ahead as u32 } else { 0 }
     }
 
     /// A stage under a flag seldom runs, and even a group that returns at once takes time to start.
@@ -273,14 +298,18 @@ impl Chooser<'_> {
             // One group takes all of a multiprocessor's registers, and its merges are long.
             return self.limits.compute_units.into();
         }
-        // A second step costs more than a second tile; and partial states should be a small part of the traffic.
-        let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / 256).max(1) };
+        // A second step costs more than a second tile; and partial states should be a small part of the traffic, or
+        // for pairs, of the arithmetic.
+        let share = if self.traffic.pairs { (4096 / self.traffic.cost.max(1)).clamp(16, 256) } else { 256 };
+        let splits = if reduced <= 2 { 1 } else { (self.stage.count(Reduced) / share).max(1) };
+        let has_large_states = self.traffic.state_bytes * self.points(Kept) > SMALL_STATE_BYTES;
         let waves = match (self.traffic.is_heavy(), kept) {
             _ if self.stores() => Waves::Many,
             // Neighbouring groups share their halos through the cache, if they run at about the same time.
             _ if self.traffic.stencil.len() > 1 => Waves::Several,
+            (true, 1) if has_large_states && self.thread_bytes() < IN_FLIGHT_SEVERAL => Waves::Half,
+            (is_heavy, 1) if is_heavy || has_large_states => Waves::Fewest,
             (false, 1) if self.traffic.major.len() == 1 || self.traffic.has_float64 => Waves::Few,
-            (true, 1) => Waves::Fewest,
             (false, _) if self.points(Kept) <= 4 => Waves::Several,
             _ => Waves::Few,
         } as u64;
@@ -290,6 +319,6 @@ impl Chooser<'_> {
         let worthwhile = (kept.saturating_mul(reduced) / tiles).max(wave / 4);
         let lanes = kept.saturating_mul(tiling.product(self.stage, Reduced, |tile| tile.lanes.into()));
         let mergeable = if self.traffic.pairs { u64::MAX } else { lanes.saturating_mul(steps).max(wave / 2) };
-        (waves * wave).min(worthwhile).min(mergeable).min(kept.saturating_mul(splits))
+        (waves * wave / 2).min(worthwhile).min(mergeable).min(kept.saturating_mul(splits))
     }
 }
