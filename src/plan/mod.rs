@@ -12,6 +12,7 @@ mod draft;
 mod fit;
 mod fuse;
 mod interior;
+mod nearest;
 mod order;
 mod oversize;
 mod pin;
@@ -58,6 +59,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
         pin::pin(&mut tasks);
     }
     unroll::unroll(&mut tasks);
+    nearest::in_two_steps(&mut tasks);
     collective::spell_out(&mut tasks);
     prepare::prepare(&mut tasks);
     if !graph.reproducible {

@@ -14,6 +14,7 @@ mod indexed;
 mod interop;
 mod keyed;
 mod language;
+mod nearest;
 mod ordered;
 mod programs;
 mod races;

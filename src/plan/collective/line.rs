@@ -122,7 +122,7 @@ impl Tasks {
     }
 
     /// The most points of a row that one launch can read, where an array of `values` is too large to bind whole.
-    pub(super) fn longest_bound(&self, space: &Space, values: &[Val]) -> u64 {
+    pub(in crate::plan) fn longest_bound(&self, space: &Space, values: &[Val]) -> u64 {
         let longest = |(source, read): (usize, &Placement)| {
             let (dtype, strides) = (self.list[source].dtype, read.strides(space.shape.len()));
             let pitch = space.reduced_axes().map(|axis| strides[axis].unsigned_abs()).max()? * dtype.size() as u64;
