@@ -48,7 +48,7 @@ pub struct Limits {
     pub prefetches: bool,
     /// Whether `Op::Fma` is sure to round once.
     pub fused_multiply_add: bool,
-    /// Whether the compiler is known to regroup no sum or product, and to keep `float16` subnormals. WGSL allows it to
+    /// Whether the compiler is known to regroup no sum, and to keep `float16` subnormals. WGSL allows it to
     /// do otherwise, and guarding against that costs an instruction for each operation.
     pub floats_as_written: bool,
     /// Whether the device has `float64`.

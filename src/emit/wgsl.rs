@@ -25,7 +25,7 @@ const PRELUDE: [&str; 3] = [
 pub struct Wgsl {
     /// Whether 64-bit integers are pairs of `u32`, low word first.
     pairs: bool,
-    /// Whether the compiler may regroup any sum or product, as Metal's and Direct3D's do. Only NVIDIA's is known not to.
+    /// Whether the compiler may regroup any sum, as Metal's and Direct3D's do. Only NVIDIA's is known not to.
     regroups: bool,
     mode: Mode,
     prelude: Prelude,
@@ -107,12 +107,20 @@ impl Wgsl {
         if site.op != Op::Mul && unsigned(site.ir, site.args[0]) == unsigned(site.ir, site.args[1]) {
             return hiding(site.operator(), |at| at == 0);
         }
-        let guard = |at: usize| {
-            let is_product = site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
-            let helper = if is_product && site.op != Op::Mul && !self.regroups { "rounded" } else { "opaque" };
-            self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]).then_some(helper)
-        };
-        through(site.operator(), guard)
+        let is_hidden = |at: usize| self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]);
+        self.guarding(site, site.operator(), is_hidden)
+    }
+
+    /// `pattern`, with its first two operands rounded if they are products, and else hidden if they are to be.
+    ///
+    /// Any compiler may fuse a product into a sum, or take its factors into another product: `(x * k) * (y * k)` then
+    /// overflows as `x * y`. One that regroups no sums is stopped at no cost.
+    fn guarding(&self, site: &Site, pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
+        let is_product = |at: usize| site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
+        through(pattern, |at| match is_product(at) {
+            true if !self.regroups => Some("rounded"),
+            is_product => (is_product || is_hidden(at)).then_some("opaque"),
+        })
     }
 
     /// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
@@ -123,14 +131,12 @@ impl Wgsl {
         match inner.op {
             // `x * 0` and `x + 0`.
             Op::Const(bits) => Scalar { ty: inner.ty, bits }.to_float() == 0.0,
-            // A contraction.
-            Op::Mul if is_sum => true,
             // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
             Op::Add | Op::Sub if op == Op::Sub => true,
-            // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`, and a product could overflow.
-            Op::Add | Op::Sub | Op::Mul | Op::Fma if self.regroups && is_sum == (inner.op != Op::Mul) => true,
-            // `(x + 1) * 2`, `(x * 2) * 3` and `(x + y) - x`.
-            Op::Add | Op::Sub | Op::Mul => inner
+            // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`.
+            Op::Add | Op::Sub | Op::Fma if self.regroups && is_sum => true,
+            // `(x + 1) * 2` and `(x + y) - x`.
+            Op::Add | Op::Sub => inner
                 .args()
                 .iter()
                 .any(|&arg| is_constant(arg) && is_constant(other) || is_sum && unsigned(ir, arg) == other),
@@ -293,13 +299,16 @@ impl Table for Wgsl {
             Op::Narrow(dtype) => unpack(dtype, "u32($a)", 0),
 
             Op::Add | Op::Sub | Op::Mul if float => self.float_arithmetic(site),
-            Op::Div if float && is_zero(0) == Some(true) => hiding("div_$T($a, $b)", |at| at == 0),
+            Op::Div if float => self.guarding(site, &site.helper(), |at| at == 0 && is_zero(0) == Some(true)),
             Op::QuickDiv => "$a / $b".into(),
             // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
-            Op::Fma if self.regroups && is_zero(2) != Some(false) => "fma($a, $b, opaque_$T($c))".into(),
+            Op::Fma if self.regroups && is_zero(2) != Some(false) => {
+                self.guarding(site, "fma($a, $b, opaque_$T($c))", |_| false)
+            }
+            Op::Fma => self.guarding(site, &site.builtin(), |_| false),
             Op::Min | Op::Max if float => return extremum(site),
             Op::Ne if float => "!eq_$T($a, $b)".into(),
-            Op::Eq | Op::Lt | Op::Le | Op::Div | Op::FloorDiv | Op::Mod if float => site.helper(),
+            Op::Eq | Op::Lt | Op::Le | Op::FloorDiv | Op::Mod if float => site.helper(),
             Op::Trunc | Op::Round if site.from == Ty::F64 => site.helper(),
             Op::Math(Math::Exp2 | Math::Exp2Flush) if site.from == Ty::F32 => site.call("exp2"),
 
@@ -317,7 +326,7 @@ impl Table for Wgsl {
             Op::Shl => format!("$a << {}", site.count(count)),
             Op::Shr => format!("$a >> {}", site.count(count)),
 
-            Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Fma | Op::Min | Op::Max => site.builtin(),
+            Op::Abs | Op::Floor | Op::Ceil | Op::Trunc | Op::Round | Op::Min | Op::Max => site.builtin(),
             Op::Opaque | Op::IsNan | Op::IsFinite | Op::Sqrt | Op::Funnel | Op::MulHigh => site.helper(),
             Op::Math(_) | Op::Pinned(_) | Op::Pow | Op::Atan2 | Op::Hypot | Op::AddError | Op::Reciprocal => {
                 site.helper()

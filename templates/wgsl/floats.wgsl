@@ -13,9 +13,14 @@ fn opaque_$T(x: $T) -> $T {
 }
 
 //@ rounded_$T for f32 f64 when as_written
-// A product, rounded here and now. The compiler may fuse it with this zero, at no cost, but with no later sum.
+// A product, rounded here and now. The compiler may fuse it with this zero, at no cost, but with nothing later.
 fn rounded_$T(product: $T) -> $T {
     return product + bitcast<$T>($[0x80000000u ^ hidden_zero|0x8000000000000000lu ^ u64(hidden_zero)]);
+}
+
+//@ rounded_$T for f32 f64
+fn rounded_$T(product: $T) -> $T {
+    return opaque_$T(product);
 }
 
 //@ bits_$T for f32 f64 when as_written
@@ -223,14 +228,14 @@ fn residual_$T(c: $T, a: $T, b: $T) -> $T {
 // so an infinite or zero a needs no test.
 fn div_f32(a: f32, b: f32) -> f32 {
     let scale = range_scale_f32(b);
-    let top = a * scale;
-    let bottom = b * scale;
+    let top = rounded_f32(a * scale);
+    let bottom = rounded_f32(b * scale);
     let near = opaque_f32(1.0 / bottom);
     let lack = fma(-near, bottom, 1.0);
     let is_usual = is_finite_f32(lack);
     let high = from_bits_f32(bits_f32(near) - u32(is_usual & (lack < 0.0)));
     let low = high * select(1.0, max(fma(-high, bottom, 1.0), 0x1p-48), is_usual);
-    return fma(top, high, top * opaque_f32(low));
+    return fma(top, high, rounded_f32(top * opaque_f32(low)));
 }
 
 //@ div_$T for f32 f64
@@ -238,8 +243,8 @@ fn div_f32(a: f32, b: f32) -> f32 {
 // representable quotient exact.
 fn div_$T(a: $T, b: $T) -> $T {
     let scale = range_scale_$T(b);
-    let top = a * scale;
-    let bottom = b * scale;
+    let top = rounded_$T(a * scale);
+    let bottom = rounded_$T(b * scale);
     let inverse = opaque_$T(1.0 / bottom);
     let rough = opaque_$T(top * inverse);
     let corrected = fma(residual_$T(top, rough, bottom), inverse, rough);

@@ -17,6 +17,8 @@ const INF: f32 = f32::INFINITY;
 const LENGTH: usize = 2600;
 /// Seeds where moving a running reference leaves more noise than the formula as written has.
 const NOISY: [u64; 8] = [28_914, 29_004, 209_236, 212_071, 308_422, 318_819, 405_764, 603_650];
+/// Seeds where NVIDIA's Vulkan would regroup the factors of a product, in a formula and in a division.
+const REGROUPED: [u64; 3] = [1_200_610, 1_200_039, 1_200_651];
 const INPUTS: [&str; 3] = ["x", "y", "w"];
 
 #[derive(Clone)]
@@ -33,8 +35,8 @@ fn call<const N: usize>(name: &'static str, args: [Formula; N]) -> Formula {
     Formula::Call(name, args.into())
 }
 
-/// How each operation rounds, and by what factor an exponential is out.
-type Rounding = (fn(f64) -> f64, f64);
+/// How each operation rounds, and by what factors an exponential and a quotient under 2^-100 are out.
+type Rounding = (fn(f64) -> f64, f64, f64);
 
 impl Formula {
     fn text(&self) -> String {
@@ -61,7 +63,10 @@ impl Formula {
             "+" => arg(0) + arg(1),
             "-" => arg(0) - arg(1),
             "*" => arg(0) * arg(1),
-            "/" => arg(0) / arg(1),
+            "/" => {
+                let quotient = arg(0) / arg(1);
+                quotient * if quotient.abs() < 2f64.powi(-100) { rounding.2 } else { 1.0 }
+            }
             "square" => arg(0).powi(2),
             "sqrt" => arg(0).sqrt(),
             "abs" => arg(0).abs(),
@@ -208,26 +213,24 @@ fn flushed(value: f64) -> f64 {
 }
 
 /// Why `got` is not the reduction `name` of a formula, if it is not.
-fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f64) -> Option<String> {
+fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f64, may_flush: bool) -> Option<String> {
     let elements = |earlier: &[f64], rounding: Rounding| -> Vec<f64> {
         (0..LENGTH).map(|at| of.value(data.each_ref().map(|input| input[at]), earlier, rounding)).collect()
     };
-    let exact = elements(earlier, (|value| value, 1.0));
-    let written = [single, flushed].map(|round| elements(earlier, (round, 1.0)));
+    let exact = elements(earlier, (|value| value, 1.0, 1.0));
+    // Where subnormals are flushed, so is the last correction of a tiny quotient.
+    let roundings: [Rounding; 3] = [(single, 1.0, 1.0), (flushed, 1.0, 1.0), (flushed, 1.0, 1.0 - 2f64.powi(-24))];
+    let written: Vec<_> = roundings[..2 + usize::from(may_flush)].iter().map(|&it| elements(earlier, it)).collect();
     // The logarithm of an exponential near 1 shows an ulp of that in full.
-    let rough = if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7)) } else { &exact };
+    let rough = if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7, 1.0)) } else { &exact };
     // Where the formula rounds much, or feels the rounding of an earlier sum much, so may the rewrite. The sums
     // move each way in turn, or a weighted mean would stay where it is.
     let nudged: Vec<f64> = earlier.iter().zip([1e-6, -1e-6].iter().cycle()).map(|(sum, by)| sum * (1.0 + by)).collect();
-    let nudged = elements(&nudged, (|value| value, 1.0));
+    let nudged = elements(&nudged, (|value| value, 1.0, 1.0));
     let nudged = if of.text().contains("y - ") && of.text().contains("x - ") { &nudged } else { &exact };
     let errors: Vec<f64> = (0..LENGTH)
         .map(|at| {
-            [&written[0], &written[1], nudged, rough]
-                .iter()
-                .map(|it| (it[at] - exact[at]).abs())
-                .filter(|it| it.is_finite())
-                .sum()
+            written.iter().chain([nudged, rough]).map(|it| (it[at] - exact[at]).abs()).filter(|it| it.is_finite()).sum()
         })
         .collect();
     let tolerance = if of.text().contains("exp") { 5e-5 } else { 8e-6 };
@@ -262,7 +265,8 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
     // A sum may take its products in unrounded, as BLAS does. One that is out of range is then no infinity of its own.
     let overflows_unrounded = || {
         let Formula::Call("*", factors) = of else { return false };
-        let factor = |of: &Formula, at: usize| of.value(data.each_ref().map(|input| input[at]), earlier, (single, 1.0));
+        let factor =
+            |of: &Formula, at: usize| of.value(data.each_ref().map(|input| input[at]), earlier, (single, 1.0, 1.0));
         let products = (0..LENGTH).map(|at| (factor(&factors[0], at) * factor(&factors[1], at)).abs());
         let magnitude: f64 = products.sum();
         name == "sum" && got.is_infinite() && magnitude.is_finite() && magnitude > 1e38
@@ -275,7 +279,12 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
     let Some(device) = device(target) else { return };
     let (seeds, trials) = if target == "cpu" { (seeds(0..60), 3) } else { (seeds(100..103), 12) };
     let (mut wrong, mut rewritten, may_flush) = (Vec::new(), 0, matches!(target, "wgpu" | "webgpu"));
-    for seed in seeds.clone().chain(NOISY.into_iter().filter(|_| target == "cpu")) {
+    let known: &[u64] = match target {
+        "cpu" => &NOISY,
+        "wgpu" if seeds.start == 100 => &REGROUPED,
+        _ => &[],
+    };
+    for seed in seeds.clone().chain(known.iter().copied()) {
         let (reductions, mut rng) = (Author::program(seed), Rng::with_seed(!seed));
         let line = |(at, (name, of)): (usize, &(&str, Formula))| {
             format!("r{at} = {name}({}, axis=1, keepdims=True)\n", of.text())
@@ -304,7 +313,7 @@ fn rewrites_agree_with_formulas_as_written(target: &str) {
                 // WGSL may take a subnormal for zero even in a comparison.
                 let seen = data.each_ref().map(|input| input.iter().map(|&it| flushed(it.into()) as f32).collect());
                 for (at, (name, of)) in reductions.iter().enumerate() {
-                    let fault_on = |data| fault(name, of, data, &results, results[at]);
+                    let fault_on = |data| fault(name, of, data, &results, results[at], may_flush);
                     let found = fault_on(data).filter(|_| !may_flush || fault_on(&seen).is_some());
                     wrong.extend(
                         found.map(|why| format!("seed {seed}, trial {trial}, row {row}: r{at} is {why}, in\n{text}")),
