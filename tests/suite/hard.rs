@@ -3,6 +3,7 @@
 //! Each reduction of a random program is checked by itself. Its summand is evaluated here, element by element, from the
 //! program's own earlier results: in float32 as a device would, and in float64 to see how much that rounds.
 
+use std::ops::Div;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -35,8 +36,8 @@ fn call<const N: usize>(name: &'static str, args: [Formula; N]) -> Formula {
     Formula::Call(name, args.into())
 }
 
-/// How each operation rounds, and by what factors an exponential and a quotient under 2^-100 are out.
-type Rounding = (fn(f64) -> f64, f64, f64);
+/// How each operation rounds, by what factor an exponential is out, and how a quotient is taken.
+type Rounding = (fn(f64) -> f64, f64, fn(f64, f64) -> f64);
 
 impl Formula {
     fn text(&self) -> String {
@@ -63,10 +64,7 @@ impl Formula {
             "+" => arg(0) + arg(1),
             "-" => arg(0) - arg(1),
             "*" => arg(0) * arg(1),
-            "/" => {
-                let quotient = arg(0) / arg(1);
-                quotient * if quotient.abs() < 2f64.powi(-100) { rounding.2 } else { 1.0 }
-            }
+            "/" => rounding.2(arg(0), arg(1)),
             "square" => arg(0).powi(2),
             "sqrt" => arg(0).sqrt(),
             "abs" => arg(0).abs(),
@@ -212,21 +210,27 @@ fn flushed(value: f64) -> f64 {
     if single(value).abs() < f32::MIN_POSITIVE.into() { 0.0 * value } else { single(value) }
 }
 
+/// A quotient as WGSL takes it, by a reciprocal in two parts. In a tiny one, the low part's share is flushed.
+fn in_two_parts(a: f64, b: f64) -> f64 {
+    let high = f64::from_bits(b.recip().to_bits() >> 29 << 29);
+    if flushed(a / b - a * high) == 0.0 { a * high } else { a / b }
+}
+
 /// Why `got` is not the reduction `name` of a formula, if it is not.
 fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f64, may_flush: bool) -> Option<String> {
     let elements = |earlier: &[f64], rounding: Rounding| -> Vec<f64> {
         (0..LENGTH).map(|at| of.value(data.each_ref().map(|input| input[at]), earlier, rounding)).collect()
     };
-    let exact = elements(earlier, (|value| value, 1.0, 1.0));
-    // Where subnormals are flushed, so is the last correction of a tiny quotient.
-    let roundings: [Rounding; 3] = [(single, 1.0, 1.0), (flushed, 1.0, 1.0), (flushed, 1.0, 1.0 - 2f64.powi(-24))];
+    let exact = elements(earlier, (|value| value, 1.0, f64::div));
+    let roundings: [Rounding; 3] = [(single, 1.0, f64::div), (flushed, 1.0, f64::div), (flushed, 1.0, in_two_parts)];
     let written: Vec<_> = roundings[..2 + usize::from(may_flush)].iter().map(|&it| elements(earlier, it)).collect();
     // The logarithm of an exponential near 1 shows an ulp of that in full.
-    let rough = if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7, 1.0)) } else { &exact };
+    let rough =
+        if of.text().contains("log") { &elements(earlier, (|value| value, 1.0 + 1.2e-7, f64::div)) } else { &exact };
     // Where the formula rounds much, or feels the rounding of an earlier sum much, so may the rewrite. The sums
     // move each way in turn, or a weighted mean would stay where it is.
     let nudged: Vec<f64> = earlier.iter().zip([1e-6, -1e-6].iter().cycle()).map(|(sum, by)| sum * (1.0 + by)).collect();
-    let nudged = elements(&nudged, (|value| value, 1.0, 1.0));
+    let nudged = elements(&nudged, (|value| value, 1.0, f64::div));
     let nudged = if of.text().contains("y - ") && of.text().contains("x - ") { &nudged } else { &exact };
     let errors: Vec<f64> = (0..LENGTH)
         .map(|at| {
@@ -265,8 +269,9 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
     // A sum may take its products in unrounded, as BLAS does. One that is out of range is then no infinity of its own.
     let overflows_unrounded = || {
         let Formula::Call("*", factors) = of else { return false };
-        let factor =
-            |of: &Formula, at: usize| of.value(data.each_ref().map(|input| input[at]), earlier, (single, 1.0, 1.0));
+        let factor = |of: &Formula, at: usize| {
+            of.value(data.each_ref().map(|input| input[at]), earlier, (single, 1.0, f64::div))
+        };
         let products = (0..LENGTH).map(|at| (factor(&factors[0], at) * factor(&factors[1], at)).abs());
         let magnitude: f64 = products.sum();
         name == "sum" && got.is_infinite() && magnitude.is_finite() && magnitude > 1e38
