@@ -23,6 +23,9 @@ const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 /// A seed that updates an array in place and reduces it, in a tile that passes the end of the kept axes.
 const UPDATED: u64 = 1053;
 
+/// A seed whose kernels bind two parts of one buffer, under tiny limits.
+const IN_PARTS: [u64; 1] = [1_120_004];
+
 /// Seeds whose epilogues load a block of results once, beside a larger block of points.
 const HOISTED: [u64; 2] = [305_791, 373_331];
 
@@ -30,7 +33,7 @@ fn seeds(target: &str) -> Vec<u64> {
     // A driver takes far longer to compile a program than anything takes to run it.
     let (usual, known): (_, &[u64]) = match target {
         "cpu" => (0..150, &HOISTED),
-        "opencl" => (150..158, &[]),
+        "opencl" => (150..158, &IN_PARTS),
         "wgpu" => (170..182, &CROWDED),
         "simulator" => (230..270, &[CROWDED[0], CROWDED[1], CROWDED[2], UPDATED]),
         _ => (200..212, &[]),
