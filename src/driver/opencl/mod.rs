@@ -13,6 +13,7 @@ use ocl::core::{
 };
 use ocl::flags::CommandQueueProperties;
 use ocl::{OclCoreError, Queue};
+use smallvec::SmallVec;
 
 pub use self::memory::buffer;
 use self::pending::Pending;
@@ -113,16 +114,11 @@ impl OpenCl {
         kernels.iter().map(function).collect()
     }
 
-    /// It adds the sub-buffers that it makes to `parts`, as a kernel does not hold its arguments until it is enqueued.
-    fn enqueue(
-        &self,
-        dispatch: &Dispatch<'_>,
-        memory: &[&Memory],
-        parts: &mut Vec<core::Mem>,
-        pending: &mut Pending,
-    ) -> Result<(), OclCoreError> {
+    fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory], pending: &mut Pending) -> Result<(), OclCoreError> {
         let Function { kernel, local_size } = inside(dispatch.kernel);
         let kernel = lock(kernel);
+        // A kernel does not hold its arguments until it is enqueued.
+        let mut parts = SmallVec::<[_; 4]>::new();
         for (index, (place, range)) in (0..).zip(dispatch.bindings) {
             let bound = if range.start == 0 {
                 buffer(memory[*place])
@@ -237,12 +233,9 @@ impl Gpu for OpenCl {
         fork::check()?;
         let mut pending = lock(&self.pending);
         pending.check()?;
-        let mut parts = Vec::new();
-        let enqueued = dispatches.iter().try_for_each(|it| self.enqueue(it, memory, &mut parts, &mut pending));
-        // Without a flush, a driver may hold the work back until someone waits. NVIDIA's (580) can crash as it releases
-        // a sub-buffer that a queued kernel uses; only an array that is too large for one binding has any.
-        let sent = if self.nvidia && !parts.is_empty() { core::finish(&self.queue) } else { core::flush(&self.queue) };
-        enqueued.and(sent).map_err(|error| match error.api_status() {
+        let enqueued = dispatches.iter().try_for_each(|dispatch| self.enqueue(dispatch, memory, &mut pending));
+        // Without a flush, a driver may hold the work back until someone waits.
+        enqueued.and_then(|()| core::flush(&self.queue)).map_err(|error| match error.api_status() {
             Some(core::Status::CL_MEM_OBJECT_ALLOCATION_FAILURE) => {
                 Error::out_of_memory(memory.iter().map(|memory| memory.bytes).sum())
             }
