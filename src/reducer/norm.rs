@@ -22,7 +22,7 @@ impl Unit {
         ir.bitcast(power, self.0)
     }
 
-    /// From `1 / value` up to an eighth more, for any positive `value`, at the cost of one subtraction.
+    /// From `1 / value` up to an eighth more, for a positive `value` with a normal inverse, by one subtraction.
     pub fn rough_inverse(&self, ir: &mut Ir, value: Val) -> Val {
         let least = ir.constant(self.least());
         let value = ir.add(value, least);

@@ -17,7 +17,7 @@ const INF: f32 = f32::INFINITY;
 /// Too long for a row to be visited again instead.
 const LENGTH: usize = 2600;
 /// Seeds where moving a running reference leaves more noise than the formula as written has.
-const NOISY: [u64; 8] = [28_914, 29_004, 209_236, 212_071, 308_422, 318_819, 405_764, 603_650];
+const NOISY: [u64; 9] = [28_914, 29_004, 209_236, 212_071, 308_422, 318_819, 405_764, 603_650, 933_415];
 /// Seeds where NVIDIA's Vulkan would regroup the factors of a product, in a formula and in a division.
 const REGROUPED: [u64; 3] = [1_200_610, 1_200_039, 1_200_651];
 const INPUTS: [&str; 3] = ["x", "y", "w"];

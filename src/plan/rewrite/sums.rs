@@ -289,7 +289,7 @@ impl Group<'_> {
 
     /// Checks that a variable's weight lies further from the formula's reference than its running mean may be off. If
     /// not, moving that mean leaves noise that drowns the light elements, even where it ends right on the reference.
-    fn stands_apart(&mut self, family: FamilyId, place: usize, gap: Val) -> [Val; 2] {
+    fn stands_apart(&mut self, family: FamilyId, place: usize, gap: Val) -> [Val; 3] {
         let sums = [0, 1, 1, 2].map(|power| self.power_sum(family, [place].repeat(power)));
         let [mean, mass] = [Statistic::Reference(place), Statistic::Mass].map(|it| self.statistic(family, it));
         let ir = self.ir();
@@ -297,7 +297,9 @@ impl Group<'_> {
         let (squares, ulps) = (ir.abs(squares), 2f64.powi(2 - Format::of(ir.ty(mean)).fraction as i32));
         let mean_square = ir.div(squares, mass);
         let distance = ir.apply(Op::Sqrt, &[mean_square]);
-        [ir.is_finite(distance), is_within(ir, mean, ulps, distance)]
+        // The running mean moves by a rough inverse of the mass, which near the top of the range has no normal value.
+        let headroom = ir.with(Op::Mul, mass, 4);
+        [ir.is_finite(distance), is_within(ir, mean, ulps, distance), ir.is_finite(headroom)]
     }
 
     /// The magnitude of a term from how far its variables spread, as in the Cauchy-Schwarz inequality; and whether it
