@@ -8,9 +8,9 @@
 //! - **CUDA**: one pointer for each binding, and then the block by value. Shared memory is static, and the size of a
 //!   cluster is in the source, so a plain launch will do. Compile with [`Dialect::options`].
 //! - **OpenCL**: one buffer for each binding, and then the block by value. There are no offsets: a range that does not
-//!   start at 0 is a sub-buffer, so `Limits::binding_alignment` must cover `CL_DEVICE_MEM_BASE_ADDR_ALIGN`. Build with
-//!   [`Dialect::options`]. A `Limits::subgroup` over 1 means NVIDIA's compiler, which takes inline PTX; define
-//!   `NV_ARCH` as CUDA's `__CUDA_ARCH__` for its newer instructions.
+//!   start at 0 is in `Kernel::starts`, or else is a sub-buffer, so `Limits::binding_alignment` must cover
+//!   `CL_DEVICE_MEM_BASE_ADDR_ALIGN`. Build with [`Dialect::options`]. A `Limits::subgroup` over 1 means NVIDIA's
+//!   compiler, which takes inline PTX; define `NV_ARCH` as CUDA's `__CUDA_ARCH__` for its newer instructions.
 //! - **WGSL**: group 0 has the storage buffers from binding 0, `read_write` where `Binding::writable` and else `read`,
 //!   and then the block as a uniform buffer. An entry point may leave some unused, so give an explicit layout. Dispatch
 //!   `(groups, 1, 1)`. A `Limits::subgroup` over 1, `Limits::float64` and `Limits::int64` each allow an extension in

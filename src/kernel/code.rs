@@ -25,6 +25,8 @@ pub struct Kernel {
     pub bindings: Vec<Binding>,
     /// The scalar parameters, in one block with C's layout. None is a `Bool`.
     pub parameters: Vec<Name>,
+    /// The bindings that are of a whole buffer, each with the place in `parameters` of the byte where its range starts.
+    pub starts: Vec<(usize, usize)>,
     pub shared: Vec<SharedArray>,
     pub ir: Ir,
     /// Names 0 and 1 are [`Kernel::LANE`] and [`Kernel::GROUP`].

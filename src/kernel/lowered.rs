@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Kernel;
-use crate::ir::Scalar;
+use super::{Declared, Kernel};
+use crate::ir::{Scalar, Ty};
 use crate::plan::{Buffer, BufferId};
 use crate::schedule::Schedule;
 
@@ -29,6 +29,29 @@ impl Lowered {
         }
         for launch in &mut self.launches {
             (launch.module, launch.kernel) = (firsts[launch.module] + launch.kernel, 0);
+        }
+    }
+
+    /// Makes every range start at 0. Where one did not, its kernel takes the start as a parameter.
+    pub fn bind_from_starts(&mut self) {
+        for launch in &self.launches {
+            let kernel = &mut self.modules[launch.module][launch.kernel];
+            for (binding, (_, range)) in launch.bindings.iter().enumerate() {
+                if range.start > 0 && kernel.starts.iter().all(|&(known, _)| known != binding) {
+                    kernel.starts.push((binding, kernel.parameters.len()));
+                    kernel.parameters.push(kernel.names.len());
+                    kernel.names.push(Declared { hint: "start".into(), ty: Ty::U64 });
+                }
+            }
+        }
+        for launch in &mut self.launches {
+            let kernel = &self.modules[launch.module][launch.kernel];
+            let (offsets, size) = kernel.parameter_layout();
+            launch.parameters.resize(size, 0);
+            for &(binding, parameter) in &kernel.starts {
+                let start = std::mem::take(&mut launch.bindings[binding].1.start);
+                launch.parameters[offsets[parameter]..][..8].copy_from_slice(&start.to_le_bytes());
+            }
         }
     }
 }

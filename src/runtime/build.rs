@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::{Key, Module, Runtime, lock};
 use crate::driver::{Gpu, unique};
+use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::graph::{Fault, Graph, Output};
 use crate::ir::Formula;
@@ -129,6 +130,10 @@ impl Runtime {
                 // A GPU's compiler takes time by the kernel, and runs in parallel. A software one pays for each module.
                 if !limits.software {
                     job.separate_kernels();
+                }
+                // OpenCL binds any other range as a sub-buffer, and those crash NVIDIA's driver (580).
+                if gpu.dialect() == Dialect::OpenCl {
+                    job.bind_from_starts();
                 }
                 let modules = threads::map(&job.modules, |kernels| self.module(gpu, kernels, limits));
                 let modules = modules.into_iter().collect::<Result<_>>()?;

@@ -13,5 +13,9 @@ __kernel __attribute__((reqd_work_group_size({{ frame.kernel.local_size }}, 1, 1
 {%- endfor %}
     const u32 {{ frame.lane }} = get_local_id(0);
     const u32 {{ frame.group }} = get_group_id(0);
+{%- for (binding, parameter) in frame.kernel.starts %}
+    {%- let name = frame.buffers[*binding].name.as_str() %}
+    {{ name }} += p.{{ frame.parameters[*parameter].name }} / sizeof(*{{ name }});
+{%- endfor %}
 
 {{ frame.body }}}

@@ -1,9 +1,8 @@
 //! OpenCL's buffers: ours, the user's, and page-locked ones for uploads.
 
-use std::ops::Range;
 use std::ptr::null_mut;
 
-use ocl::core::{self, BufferRegion, Event, Mem, MemInfo, MemInfoResult, MemMap, Status};
+use ocl::core::{self, Event, Mem, MemInfo, MemInfoResult, MemMap, Status};
 use ocl::flags::{MapFlags, MemFlags};
 use ocl::{OclCoreError, Queue};
 
@@ -11,25 +10,13 @@ use super::{NO_EVENT, OpenCl, failed};
 use crate::driver::{DeviceKind, Memory, Read, Staging, copy_in_parallel, fork, inside};
 use crate::error::{Error, Result};
 
-struct Region {
-    mem: Mem,
-    /// What `mem` is a sub-buffer of, or else itself. Sub-buffers do not nest.
-    whole: Mem,
-}
-
 pub fn buffer(memory: &Memory) -> &Mem {
-    &inside::<Region>(&memory.handle).mem
+    inside(&memory.handle)
 }
 
-pub fn part(memory: &Memory, range: &Range<u64>) -> Result<Mem, OclCoreError> {
-    let len = range.end.min(memory.bytes) - range.start;
-    let region = BufferRegion::<u8>::new((memory.origin.1 + range.start) as usize, len as usize);
-    core::create_sub_buffer(&inside::<Region>(&memory.handle).whole, MemFlags::empty(), &region)
-}
-
-fn wrap(mem: Mem, whole: Mem, start: u64, bytes: u64) -> Memory {
-    let origin = (whole.as_ptr().addr() as u64, start);
-    Memory::new(Region { mem, whole }, bytes, origin)
+/// `whole` is what `mem` is a sub-buffer of, from `start`, or else itself.
+fn wrap(mem: &Mem, whole: &Mem, start: u64, bytes: u64) -> Memory {
+    Memory::new(mem.clone(), bytes, (whole.as_ptr().addr() as u64, start))
 }
 
 pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
@@ -47,7 +34,7 @@ pub fn allocate(device: &OpenCl, bytes: u64) -> Result<Memory> {
         ) => Error::out_of_memory(bytes),
         _ => failed(error),
     })?;
-    Ok(wrap(mem.clone(), mem, 0, bytes))
+    Ok(wrap(&mem, &mem, 0, bytes))
 }
 
 /// The most bytes of several reads that are put together on the device first. A copy there is far quicker than a read.
@@ -117,7 +104,7 @@ impl OpenCl {
         if self.info.kind != DeviceKind::Gpu && !host_address(mem).is_multiple_of(16) {
             return Err(Error::Data("the host memory of a USE_HOST_PTR buffer must be aligned to 16 bytes".into()));
         }
-        Ok(Memory { writable, ..wrap(mem.clone(), whole, start, bytes) })
+        Ok(Memory { writable, ..wrap(mem, &whole, start, bytes) })
     }
 }
 

@@ -13,7 +13,6 @@ use ocl::core::{
 };
 use ocl::flags::CommandQueueProperties;
 use ocl::{OclCoreError, Queue};
-use smallvec::SmallVec;
 
 pub use self::memory::buffer;
 use self::pending::Pending;
@@ -117,16 +116,9 @@ impl OpenCl {
     fn enqueue(&self, dispatch: &Dispatch<'_>, memory: &[&Memory], pending: &mut Pending) -> Result<(), OclCoreError> {
         let Function { kernel, local_size } = inside(dispatch.kernel);
         let kernel = lock(kernel);
-        // A kernel does not hold its arguments until it is enqueued.
-        let mut parts = SmallVec::<[_; 4]>::new();
         for (index, (place, range)) in (0..).zip(dispatch.bindings) {
-            let bound = if range.start == 0 {
-                buffer(memory[*place])
-            } else {
-                parts.push(memory::part(memory[*place], range)?);
-                &parts[parts.len() - 1]
-            };
-            core::set_kernel_arg(&kernel, index, ArgVal::mem(bound))?;
+            debug_assert_eq!(range.start, 0, "the kernel itself moves to the start of its range");
+            core::set_kernel_arg(&kernel, index, ArgVal::mem(buffer(memory[*place])))?;
         }
         let (global, local) = ([dispatch.groups as usize * local_size, 1, 1], [*local_size, 1, 1]);
         // NVIDIA's driver fails every call after a kernel has failed, so it can do without the cost of an event.
