@@ -53,6 +53,7 @@ pub fn capacity() -> Capacity {
         column_bytes: 1 << 12,
         crossed_row_bytes: 1 << 18,
         crossed_length: 1 << 15,
+        // The widest common state, that of a `float32` product, then still has blocks of 4,096.
         line_bytes: 80 << 10,
         select_bytes: 1 << 19,
         sort_bytes: u64::MAX,

@@ -97,10 +97,9 @@ impl<A: Arithmetic> Whole<A> {
         self.0.bits()
     }
 
-    /// This plus `more`, as an integer.
     #[inline(always)]
-    pub fn plus(self, more: u64) -> Word<A> {
-        self.0.bits() - (Real::from(Real::<A>::ROUNDER).bits() - more)
+    pub fn integer(self) -> Word<A> {
+        self.0.bits() - Real::from(Real::<A>::ROUNDER).bits()
     }
 
     /// `x` times two to this power, which may be up to twice the exponent's range. Two factors reach the subnormals and

@@ -84,6 +84,6 @@ fn significand<A: Arithmetic>(x: Real<A>) -> (Word<A>, Word<A>) {
 #[inline(always)]
 fn product_modulo<A: Arithmetic>(a: Word<A>, b: Word<A>, modulus: Word<A>, inverse: Real<A>) -> Word<A> {
     let sixteenths = Whole::nearest_product(a.signed_to_float() * b.signed_to_float(), inverse * 0.0625);
-    let rough = (a * b - (sixteenths.plus(0) << 4) * modulus).named("rough");
-    rough - Whole::nearest_product(rough.signed_to_float(), inverse).plus(0) * modulus
+    let rough = (a * b - (sixteenths.integer() << 4) * modulus).named("rough");
+    rough - Whole::nearest_product(rough.signed_to_float(), inverse).integer() * modulus
 }
