@@ -50,7 +50,7 @@ pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Comp
     let lines = compiler.lines();
     let (mut tables, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for outflow in outflows(stage) {
-        let way = loop_for(&outflow.reducer).map_or_else(|| Way::Pairs(compiler.merger(&outflow.reducer)), Way::Loop);
+        let way = loop_for(stage, outflow).map_or_else(|| Way::Pairs(compiler.merger(&outflow.reducer)), Way::Loop);
         let (table, emptying, finishing) = Table::new(stage, outflow, way, 1 << most_cuts, buffers);
         tables.push(table);
         before.push(emptying);

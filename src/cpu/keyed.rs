@@ -19,7 +19,7 @@ use super::rows::Rows;
 use super::sift::sift;
 use crate::ir::{Ir, Op, Ty, Val};
 use crate::plan::{Access, Buffer, Operand, Outflow, Role, Stage};
-use crate::reducer::Reducer;
+use crate::reducer::{Operator, Reducer};
 
 /// The lanes that a loop takes at a time.
 const STEP: usize = 8;
@@ -133,17 +133,30 @@ impl Table {
     }
 }
 
-/// The loop for a reducer, given the first field of each lifted element.
-pub fn loop_for(reducer: &Reducer) -> Option<Loop> {
+/// What `value` was before it became a `float64`, if the loop for `outflow` takes all its terms as `float32`. That saves
+/// them a trip through a register.
+pub fn unwidened(stage: &Stage, outflow: &Outflow, value: Val) -> Option<Val> {
+    let narrow = |value: Val| {
+        let node = Some(stage.ir.node(value)).filter(|node| node.op == Op::Cast)?;
+        Some(node.args()[0]).filter(|&narrow| stage.ir.ty(narrow) == Ty::F32)
+    };
+    let mut sinks = stage.keyed_folds().filter(|(_, other)| other.results == outflow.results);
+    let applies = outflow.reducer == Reducer::new(Operator(Op::Add, Ty::F64))
+        && sinks.all(|(sink, _)| narrow(stage.sinks[sink].values[0]).is_some());
+    narrow(value).filter(|_| applies)
+}
+
+/// The loop for a fold, given the first field of each lifted element, or what is [`unwidened`] of that.
+pub fn loop_for(stage: &Stage, outflow: &Outflow) -> Option<Loop> {
     macro_rules! repeating {
-        ($lane:ty: |$state:pat_param, $value:ident| $next:expr) => {
+        ($lane:ty: |$state:pat_param, $value:ident: $given:ty| $next:expr) => {
             |arch, fields, shape, (keys, numbers), (inside, values)| {
                 vectorized(
                     arch,
                     #[inline(always)]
                     || {
                         let (fields, values) = (cells(fields), cast_slice(values));
-                        let next = |$state: [$lane; _], $value| $next;
+                        let next = |$state: [$lane; _], $value: $given| $next;
                         if keys == Keys::OfRows {
                             return each_row(fields, shape, numbers, (inside, values), next);
                         }
@@ -155,19 +168,23 @@ pub fn loop_for(reducer: &Reducer) -> Option<Loop> {
             }
         };
     }
+    let (reducer, (sink, _)) = (&outflow.reducer, stage.keyed_folds().find(|it| it.1.results == outflow.results)?);
+    if unwidened(stage, outflow, stage.sinks[sink].values[0]).is_some() {
+        return Some(repeating!(f64: |[a], b: f32| [a + f64::from(b)]));
+    }
     let types: Vec<Ty> = reducer.stored_fields().into_iter().map(|(_, ty)| ty).collect();
     Some(match (reducer.operator()?, &types[..]) {
-        (Op::Add, [Ty::U32]) => repeating!(u32: |[a], b| [a.wrapping_add(b)]),
-        (Op::Add, [Ty::U64]) => repeating!(u64: |[a], b| [a.wrapping_add(b)]),
-        (Op::Add, [Ty::F64]) => repeating!(f64: |[a], b| [a + b]),
+        (Op::Add, [Ty::U32]) => repeating!(u32: |[a], b: u32| [a.wrapping_add(b)]),
+        (Op::Add, [Ty::U64]) => repeating!(u64: |[a], b: u64| [a.wrapping_add(b)]),
+        (Op::Add, [Ty::F64]) => repeating!(f64: |[a], b: f64| [a + b]),
         // Knuth's TwoSum, as in the reducer's own merge.
-        (Op::Add, [Ty::F64, Ty::F64]) => repeating!(f64: |[old, dropped], value| {
+        (Op::Add, [Ty::F64, Ty::F64]) => repeating!(f64: |[old, dropped], value: f64| {
             let new = old + value;
             [new, dropped + ((old - (new - (new - old))) + (value - (new - old)))]
         }),
-        (Op::Max, [Ty::U32]) => repeating!(u32: |[a], b| [a.max(b)]),
-        (Op::Max, [Ty::U64]) => repeating!(u64: |[a], b| [a.max(b)]),
-        (Op::Or, [Ty::U32]) => repeating!(u32: |[a], b| [a | b]),
+        (Op::Max, [Ty::U32]) => repeating!(u32: |[a], b: u32| [a.max(b)]),
+        (Op::Max, [Ty::U64]) => repeating!(u64: |[a], b: u64| [a.max(b)]),
+        (Op::Or, [Ty::U32]) => repeating!(u32: |[a], b: u32| [a | b]),
         _ => return None,
     })
 }
@@ -180,12 +197,12 @@ fn cells<'a, T: Pod, const FIELDS: usize>(fields: &'a mut [&mut [u8]]) -> Fields
 
 /// As [`each`], given the entry of each row's first lane.
 #[inline(always)]
-fn each_row<T: Pod, const FIELDS: usize>(
+fn each_row<T: Pod, V: Pod, const FIELDS: usize>(
     fields: Fields<T, FIELDS>,
     Shape { entries, pitch, .. }: Shape,
     numbers: &[u32],
-    (inside, values): (Rows, &[T]),
-    next: impl Fn([T; FIELDS], T) -> [T; FIELDS],
+    (inside, values): (Rows, &[V]),
+    next: impl Fn([T; FIELDS], V) -> [T; FIELDS],
 ) {
     let (numbers, is_large) = (&numbers[..inside.count], FIELDS * pitch * size_of::<T>() > CACHED_BYTES);
     let mut fetched = if is_large { 0 } else { usize::MAX };
@@ -214,13 +231,13 @@ fn each_row<T: Pod, const FIELDS: usize>(
 
 /// Updates the entries that follow one another from `first`.
 #[inline(always)]
-fn update_run<T: Pod, const FIELDS: usize>(
+fn update_run<T: Pod, V: Pod, const FIELDS: usize>(
     mut run: Fields<T, FIELDS>,
     first: usize,
-    values: &[T; STEP],
-    next: &impl Fn([T; FIELDS], T) -> [T; FIELDS],
+    values: &[V; STEP],
+    next: &impl Fn([T; FIELDS], V) -> [T; FIELDS],
 ) {
-    let mut states = [[values[0]; FIELDS]; STEP];
+    let mut states = [[T::zeroed(); FIELDS]; STEP];
     for field in &mut run {
         *field = &field[first..][..STEP];
     }
@@ -236,12 +253,12 @@ fn update_run<T: Pod, const FIELDS: usize>(
 
 /// Sets the state in each lane's entry to `next(state, value)`.
 #[inline(always)]
-fn each<T: Pod, const FIELDS: usize>(
+fn each<T: Pod, V: Pod, const FIELDS: usize>(
     fields: Fields<T, FIELDS>,
     Shape { entries, pitch, copies }: Shape,
     numbers: &[u32],
-    values: &[T],
-    next: impl Fn([T; FIELDS], T) -> [T; FIELDS],
+    values: &[V],
+    next: impl Fn([T; FIELDS], V) -> [T; FIELDS],
 ) {
     let tables: [_; MOST_COPIES] = from_fn(|turn| fields.map(|field| &field[(turn & (copies - 1)) * pitch..][..pitch]));
     let ((steps, last_numbers), (runs, last_values)) = (numbers.as_chunks::<STEP>(), values.as_chunks::<STEP>());
@@ -280,12 +297,12 @@ fn each<T: Pod, const FIELDS: usize>(
 type Fields<'a, T, const FIELDS: usize> = [&'a [Cell<T>]; FIELDS];
 
 #[inline(always)]
-fn update_all<T: Pod, const FIELDS: usize>(
+fn update_all<T: Pod, V: Pod, const FIELDS: usize>(
     tables: &[Fields<T, FIELDS>; MOST_COPIES],
     pitch: usize,
     numbers: &[u32],
-    values: &[T],
-    next: &impl Fn([T; FIELDS], T) -> [T; FIELDS],
+    values: &[V],
+    next: &impl Fn([T; FIELDS], V) -> [T; FIELDS],
 ) {
     for lane in 0..numbers.len() {
         let (mut table, entry) = (tables[lane % MOST_COPIES], numbers[lane] as usize);

@@ -269,6 +269,11 @@ impl Table for C {
                 };
                 match op {
                     Atomic::Claim => format!("{}(&{words}[$a], 0u, $b)", self.pick("atomicCAS", "atomic_cmpxchg")),
+                    Atomic::Peek if self.takes_ptx() => {
+                        format!("*({}volatile u32*)&{words}[$a]", self.pick("", "__global "))
+                    }
+                    // OpenCL 1.2 has no atomic load.
+                    Atomic::Peek => "0u".into(),
                     Atomic::WideAdd => {
                         format!(
                             "{}&{words}[$a], $b)",

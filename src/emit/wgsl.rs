@@ -399,6 +399,7 @@ impl Table for Wgsl {
             Action::Atomic(op, Words::Bound(UsedBinding { name, .. }) | Words::Shared(UsedShared { name, .. })) => {
                 match op {
                     Atomic::Claim => format!("atomicCompareExchangeWeak(&{name}[$a], 0u, $b).old_value"),
+                    Atomic::Peek => format!("atomicLoad(&{name}[$a])"),
                     Atomic::WideAdd => format!("atomicAdd(&{name}[$a / 2u], $b)"),
                     _ => format!("atomic{op:?}(&{name}[$a], $b)"),
                 }

@@ -183,6 +183,8 @@ pub enum Atomic {
     Xor,
     /// Stores the value if the word is zero. It may fail to, as WGSL's exchange may.
     Claim,
+    /// Changes nothing. It gives zero or a value that the word of a binding has had, for less than the others cost.
+    Peek,
 }
 
 /// An array of words.

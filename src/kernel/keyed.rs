@@ -123,13 +123,20 @@ impl Writer<'_> {
             let rest = ir.sub(end, start);
             let width = if is_cut { ir.min(width, rest) } else { entries };
             let update = |(at, first): (usize, &Element)| {
-                let lift = |total: &Total| total.reducer.lift(ir, &elements[total.sink][at].args[..1])[0];
+                let lift = |total: &Total| {
+                    let own = &elements[total.sink][at + total.column * row];
+                    let value = total.reducer.lift(ir, &own.args[..1])[0];
+                    // Zero changes no total.
+                    let zero = ir.int(ir.ty(value), 0);
+                    if total.column == 0 { value } else { ir.select(own.valid, value, zero) }
+                };
                 let (values, entry) = (tally.totals.iter().map(lift).collect(), first.args[first.args.len() - 1]);
                 let within = ir.sub(entry, start);
                 let is_known = ir.lt(within, width);
                 Update { entry, is_due: ir.and(is_known, first.valid), values }
             };
-            let updates: Vec<Update> = elements[tally.totals[0].sink].iter().enumerate().map(update).collect();
+            let points = elements[tally.totals[0].sink].iter().enumerate();
+            let updates: Vec<Update> = points.filter(|(at, _)| at / row % tally.columns == 0).map(update).collect();
             if tally.density == Density::Once {
                 updates.iter().for_each(|update| self.when(update.is_due, |w| w.scatter(tally, update)));
             } else if tally.density == Density::Few {
@@ -137,6 +144,8 @@ impl Writer<'_> {
                     let any = pairwise(updates.iter().map(|it| it.is_due).collect(), |a, b| self.ir().or(a, b));
                     self.when(any, |w| updates.iter().for_each(|update| w.add_if_due(tally, update)));
                 }
+            } else if let Keeping::Cache { is_selective: true, .. } = tally.home {
+                updates.chunks(NEIGHBOURS).for_each(|updates| self.add_selectively(tally, updates));
             } else if row > 1 {
                 updates
                     .chunks(row)
@@ -193,17 +202,13 @@ impl Writer<'_> {
     }
 
     fn add_if_due(&mut self, tally: &Tally, &Update { entry, is_due, ref values }: &Update) {
-        let locally = |w: &mut Self, slot: Val| {
-            let carries = w.add_locally(tally, slot, values);
-            w.carry(carries);
-        };
         self.when(is_due, |w| match tally.home {
             Keeping::Global => w.add_globally(tally, entry, values),
             Keeping::Whole { copies, .. } => {
                 let slot = w.copy_of(tally, entry, copies);
-                locally(w, slot);
+                w.add_to_slot(tally, slot, values);
             }
-            Keeping::Cache { slots } => {
+            Keeping::Cache { slots, .. } => {
                 let (slot, tag) = (w.cached_at(entry, slots), w.ir().with(Op::Add, entry, 1));
                 let (tags, index) = (Memory::Shared(w.totals_array()), w.word_of(tally, tally.planes(), slot));
                 let holder = w.update(Atomic::Claim, tags, index, tag);
@@ -215,9 +220,51 @@ impl Writer<'_> {
                 });
                 let holder = w.current(&carried)[0][0];
                 let is_own = w.ir().eq(holder, tag);
-                w.branch(is_own, |w| locally(w, slot), |w| w.add_globally(tally, entry, values));
+                w.branch(is_own, |w| w.add_to_slot(tally, slot, values), |w| w.add_globally(tally, entry, values));
             }
         });
+    }
+
+    /// Adds through a selective cache. Its slots are soon all taken, so asking for one is behind one branch.
+    fn add_selectively(&mut self, tally: &Tally, updates: &[Update]) {
+        let (shared, zero, mut askers) = (Memory::Shared(self.totals_array()), self.uint(0), Vec::new());
+        let look = |update: &Update| {
+            let slot = self.cached_at(update.entry, tally.slots());
+            let index = self.word_of(tally, tally.planes(), slot);
+            (slot, self.update(Atomic::Or, shared, index, zero))
+        };
+        let looks: Vec<(Val, Val)> = updates.iter().map(look).collect();
+        for (&Update { entry, is_due, ref values }, (slot, holder)) in updates.iter().zip(looks) {
+            let (tag, ir) = (self.ir().with(Op::Add, entry, 1), self.ir());
+            let (is_own, is_free) = (ir.eq(holder, tag), ir.eq(holder, zero));
+            askers.push((ir.and(is_due, is_free), entry, slot));
+            self.when(is_due, |w| {
+                w.branch(is_own, |w| w.add_to_slot(tally, slot, values), |w| w.add_globally(tally, entry, values))
+            });
+        }
+        let any = pairwise(askers.iter().map(|it| it.0).collect(), |a, b| self.ir().or(a, b));
+        self.when(any, |w| {
+            askers.into_iter().for_each(|(asks, entry, slot)| w.when(asks, |w| w.ask_for_slot(tally, entry, slot)))
+        });
+    }
+
+    /// Notes that an entry wants a free slot of a selective cache, and claims the slot if it seems to have asked before.
+    fn ask_for_slot(&mut self, tally: &Tally, entry: Val, slot: Val) {
+        let [tags, askers] = [0, 1].map(|more| self.word_of(tally, tally.planes() + more, slot));
+        // The bits of the hash below those that chose the slot.
+        let (shared, finer) = (Memory::Shared(self.totals_array()), self.cached_at(entry, 32 * tally.slots()));
+        let (one, ir) = (self.uint(1), self.ir());
+        let (place, tag) = (ir.with(Op::And, finer, 31), ir.with(Op::Add, entry, 1));
+        let bit = ir.apply(Op::Shl, &[one, place]);
+        let (earlier, ir) = (self.update(Atomic::Or, shared, askers, bit), self.ir());
+        let has_asked = ir.and(earlier, bit);
+        let has_asked = ir.cast(has_asked, Ty::Bool);
+        self.when(has_asked, |w| w.send(Atomic::Claim, shared, tags, tag));
+    }
+
+    fn add_to_slot(&mut self, tally: &Tally, slot: Val, values: &[Val]) {
+        let carries = self.add_locally(tally, slot, values);
+        self.carry(carries);
     }
 
     /// An entry's slot in a cache. Neighbours stay together, so that a row of a table is cached whole or not at all:
@@ -258,6 +305,7 @@ impl Writer<'_> {
         let ir = self.ir();
         let element = ir.add(first, entry);
         let low = ir.with(Op::Mul, element, total.words());
+        let low = ir.with(Op::Add, low, total.shift * total.words());
         (binding, [low, ir.with(Op::Add, low, 1)])
     }
 
@@ -270,11 +318,22 @@ impl Writer<'_> {
         }
     }
 
-    /// An atomic in global memory costs far more than a branch, so none is spent on a zero.
+    /// An atomic in global memory costs far more than a branch, so none is spent on a zero. It costs more than a load too,
+    /// and few of a key's many points raise its greatest word or set a new bit.
     fn add_globally(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
         for (total, &value) in tally.totals.iter().zip(values) {
-            let ((binding, words), is_due) = (self.entry_words(total, entry), self.ir().cast(value, Ty::Bool));
-            let memory = Memory::Binding(binding);
+            let (binding, words) = self.entry_words(total, entry);
+            let (memory, mut is_due) = (Memory::Binding(binding), self.ir().cast(value, Ty::Bool));
+            if tally.is_crowded && matches!(total.op, Op::Max | Op::Or) {
+                let carried = self.carry_values("is_due", &[is_due]);
+                self.when(is_due, |w| {
+                    let old = w.update(Atomic::Peek, memory, words[0], value);
+                    let new = w.ir().apply(total.op, &[old, value]);
+                    let changes = w.ir().apply(Op::Ne, &[old, new]);
+                    w.assign(&carried, &[vec![changes]]);
+                });
+                is_due = self.current(&carried)[0][0];
+            }
             self.when(is_due, |w| {
                 if total.words() == 2 && w.setup.limits.wide_atomics {
                     return w.send(Atomic::WideAdd, memory, words[0], value);

@@ -178,10 +178,8 @@ impl<'a> Setup<'a> {
     /// A thread's points along the axes of one kind, counted from its first, in row-major order.
     pub fn points(&self, role: AxisRole) -> Vec<Point> {
         self.stage.axes(role).fold(vec![Point::from_elem(0, self.stage.axes.len())], |points, axis| {
-            let AxisTile { span, lanes, items, .. } = self.tiling.axes[axis];
-            let along = move || (0..items).flat_map(move |item| (0..span).map(move |at| item * lanes * span + at));
             let moved = |point: Point| {
-                along().map(move |at| {
+                self.tiling.axes[axis].places().map(move |at| {
                     let mut point = point.clone();
                     point[axis] = at.into();
                     point

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{Action, Outflow, Per, Sink};
 use crate::dtype::DType;
 use crate::graph::{Spread, Strides};
-use crate::ir::{ArrayOp, Ir, Node, Op, Scalar, Val};
+use crate::ir::{ArrayOp, Ir, Node, Op, Scalar, Ty, Val};
 use crate::reducer::Reducer;
 
 /// A place in [`Plan::buffers`].
@@ -348,6 +348,30 @@ impl Stage {
             moves.push(node.args().iter().fold(own, |bits, arg| bits | moves[arg.index()]));
         }
         moves
+    }
+
+    /// The parts of a fold's `entry` that is `if has_key { position + further } else { none }`, in that order, where the
+    /// position counts along `axis`. If no other part moves there, a row has one key and its entries follow one another.
+    pub fn entry_in_row(&self, entry: Val, axis: usize) -> Option<[Val; 4]> {
+        let args = |value: Val, op: Op| Some(self.ir.node(value)).filter(|node| node.op == op);
+        let &[has_key, sum, none] = args(entry, Op::Select)?.args() else { return None };
+        let &[a, b] = args(sum, Op::Add)?.args() else { return None };
+        let counts = |value| matches!(self.operand_of(value), Some(Operand::Index { strides, .. }) if strides[axis] == 1);
+        let (position, further) = [(a, b), (b, a)].into_iter().find(|pair| counts(pair.0))?;
+        let is_none = self.ir.as_constant(none) == Some(Scalar::int(Ty::U32, u32::MAX.into()));
+        is_none.then_some([has_key, position, further, none])
+    }
+
+    /// Whether points that differ only along the last axis have one key, and entries that follow one another.
+    pub fn has_keyed_rows(&self, entry: Val) -> bool {
+        let is_still = |last: usize, [has_key, _, further, _]: [Val; 4]| {
+            let moves = self.movement();
+            (moves[has_key.index()] | moves[further.index()]) >> last & 1 == 0
+        };
+        // The results of folds and of lines move in ways that `movement` does not show.
+        let last = self.axes(AxisRole::Kept).next_back().filter(|&last| last + 1 == self.axes.len());
+        let last = last.filter(|_| self.folds.is_empty() && self.line().is_none());
+        last.is_some_and(|last| self.entry_in_row(entry, last).is_some_and(|parts| is_still(last, parts)))
     }
 
     /// Replaces each check in the formulas by a sink, in the order in which they are computed.

@@ -40,6 +40,8 @@ pub const HEAVY_POINT: u64 = 280;
 pub const MOST_SECTIONS: u64 = 8;
 /// The tiles that a group folds into a cache of a large table.
 pub const CACHED_TILES: u64 = 8;
+/// The most columns that a thread takes of a row that it adds to a large table.
+pub const KEYED_COLUMNS: u64 = 4;
 
 /// The most bytes that a thread loads for its spans, where it reads many arrays: 64 registers.
 pub const MOST_LOADED: u64 = 256;

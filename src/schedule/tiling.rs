@@ -49,6 +49,12 @@ impl Skew {
 }
 
 impl AxisTile {
+    /// Where a thread's points lie, counted from its first.
+    pub fn places(&self) -> impl Iterator<Item = u32> + use<> {
+        let AxisTile { span, lanes, items, .. } = *self;
+        (0..items).flat_map(move |item| (0..span).map(move |at| item * lanes * span + at))
+    }
+
     pub fn size(&self) -> u64 {
         u64::from(self.span) * u64::from(self.lanes) * u64::from(self.items)
     }

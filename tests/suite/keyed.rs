@@ -12,6 +12,7 @@ on_every_device!(
     any_number_and_spread_of_keys,
     a_table_may_be_a_few_times_too_large_for_a_group,
     rows_and_columns_by_key,
+    the_columns_of_a_row_share_a_cached_key,
     a_thread_keeps_a_few_keys_of_wide_rows,
     sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
@@ -115,6 +116,24 @@ fn rows_and_columns_by_key(target: &str) {
     };
     let cases = [case([7001, 3], 0), case([601, 70], 0), case([9, 3001], 1)];
     assert_right(share(target, &device, &cases).map(|case| case.run(&device, Schedule::default())));
+}
+
+/// Rows that end inside a thread's columns, rows wider than a tile, totals of both widths, and a mask that differs along a row.
+fn the_columns_of_a_row_share_a_cached_key(target: &str) {
+    let Some(device) = device(target) else { return };
+    let cases = [
+        ("sum max", F32, 10, Spread::Skewed, "", Schedule::default()),
+        ("sum any", I32, 16, Spread::Sorted, "", Schedule::default()),
+        ("sum", F64, 141, Spread::Constant, "", Schedule::default()),
+        ("sum count_nonzero", F32, 13, Spread::Even, ", where=v > 0", Schedule::default()),
+        ("sum min", F32, 37, Spread::Skewed, "", Schedule::default().vector_width(4).lanes(2)),
+    ];
+    let run = |&(functions, dtype, width, spread, more, pins): &(_, _, usize, _, _, _)| {
+        let (rows, size) = (30_011 / width, 100_003 / width);
+        let inputs = [("v", uniform(dtype, &[rows, width], (-100.0, 300.0), 6)), ("k", keys(rows, size, spread))];
+        Case::new(&by_key(functions, &format!("size={size}, axis=0{more}")), inputs).run(&device, pins)
+    };
+    assert_right(share(target, &device, &cases).map(run));
 }
 
 /// Their table would not fit on chip. Each key's count is the same in every column, and is taken once.

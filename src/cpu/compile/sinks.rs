@@ -5,10 +5,10 @@ use super::{Compiler, lists};
 use crate::cpu::assemble::{Effecting, Goals};
 use crate::cpu::code::{Code, Lanes, Site};
 use crate::cpu::effect::Effect;
-use crate::cpu::keyed::{Keys, Table, loop_for, outflows};
+use crate::cpu::keyed::{Keys, Table, loop_for, outflows, unwidened};
 use crate::cpu::transfer::SHORT_ROW;
-use crate::ir::{Op, Ty, Val};
-use crate::plan::{Action, Operand, Sink};
+use crate::ir::Val;
+use crate::plan::{Action, Sink};
 
 impl Compiler<'_> {
     pub(super) fn sinking(&mut self, sinks: &[&Sink], slot: Option<usize>) -> Code {
@@ -19,14 +19,22 @@ impl Compiler<'_> {
 
     /// Adds to `goals` what `sinks` take of the block in `slot`, which is the next; or with none, of the block of results.
     pub(super) fn sink(&mut self, sinks: &[&Sink], slot: Option<usize>, goals: &mut Goals) {
-        let all: Vec<Val> = sinks.iter().flat_map(|sink| &sink.values).copied().collect();
+        let stage = self.stage;
+        let taken = |sink: &Sink| {
+            let mut values = sink.values.clone();
+            if let Action::FoldByKey(outflow, _) = &sink.action {
+                values[0] = unwidened(stage, outflow, values[0]).unwrap_or(values[0]);
+            }
+            values
+        };
+        let all: Vec<Val> = sinks.iter().flat_map(|sink| taken(sink)).collect();
         let (made, mut stores) = (self.make(&all, slot), Vec::new());
         for sink in sinks {
             let is_of_rows = matches!(sink.action, Action::Check(_))
                 && sink.values.iter().map(|&value| made.lanes(value)).max() == Some(Lanes::OfRows);
             let (lanes, block) =
                 if is_of_rows { (Lanes::OfRows, made.block.of_rows()) } else { (Lanes::All, made.block) };
-            let mut operands: Vec<Val> = sink.values.iter().map(|&value| self.in_lanes(&made, value, lanes)).collect();
+            let mut operands: Vec<Val> = taken(sink).into_iter().map(|value| self.in_lanes(&made, value, lanes)).collect();
             let effect = match &sink.action {
                 Action::Store(to) => {
                     stores.push((operands[0], Site { access: to.clone(), block, ahead: 0 }));
@@ -36,7 +44,7 @@ impl Compiler<'_> {
                 Action::FoldByKey(outflow, _) => {
                     let (reducer, last) = (&outflow.reducer, operands.len() - 1);
                     let (entry, keys) =
-                        match loop_for(reducer).and_then(|_| self.first_entries(&made, sink.values[last])) {
+                        match loop_for(stage, outflow).and_then(|_| self.first_entries(&made, sink.values[last])) {
                             Some(first) => (first, Keys::OfRows),
                             None => (Table::clamped(&mut self.assembler.ir, operands[last], outflow), Keys::OfLanes),
                         };
@@ -55,19 +63,12 @@ impl Compiler<'_> {
         goals.stores.push(stores);
     }
 
-    /// The `entry` of each row's first lane, if a row has one key, and its entries follow one another. That is so where
-    /// it is `if has_key { position + further } else { none }`, and only the position moves along a row.
+    /// The `entry` of each row's first lane, if a row has one key, and its entries follow one another.
     fn first_entries(&mut self, made: &Made, entry: Val) -> Option<Val> {
-        let (stage, columns) = (self.stage, Some(made.block.columns).filter(|side| side.lanes >= SHORT_ROW)?);
-        let args = |value: Val, op: Op| Some(stage.ir.node(value)).filter(|node| node.op == op);
-        let &[has_key, sum, none] = args(entry, Op::Select)?.args() else { return None };
-        let &[a, b] = args(sum, Op::Add)?.args() else { return None };
-        let counts = |value: Val| matches!(stage.operand_of(value), Some(Operand::Index { strides, .. }) if columns.stride(strides) == 1);
-        let (position, further) = [(a, b), (b, a)].into_iter().find(|pair| counts(pair.0))?;
-        let is_still = [has_key, further].iter().all(|&value| made.lanes(value) <= Lanes::OfRows);
-        stage.ir.as_constant(none).filter(|none| is_still && (none.ty, none.bits) == (Ty::U32, u32::MAX.into()))?;
-        let [has_key, position, further, none] =
-            [has_key, position, further, none].map(|value| self.in_lanes(made, value, Lanes::OfRows));
+        let columns = Some(made.block.columns).filter(|side| side.lanes >= SHORT_ROW)?;
+        let is_still = |&[has_key, _, further, _]: &[Val; 4]| made.lanes(has_key).max(made.lanes(further)) <= Lanes::OfRows;
+        let parts = self.stage.entry_in_row(entry, columns.axis?).filter(is_still)?;
+        let [has_key, position, further, none] = parts.map(|value| self.in_lanes(made, value, Lanes::OfRows));
         let first = self.assembler.ir.add(position, further);
         Some(self.assembler.ir.select(has_key, first, none))
     }

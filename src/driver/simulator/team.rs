@@ -246,7 +246,7 @@ impl<'a, 'b> Team<'a, 'b> {
             Atomic::Or => old | value,
             Atomic::Xor => old ^ value,
             Atomic::Claim if old == 0 && !fails => value,
-            Atomic::Claim => old,
+            Atomic::Claim | Atomic::Peek => old,
         };
         let is_wide = op == Atomic::WideAdd;
         let is_aligned = matches!(memory, Memory::Binding(_)) && index.get(lane).is_multiple_of(2);

@@ -53,6 +53,8 @@ impl Chooser<'_> {
             }
             // Without a hint, only the size of a group bounds its registers.
             _ if self.has_light_tables() && !self.has_large_tables() && !self.limits.occupancy_hints => HALF_OCCUPANCY,
+            // A scatter needs that bound too, and is a little faster for it even with a hint.
+            _ if self.scatters_columns() => HALF_OCCUPANCY,
             // The more threads share their totals, the fewer are cleared and added to the tables.
             _ if self.traffic.shared_table_bytes > 0 => 512,
             // Narrow stores take 32 lanes, and the other axis needs its share.

@@ -96,6 +96,7 @@ impl Chooser<'_> {
             return 1;
         }
         self.spans(buffers);
+        self.keyed_columns();
         let line = self.traffic.line;
         line.into_iter().for_each(|line| self.line_span(line));
         let cluster = match line.filter(|_| !self.stage.resident) {
@@ -195,7 +196,7 @@ impl Chooser<'_> {
         ];
         let wanted = if self.limits.software { 2 } else { for_memory.max(for_merges) };
         let default = match self.scatters_columns() {
-            true => self.limits.subgroup.min(8).into(),
+            true => self.limits.subgroup.min(if self.points(Kept) > 1 { 2 } else { 8 }).into(),
             false => bounds.into_iter().flatten().fold(wanted, u64::min),
         };
         self.pins.items.map_or(power_below(default), u64::from)

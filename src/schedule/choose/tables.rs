@@ -3,8 +3,8 @@
 use std::ops::RangeBounds;
 
 use super::Chooser;
-use crate::plan::{Action, Stage};
-use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, MOST_SECTIONS, TINY_AXIS};
+use crate::plan::{Action, Sink, Stage};
+use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS};
 use crate::schedule::{Tiling, table_bytes};
 
 impl Chooser<'_> {
@@ -48,6 +48,17 @@ impl Chooser<'_> {
     /// Whether rows are added to a table in global memory. The lanes that hit one sector there share an atomic.
     pub(super) fn scatters_columns(&self) -> bool {
         self.has_large_tables() && self.stage.axes.last().is_some_and(|it| !it.is_reduced() && it.extent >= TINY_AXIS)
+    }
+
+    /// A thread takes several columns of a row that it scatters, so that the work on the row's key is done once for them.
+    /// Its neighbours should still fill a cache line with their 64-bit totals, or half of one in a short row.
+    pub(super) fn keyed_columns(&mut self) {
+        let is_of_rows = |sink: &Sink| sink.values.last().is_some_and(|&entry| self.stage.has_keyed_rows(entry));
+        if self.scatters_columns() && self.stage.sinks.iter().any(is_of_rows) {
+            let (last, lanes) = (self.axes.len() - 1, LINE_BYTES / 8);
+            let lines = self.need(last).div_ceil(if self.need(last) <= lanes { lanes / 2 } else { lanes });
+            self.axes[last].items = lines.div_ceil(lines.div_ceil(KEYED_COLUMNS)) as u32;
+        }
     }
 
     /// The groups for so many kept and reduced tiles, if there are tables.
