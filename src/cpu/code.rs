@@ -46,6 +46,8 @@ pub enum Instruction {
         site: Box<Site>,
         slot: usize,
     },
+    /// Strided loads that are likely to lie side by side, in that order.
+    Abreast(Vec<Loading>),
     /// Loads the elements that lie `displacement` past those of the site.
     Gather {
         out: Reg,
@@ -97,6 +99,12 @@ pub enum Instruction {
         args: SmallVec<[Reg; 4]>,
     },
     Swap(Reg, Reg),
+}
+
+pub struct Loading {
+    pub out: Reg,
+    pub site: Site,
+    pub slot: usize,
 }
 
 /// Elements in memory, and how they lie in lanes.

@@ -43,6 +43,7 @@ pub fn level_for(reducer: &Reducer) -> Option<Level> {
         (Add, I64 | U64) => u64 Add,
         (Add, F32) => f32 Add,
         (Add, F64) => f64 Add,
+        (Mul, F64) => f64 Mul,
         (Min, I32) => i32 Min,
         (Min, I64) => i64 Min,
         (Min, F32) => f32 Min,

@@ -134,6 +134,7 @@ impl<'a> Machine<'a> {
             match *instruction {
                 Instruction::Kernel { out, kernel, ref args } => self.compute(out, kernel, args, lanes),
                 Instruction::Load { out, ref site, slot } => self.load(out, site, slot, lanes),
+                Instruction::Abreast(ref loads) => self.load_abreast(loads),
                 Instruction::Store { from, ref site, slot } => self.store(from, site, self.patch(site, slot)),
                 Instruction::Emit { spare, kernel, ref args, ref site, slot } => {
                     let (patch, size) = (self.patch(site, slot).flattened(), site.access.dtype.size());
@@ -266,7 +267,7 @@ impl<'a> Machine<'a> {
     }
 
     /// The elements of the block in `slot` that lie inside the space.
-    fn patch(&self, site: &Site, slot: usize) -> Patch {
+    pub(super) fn patch(&self, site: &Site, slot: usize) -> Patch {
         let Rows { count: rows, columns, pitch } = self.inside(site.block, slot);
         let row_stride = site.block.rows.stride(&site.access.strides) as isize;
         let column_stride = site.block.columns.stride(&site.access.strides) as isize;
@@ -298,8 +299,7 @@ impl<'a> Machine<'a> {
         self.copy_in(out, site, slot);
     }
 
-    fn copy_in(&mut self, out: Reg, site: &Site, slot: usize) {
-        let mut patch = self.patch(site, slot);
+    pub(super) fn fetch_ahead(&mut self, site: &Site, patch: Patch) {
         let (size, flat) = (site.access.dtype.size(), patch.flattened());
         // The processor follows short rows that lie close together by itself.
         let apart = flat.rows == 1 || flat.row_stride.unsigned_abs() * size >= 16 * CACHE_LINE;
@@ -310,6 +310,11 @@ impl<'a> Machine<'a> {
                 self.prefetcher.queue(next.wrapping_add(flat.row_start(row) as usize * size), bytes);
             }
         }
+    }
+
+    pub(super) fn copy_in(&mut self, out: Reg, site: &Site, slot: usize) {
+        let (mut patch, size) = (self.patch(site, slot), site.access.dtype.size());
+        self.fetch_ahead(site, patch);
         // A load may be hoisted, to serve blocks with more lanes inside the space than this one.
         if self.has_halo(out) {
             // The halo may reach past the end of the axis.

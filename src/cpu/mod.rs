@@ -5,6 +5,7 @@
 //! for plain reducers, one kernel reduces each row of a block. Threads share out pieces that depend on the shapes alone,
 //! so the bits of a result do not depend on their number.
 
+mod abreast;
 mod assemble;
 mod block;
 mod code;

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::abreast;
 use super::block::{Block, Side};
 use super::kernel::GROUP;
 use super::keyed;
@@ -384,6 +385,22 @@ impl Profile<'_> {
         self.moving.iter().filter(|(axes, _)| block.is_by_rows(**axes)).map(|it| it.1).sum::<usize>() / 2
     }
 
+    /// How many times cheaper `access` is for being loaded [`abreast`] of others, from its own block and the next ones.
+    fn discount(&self, block: Block, access: &Access, by_rows: bool) -> f64 {
+        let reach = abreast::reach(block, access);
+        if reach == 1 {
+            return 1.0;
+        }
+        let is_near =
+            |other: &Access| abreast::is_alike(access, other) && other.offset.abs_diff(access.offset) < reach as u64;
+        let near = self.accesses.iter().filter(|other| is_near(other)).count();
+        let follows =
+            |&(axis, &by): &(&Axis, &i64)| axis.is_reduced() && by == near as i64 && !by_rows && self.tile > 1;
+        let loads = near
+            * self.axes.iter().zip(&access.strides).next_back().filter(follows).map_or(1, |it| it.0.extent as usize);
+        if loads < abreast::FEWEST { 1.0 } else { (loads / loads.div_ceil(reach)) as f64 / 2.0 }
+    }
+
     fn vectors(&self, lanes: usize) -> f64 {
         (lanes.next_multiple_of(GROUP) * self.lane_bytes / 32) as f64
     }
@@ -409,7 +426,7 @@ impl Profile<'_> {
         };
         let transfers = self.blocked(by_rows).map(|access| {
             let times = if block.moves(self.axes, &access.strides, Reduced) { along } else { 1.0 };
-            times * transfer_price(block, access)
+            times * transfer_price(block, access) / self.discount(block, access, by_rows)
         });
         let one_row = Block { rows: Side::NONE, ..block };
         let copied = self.shared.iter().filter(|access| by_rows && along > 1.0 && !one_row.is_dense(&access.strides));

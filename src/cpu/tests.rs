@@ -154,6 +154,32 @@ fn short_axes_and_formulas_of_rows_match_a_plain_loop() {
     }
 }
 
+/// Fields that are all used, some with gaps, and up to the array's last element; and rows that end inside a square.
+#[test]
+fn columns_that_are_loaded_abreast_match_a_plain_loop() {
+    for shape @ [rows, columns] in [[4096, 7], [5003, 8], [2049, 9], [1101, 12], [70, 37]] {
+        for picked in [vec![0, 1, 2, 3, 4], vec![1, 3, 6], (2..columns).collect()] {
+            let terms: Vec<String> = picked.iter().map(|at| format!("x[:, {at}] * {}", at + 1)).collect();
+            let (x, _, found) = on_table(&terms.join(" + "), shape);
+            assert_eq!(found, grid([rows, 1], |i, _| picked.iter().map(|&j| x[i][j] * (j + 1) as f64).sum()));
+        }
+        let (x, _, found) = on_table("argmax(x, axis=1)", shape);
+        let first_best = |row: &[f64]| (0..columns).rev().max_by_key(|&j| row[j] as i32).unwrap() as f64;
+        assert_eq!(found, grid([rows, 1], |i, _| first_best(&x[i])));
+    }
+}
+
+#[test]
+fn records_of_any_type_are_loaded_abreast() {
+    let (device, rows) = (crate::Device::cpu(), 3001);
+    for (dtype, width) in [(DType::F64, 3), (DType::I64, 6), (DType::I32, 5), (DType::F64, 11)] {
+        let [x] = device.eval([device.tensor((0..rows * width).collect::<Vec<i32>>()).unwrap().astype(dtype)]).unwrap();
+        let text = format!("_x = x.reshape(-1, {width}); int64(_x[:, -3] + 2 * _x[:, -2] + 4 * _x[:, -1])");
+        let found = text.parse::<crate::Program>().unwrap().bind("x", &x).eval().unwrap().to_vec::<i64>().unwrap();
+        assert!(found.into_iter().eq((1..=rows).map(|row| i64::from(7 * row * width - 11))), "{dtype} in {width}");
+    }
+}
+
 #[test]
 fn shifted_copies_of_a_formula_match_a_plain_loop() {
     for shape @ [rows, columns] in [[9, 70], [7, 1031], [6, 5000]] {

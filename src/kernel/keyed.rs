@@ -18,17 +18,17 @@ const MIDDLE: u32 = 1 << 31;
 
 /// A point on its way into the totals of one entry.
 #[derive(Clone)]
-struct Update {
-    entry: Val,
-    is_due: Val,
-    values: Vec<Val>,
+pub(super) struct Update {
+    pub entry: Val,
+    pub is_due: Val,
+    pub values: Vec<Val>,
 }
 
 /// What a high word is yet to have added, and its number.
 type Carry = (Val, Val);
 
 impl Writer<'_> {
-    fn totals_array(&mut self) -> usize {
+    pub(super) fn totals_array(&mut self) -> usize {
         self.shared_array("totals", self.setup.tallies.iter().map(Tally::shared_words).sum())
     }
 
@@ -46,7 +46,7 @@ impl Writer<'_> {
     }
 
     /// The number in the shared array of a slot's word in `plane`.
-    fn word_of(&mut self, tally: &Tally, plane: u32, slot: Val) -> Val {
+    pub(super) fn word_of(&mut self, tally: &Tally, plane: u32, slot: Val) -> Val {
         self.ir().with(Op::Add, slot, tally.first + plane * tally.slots())
     }
 
@@ -208,79 +208,13 @@ impl Writer<'_> {
                 let slot = w.copy_of(tally, entry, copies);
                 w.add_to_slot(tally, slot, values);
             }
-            Keeping::Cache { slots, .. } => {
-                let (slot, tag) = (w.cached_at(entry, slots), w.ir().with(Op::Add, entry, 1));
-                let (tags, index) = (Memory::Shared(w.totals_array()), w.word_of(tally, tally.planes(), slot));
-                let holder = w.update(Atomic::Claim, tags, index, tag);
-                let (carried, was_free) = (w.carry_values("holder", &[holder]), w.ir().with(Op::Eq, holder, 0));
-                // Only a second look shows that the claim held.
-                w.when(was_free, |w| {
-                    let holder = w.update(Atomic::Claim, tags, index, tag);
-                    w.assign(&carried, &[vec![holder]]);
-                });
-                let holder = w.current(&carried)[0][0];
-                let is_own = w.ir().eq(holder, tag);
-                w.branch(is_own, |w| w.add_to_slot(tally, slot, values), |w| w.add_globally(tally, entry, values));
-            }
+            Keeping::Cache { .. } => w.add_eagerly(tally, entry, values),
         });
     }
 
-    /// Adds through a selective cache. Its slots are soon all taken, so asking for one is behind one branch.
-    fn add_selectively(&mut self, tally: &Tally, updates: &[Update]) {
-        let (shared, zero, mut askers) = (Memory::Shared(self.totals_array()), self.uint(0), Vec::new());
-        let look = |update: &Update| {
-            let slot = self.cached_at(update.entry, tally.slots());
-            let index = self.word_of(tally, tally.planes(), slot);
-            (slot, self.update(Atomic::Or, shared, index, zero))
-        };
-        let looks: Vec<(Val, Val)> = updates.iter().map(look).collect();
-        for (&Update { entry, is_due, ref values }, (slot, holder)) in updates.iter().zip(looks) {
-            let (tag, ir) = (self.ir().with(Op::Add, entry, 1), self.ir());
-            let (is_own, is_free) = (ir.eq(holder, tag), ir.eq(holder, zero));
-            askers.push((ir.and(is_due, is_free), entry, slot));
-            self.when(is_due, |w| {
-                w.branch(is_own, |w| w.add_to_slot(tally, slot, values), |w| w.add_globally(tally, entry, values))
-            });
-        }
-        let any = pairwise(askers.iter().map(|it| it.0).collect(), |a, b| self.ir().or(a, b));
-        self.when(any, |w| {
-            askers.into_iter().for_each(|(asks, entry, slot)| w.when(asks, |w| w.ask_for_slot(tally, entry, slot)))
-        });
-    }
-
-    /// Notes that an entry wants a free slot of a selective cache, and claims the slot if it seems to have asked before.
-    fn ask_for_slot(&mut self, tally: &Tally, entry: Val, slot: Val) {
-        let [tags, askers] = [0, 1].map(|more| self.word_of(tally, tally.planes() + more, slot));
-        // The bits of the hash below those that chose the slot.
-        let (shared, finer) = (Memory::Shared(self.totals_array()), self.cached_at(entry, 32 * tally.slots()));
-        let (one, ir) = (self.uint(1), self.ir());
-        let (place, tag) = (ir.with(Op::And, finer, 31), ir.with(Op::Add, entry, 1));
-        let bit = ir.apply(Op::Shl, &[one, place]);
-        let (earlier, ir) = (self.update(Atomic::Or, shared, askers, bit), self.ir());
-        let has_asked = ir.and(earlier, bit);
-        let has_asked = ir.cast(has_asked, Ty::Bool);
-        self.when(has_asked, |w| w.send(Atomic::Claim, shared, tags, tag));
-    }
-
-    fn add_to_slot(&mut self, tally: &Tally, slot: Val, values: &[Val]) {
+    pub(super) fn add_to_slot(&mut self, tally: &Tally, slot: Val, values: &[Val]) {
         let carries = self.add_locally(tally, slot, values);
         self.carry(carries);
-    }
-
-    /// An entry's slot in a cache. Neighbours stay together, so that a row of a table is cached whole or not at all:
-    /// an atomic in global memory costs as much for a part of it.
-    fn cached_at(&mut self, entry: Val, slots: u32) -> Val {
-        let together = slots.min(16);
-        let block = self.ir().with(Op::Shr, entry, together.ilog2());
-        let (hash, ir) = (self.hashed(block, slots), self.ir());
-        let within = ir.with(Op::And, entry, together - 1);
-        ir.apply(Op::Xor, &[hash, within])
-    }
-
-    /// A number under `count`, a power of two, by Fibonacci hashing. It spreads any arithmetic progression evenly.
-    pub fn hashed(&mut self, number: Val, count: u32) -> Val {
-        let product = self.ir().with(Op::Mul, number, 0x9e37_79b9u32);
-        if count == 1 { self.uint(0) } else { self.ir().with(Op::Shr, product, 32 - count.ilog2()) }
     }
 
     fn add_locally(&mut self, tally: &Tally, slot: Val, values: &[Val]) -> Vec<Carry> {
@@ -320,7 +254,7 @@ impl Writer<'_> {
 
     /// An atomic in global memory costs far more than a branch, so none is spent on a zero. It costs more than a load too,
     /// and few of a key's many points raise its greatest word or set a new bit.
-    fn add_globally(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
+    pub(super) fn add_globally(&mut self, tally: &Tally, entry: Val, values: &[Val]) {
         for (total, &value) in tally.totals.iter().zip(values) {
             let (binding, words) = self.entry_words(total, entry);
             let (memory, mut is_due) = (Memory::Binding(binding), self.ir().cast(value, Ty::Bool));

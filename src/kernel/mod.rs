@@ -1,6 +1,7 @@
 //! From stages and their schedules to kernels, written once for every dialect. [`passes`] holds the algorithm.
 
 mod append;
+mod cache;
 mod code;
 mod columns;
 mod flag;

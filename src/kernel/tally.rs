@@ -1,11 +1,7 @@
 //! How a group's shared memory is dealt out to the folds by key that atomics do.
 //!
 //! A table that fits is there whole, and in several copies if it is small, so that lanes seldom meet. Of a larger one,
-//! shared memory is a cache: the first key to ask for a slot keeps it, which favours frequent and sorted keys, and the
-//! others go straight to global memory. Where a thread has several columns of a row that has one key, they share a slot.
-//!
-//! Atomics on one place in global memory wait for one another, so a frequent key that a group fails to cache slows them
-//! all. A cache that lives long therefore gives a slot only to a key that seems to ask a second time.
+//! shared memory is a [cache](super::cache). Where a thread has several columns of a row that has one key, they share a slot.
 
 use indexmap::IndexMap;
 

@@ -31,7 +31,7 @@ pub struct Capacity {
     pub separate_results: u64,
     /// Whether a table in memory takes 64 bits as quickly as 32.
     pub wide_atomics: bool,
-    /// Whether a norm's scaling takes no time beside its loads.
+    /// Whether the scaling of a norm or a product takes no time beside its loads.
     pub scales_freely: bool,
     /// The fewest points whose gathers cost more than a further stage would.
     pub launch_points: u64,

@@ -52,6 +52,9 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     if !graph.reproducible {
         collective::keyed::try_segments(&mut tasks);
         collective::keyed::widen_variances(&mut tasks);
+        if !capacity.scales_freely {
+            unscaled::guess_products(&mut tasks);
+        }
     }
     collective::keyed::in_steps(&mut tasks)?;
     if graph.reproducible {

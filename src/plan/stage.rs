@@ -356,7 +356,8 @@ impl Stage {
         let args = |value: Val, op: Op| Some(self.ir.node(value)).filter(|node| node.op == op);
         let &[has_key, sum, none] = args(entry, Op::Select)?.args() else { return None };
         let &[a, b] = args(sum, Op::Add)?.args() else { return None };
-        let counts = |value| matches!(self.operand_of(value), Some(Operand::Index { strides, .. }) if strides[axis] == 1);
+        let counts =
+            |value| matches!(self.operand_of(value), Some(Operand::Index { strides, .. }) if strides[axis] == 1);
         let (position, further) = [(a, b), (b, a)].into_iter().find(|pair| counts(pair.0))?;
         let is_none = self.ir.as_constant(none) == Some(Scalar::int(Ty::U32, u32::MAX.into()));
         is_none.then_some([has_key, position, further, none])

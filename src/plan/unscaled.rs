@@ -1,15 +1,20 @@
-//! Takes a long norm from the plain sum of its squares, on a device where scaling them costs more than reading them.
+//! Tries norms and running products with no scaling, on a device where that costs more than reading the data.
 //!
-//! If that sum overflows, or is so small that underflow could show in it, a flag lets the scaled norm run.
+//! If the plain formula overflows, or gets so small that underflow could show in it, a flag lets the scaled one run.
 
 use super::collective::Space;
-use super::task::{Task, Tasks};
+use super::task::{Job, Task, Tasks};
+use crate::graph::Collective;
 use crate::ir::{Format, Op, Ty};
-use crate::reducer::Meaning;
+use crate::reducer::{Meaning, Operator, Reducer};
 
 /// A sum this many powers of two above the least normal number outweighs all that its terms can lose to underflow.
 const MARGIN: i32 = 64;
+/// The product of a run is the quotient of two running products. If those are within so many powers of two of 1, it is
+/// a normal `float64`; and if one that a scan uses is not, a running product shows that.
+const REACH: i32 = 500;
 
+/// Takes a long norm from the plain sum of its squares.
 pub fn guess_norms(tasks: &mut Tasks) {
     for id in tasks.live() {
         let task = &tasks.list[id];
@@ -30,5 +35,30 @@ pub fn guess_norms(tasks: &mut Tasks) {
         let scaled = Task { flag: Some(flag), ..task.clone() }.noting("a norm is scaled, where its squares do not fit");
         let scaled = tasks.add(scaled);
         tasks.list[id] = task.replaced_by(tasks.graph.ir.select(is_raised, scaled, guess));
+    }
+}
+
+/// Takes the running products of `float32` values from plain ones in `float64`, which has the digits to spare.
+pub fn guess_products(tasks: &mut Tasks) {
+    let scaled = Job::Collective(Collective::Scan(Reducer::repeating(Op::Mul, Ty::F32, 0)));
+    for id in if tasks.list.iter().any(|task| task.job == scaled) { tasks.live() } else { Vec::new() } {
+        let task = tasks.list[id].clone();
+        if task.job != scaled || task.flag.is_some() || task.results() == 0 {
+            continue;
+        }
+        let space = Space::of(&task, "a running product is computed in `float64`, with no scaling");
+        let (wide, plain) = (tasks.graph.ir.cast(task.values[0], Ty::F64), Reducer::new(Operator(Op::Mul, Ty::F64)));
+        let (product, ir) = (tasks.collect(&space, Collective::Scan(plain), vec![wide]), &mut tasks.graph.ir);
+        let ([least, most], size) = ([-REACH, REACH].map(|power| ir.float(Ty::F64, 2f64.powi(power))), ir.abs(product));
+        let (is_large, is_small) = (ir.lt(least, size), ir.lt(size, most));
+        let (holds, narrow, nan) = (ir.and(is_large, is_small), ir.cast(product, Ty::F32), ir.float(Ty::F32, f64::NAN));
+        let (marked, points) = (ir.select(holds, narrow, nan), space.reshaped(&space.shape, &[]));
+        let guess = tasks.fill(&points, marked);
+        let fails = tasks.graph.ir.is_nan(guess);
+        let (flag, is_raised) = tasks.flag(&points, fails);
+        let note = "a running product is scaled, where it leaves the range of `float64`";
+        let sure = tasks.add(Task { flag: Some(flag), ..task.clone() }.noting(note));
+        let sure = tasks.fill(&Space { flag: Some(flag), note, ..points }, sure);
+        tasks.list[id] = task.replaced_by(tasks.graph.ir.select(is_raised, sure, guess));
     }
 }

@@ -29,7 +29,7 @@ impl Monoid for Operator {
     }
 
     fn order(&self) -> Order {
-        if self.0 == Op::Add && self.1.is_float() { Order::Rounds } else { Order::Free }
+        if matches!(self.0, Op::Add | Op::Mul) && self.1.is_float() { Order::Rounds } else { Order::Free }
     }
 
     fn fields(&self) -> Vec<Field> {
@@ -45,7 +45,7 @@ impl Monoid for Operator {
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
-        if self.order() == Order::Free {
+        if self.0 != Op::Add || !self.1.is_float() {
             return fold_pairwise(self, ir, state, tile);
         }
         let terms = tile.values_or(ir, 0.0);

@@ -411,6 +411,37 @@ fn a_long_norm_is_scaled_only_where_its_squares_leave_the_range() {
     assert!(plan.passes == 1 && plan.stages.iter().any(|stage| stage.fallback), "{plan}");
 }
 
+/// Each line has its runs of one factor, and then ones. Powers of two make the right products plain to see.
+#[test]
+fn a_running_product_is_scaled_only_where_it_leaves_the_range() {
+    const LENGTH: usize = 30_011;
+    let (device, program) = (Device::open("cpu").unwrap(), "cumprod(x)".parse::<Program>().unwrap());
+    let lines: [(&[(i32, usize)], u64); 5] = [
+        (&[(1, 499), (-1, 998), (1, 500)], 0),
+        (&[(100, 12), (-100, 12)], 1),
+        (&[(-100, 12), (0, 20_000), (100, 12)], 1),
+        (&[(-120, 4), (120, 9), (-120, 5)], 1),
+        (&[(0, 9000), (-1, 1070), (1, 1073)], 1),
+    ];
+    for (runs, fallbacks) in lines {
+        let powers = runs.iter().flat_map(|&(power, count)| vec![power; count]).chain([0; LENGTH]).take(LENGTH);
+        let (x, before): (Vec<f32>, _) =
+            (powers.clone().map(|it| 2f32.powi(it)).collect(), device.counters().fallbacks);
+        let products = program.bind("x", &x).on(&device).eval().unwrap()[0].to_vec::<f32>().unwrap();
+        let mut total = 0;
+        for (at, power) in powers.enumerate() {
+            total += power;
+            assert_eq!(products[at], 2f64.powi(total.clamp(-200, 200)) as f32, "at {at} of {runs:?}");
+        }
+        assert_eq!(device.counters().fallbacks - before, fallbacks, "{runs:?}");
+    }
+    for (middle, last) in [(0.0, -0.0), (-INF, INF), (f32::NAN, f32::NAN)] {
+        let products =
+            program.bind("x", vec![3.0, middle, -2.0]).on(&device).eval().unwrap()[0].to_vec::<f32>().unwrap();
+        assert_eq!(format!("{products:?}"), format!("{:?}", [3.0, middle, last]));
+    }
+}
+
 #[test]
 fn a_product_of_distances_from_both_ends_of_two_values_is_zero() {
     let x: Vec<f32> = (0..1_000_003).map(|at| [0.1, 7.3, 7.3][at % 3]).collect();

@@ -1,7 +1,7 @@
 //! Reductions by key at the sizes where each of their ways applies, histograms on their edges, and sizes from the data.
 
 use fusefold::DType::{self, F32, F64, I32, U8};
-use fusefold::{Device, Dialect, Error, Expr, Program, Reducer, Schedule, Spec, Tensor};
+use fusefold::{Device, Dialect, Error, Expr, Limits, Program, Reducer, Schedule, Spec, Tensor};
 
 use crate::common::{
     Case, assert_right, decode, device, is_thorough, on_every_device, share, tiny, uniform, with_large_size,
@@ -13,6 +13,7 @@ on_every_device!(
     a_table_may_be_a_few_times_too_large_for_a_group,
     rows_and_columns_by_key,
     the_columns_of_a_row_share_a_cached_key,
+    a_small_cache_serves_many_points,
     a_thread_keeps_a_few_keys_of_wide_rows,
     sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
@@ -132,6 +133,22 @@ fn the_columns_of_a_row_share_a_cached_key(target: &str) {
         let (rows, size) = (30_011 / width, 100_003 / width);
         let inputs = [("v", uniform(dtype, &[rows, width], (-100.0, 300.0), 6)), ("k", keys(rows, size, spread))];
         Case::new(&by_key(functions, &format!("size={size}, axis=0{more}")), inputs).run(&device, pins)
+    };
+    assert_right(share(target, &device, &cases).map(run));
+}
+
+/// The cache is then selective, and an extremum looks at its entry in global memory before it changes that.
+fn a_small_cache_serves_many_points(target: &str) {
+    let Some(device) = device(target) else { return };
+    let Some(limits) = device.limits() else { return };
+    let device = device.with_limits(&Limits { shared_bytes: 1 << 10, ..limits.clone() });
+    let cases =
+        [("max any", F32, 1, Spread::Skewed), ("sum min", I32, 1, Spread::Even), ("sum", F32, 10, Spread::Skewed)];
+    let run = |&(functions, dtype, width, spread): &(_, _, usize, _)| {
+        let (rows, size) = (40_009 / width, 2003);
+        let inputs = [("v", uniform(dtype, &[rows, width], (-3.0, 300.0), 7)), ("k", keys(rows, size, spread))];
+        Case::new(&by_key(functions, &format!("size={size}, axis=0")), inputs)
+            .run(&device, Schedule::default().groups(2))
     };
     assert_right(share(target, &device, &cases).map(run));
 }

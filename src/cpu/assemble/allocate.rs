@@ -4,7 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Assembler, Effecting, Leaf, RowFold, Step, source};
-use crate::cpu::code::{Class, Code, Instruction, Site};
+use crate::cpu::abreast;
+use crate::cpu::code::{Class, Code, Instruction, Loading, Site};
 use crate::cpu::elements::{copying, narrowing, widening};
 use crate::cpu::kernel::{Kernel, Reg};
 use crate::cpu::rules::narrow;
@@ -53,6 +54,9 @@ impl Assembler {
         }
         last_use.extend(keep.iter().map(|goal| (self.same_bits(goal.0), usize::MAX)));
 
+        let parties = abreast::parties(steps.iter().filter_map(|step| self.load_of(step)).collect());
+        let party_of: FxHashMap<Val, &[Val]> =
+            parties.iter().flat_map(|all| all.iter().map(|&one| (one, &all[..]))).collect();
         let (mut code, mut local, mut lines) =
             (Code::new(), FxHashMap::default(), FxHashMap::<_, Registers>::default());
         for (at, step) in steps.iter().enumerate() {
@@ -72,6 +76,14 @@ impl Assembler {
                         outs
                     });
                     local.insert(value, outs[usize::from(result)]);
+                }
+                // The first of a party loads them all.
+                Step::Compute(value, ..) if let Some(party) = party_of.get(&value) => {
+                    if !local.contains_key(&value) {
+                        let loads: Vec<Loading> = party.iter().map(|&value| self.loading(value)).collect();
+                        local.extend(party.iter().zip(&loads).map(|(&value, load)| (value, load.out)));
+                        code.push(Instruction::Abreast(loads));
+                    }
                 }
                 Step::Compute(value, kernel, _) => {
                     let out = self.take(self.class(value));
@@ -108,6 +120,19 @@ impl Assembler {
         }
         code.extend(swaps);
         code
+    }
+
+    /// The site, slot and value of a step that loads.
+    fn load_of(&self, step: &Step<'_>) -> Option<(&Site, usize, Val)> {
+        let &Step::Compute(value, None, _) = step else { return None };
+        if let (Leaf::Load { site, slot }, _) = self.leaf_of(value)? { Some((site, *slot, value)) } else { None }
+    }
+
+    fn loading(&mut self, value: Val) -> Loading {
+        let Some((Leaf::Load { site, slot }, _)) = self.leaf_of(value).cloned() else {
+            unreachable!("a party has only loads")
+        };
+        Loading { out: self.take(self.class(value)), site, slot }
     }
 
     fn compute(&mut self, value: Val, out: Reg, kernel: Option<Kernel>, args: SmallVec<[Reg; 4]>, code: &mut Code) {

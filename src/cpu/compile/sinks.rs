@@ -34,7 +34,8 @@ impl Compiler<'_> {
                 && sink.values.iter().map(|&value| made.lanes(value)).max() == Some(Lanes::OfRows);
             let (lanes, block) =
                 if is_of_rows { (Lanes::OfRows, made.block.of_rows()) } else { (Lanes::All, made.block) };
-            let mut operands: Vec<Val> = taken(sink).into_iter().map(|value| self.in_lanes(&made, value, lanes)).collect();
+            let mut operands: Vec<Val> =
+                taken(sink).into_iter().map(|value| self.in_lanes(&made, value, lanes)).collect();
             let effect = match &sink.action {
                 Action::Store(to) => {
                     stores.push((operands[0], Site { access: to.clone(), block, ahead: 0 }));
@@ -66,7 +67,8 @@ impl Compiler<'_> {
     /// The `entry` of each row's first lane, if a row has one key, and its entries follow one another.
     fn first_entries(&mut self, made: &Made, entry: Val) -> Option<Val> {
         let columns = Some(made.block.columns).filter(|side| side.lanes >= SHORT_ROW)?;
-        let is_still = |&[has_key, _, further, _]: &[Val; 4]| made.lanes(has_key).max(made.lanes(further)) <= Lanes::OfRows;
+        let is_still =
+            |&[has_key, _, further, _]: &[Val; 4]| made.lanes(has_key).max(made.lanes(further)) <= Lanes::OfRows;
         let parts = self.stage.entry_in_row(entry, columns.axis?).filter(is_still)?;
         let [has_key, position, further, none] = parts.map(|value| self.in_lanes(made, value, Lanes::OfRows));
         let first = self.assembler.ir.add(position, further);

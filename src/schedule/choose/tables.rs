@@ -4,7 +4,9 @@ use std::ops::RangeBounds;
 
 use super::Chooser;
 use crate::plan::{Action, Sink, Stage};
-use crate::schedule::hardware::{CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS};
+use crate::schedule::hardware::{
+    CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS,
+};
 use crate::schedule::{Tiling, table_bytes};
 
 impl Chooser<'_> {
