@@ -4,6 +4,7 @@
 //! holds an element of each, and transposing a square of such vectors gives a vector for each load.
 
 use pulp::Arch;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::block::Block;
@@ -42,8 +43,21 @@ pub fn parties<T: Copy>(mut loads: Vec<(&Site, usize, T)>) -> Vec<Vec<T>> {
     parties
 }
 
+/// For each of `accesses`, how many lie within a side of it, itself among them.
+pub fn neighbours<'a>(accesses: &[&'a Access]) -> FxHashMap<&'a Access, usize> {
+    let mut sorted = accesses.to_vec();
+    sorted.sort_by_key(|access| (access.buffer, &access.strides, access.offset));
+    sorted.dedup();
+    let count = |(at, &access): (usize, &&'a Access)| {
+        let reach = SIDE / access.dtype.size();
+        let around = sorted[at.saturating_sub(reach)..].iter().take(2 * reach);
+        (access, around.filter(|it| is_alike(access, it) && it.offset.abs_diff(access.offset) < reach as u64).count())
+    };
+    sorted.iter().enumerate().map(count).collect()
+}
+
 /// Whether they differ in their offsets alone.
-pub fn is_alike(a: &Access, b: &Access) -> bool {
+fn is_alike(a: &Access, b: &Access) -> bool {
     (a.buffer, a.dtype, &a.strides, &a.spread) == (b.buffer, b.dtype, &b.strides, &b.spread)
 }
 

@@ -126,6 +126,8 @@ struct Profile<'a> {
     has_keyed_rows: bool,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
+    /// For each, how many lie near enough to be loaded [`abreast`] of it.
+    neighbours: FxHashMap<&'a Access, usize>,
     /// The vectors of products, of which row kernels take one row.
     shared: Vec<&'a Access>,
     /// The instructions for each point.
@@ -218,12 +220,14 @@ impl Profile<'_> {
             let positions = all.iter().filter(|it| it.index.is_some()).count();
             (all.len() + positions, (operations + 2 * widened).saturating_sub(products).div_ceil(2))
         });
+        let accesses: Vec<&Access> = loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect();
         Profile {
             axes: &stage.axes,
             resident: stage.resident,
             line: stage.line(),
             has_keyed_rows: stage.axes.len() > 1 && stage.keyed_folds().next().is_some(),
-            accesses: loads.chain(stage.targets().filter(|to| to.spread.is_none())).collect(),
+            neighbours: abreast::neighbours(&accesses),
+            accesses,
             shared,
             per_point: operations.div_ceil(2)
                 + fields.div_ceil(3)
@@ -391,9 +395,7 @@ impl Profile<'_> {
         if reach == 1 {
             return 1.0;
         }
-        let is_near =
-            |other: &Access| abreast::is_alike(access, other) && other.offset.abs_diff(access.offset) < reach as u64;
-        let near = self.accesses.iter().filter(|other| is_near(other)).count();
+        let near = self.neighbours[access];
         let follows =
             |&(axis, &by): &(&Axis, &i64)| axis.is_reduced() && by == near as i64 && !by_rows && self.tile > 1;
         let loads = near

@@ -136,7 +136,8 @@ impl Writer<'_> {
                 Update { entry, is_due: ir.and(is_known, first.valid), values }
             };
             let points = elements[tally.totals[0].sink].iter().enumerate();
-            let updates: Vec<Update> = points.filter(|(at, _)| at / row % tally.columns == 0).map(update).collect();
+            let updates: Vec<Update> =
+                points.filter(|(at, _)| (at / row).is_multiple_of(tally.columns)).map(update).collect();
             if tally.density == Density::Once {
                 updates.iter().for_each(|update| self.when(update.is_due, |w| w.scatter(tally, update)));
             } else if tally.density == Density::Few {

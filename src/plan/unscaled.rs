@@ -11,8 +11,10 @@ use crate::reducer::{Meaning, Operator, Reducer};
 /// A sum this many powers of two above the least normal number outweighs all that its terms can lose to underflow.
 const MARGIN: i32 = 64;
 /// The product of a run is the quotient of two running products. If those are within so many powers of two of 1, it is
-/// a normal `float64`; and if one that a scan uses is not, a running product shows that.
-const REACH: i32 = 500;
+/// a normal `float64`, even with one more factor. So the first that strays is computed well, and is 0 only if a factor is.
+const REACH: i32 = 400;
+/// A guess is stored, and so is the product that replaces it. That takes too much memory for more points than this.
+const MOST_GUESSED: u64 = 1 << 22;
 
 /// Takes a long norm from the plain sum of its squares.
 pub fn guess_norms(tasks: &mut Tasks) {
@@ -43,20 +45,22 @@ pub fn guess_products(tasks: &mut Tasks) {
     let scaled = Job::Collective(Collective::Scan(Reducer::repeating(Op::Mul, Ty::F32, 0)));
     for id in if tasks.list.iter().any(|task| task.job == scaled) { tasks.live() } else { Vec::new() } {
         let task = tasks.list[id].clone();
-        if task.job != scaled || task.flag.is_some() || task.results() == 0 {
+        if task.job != scaled || task.flag.is_some() || !(1..=MOST_GUESSED).contains(&task.results()) {
             continue;
         }
         let space = Space::of(&task, "a running product is computed in `float64`, with no scaling");
         let (wide, plain) = (tasks.graph.ir.cast(task.values[0], Ty::F64), Reducer::new(Operator(Op::Mul, Ty::F64)));
         let (product, ir) = (tasks.collect(&space, Collective::Scan(plain), vec![wide]), &mut tasks.graph.ir);
         let ([least, most], size) = ([-REACH, REACH].map(|power| ir.float(Ty::F64, 2f64.powi(power))), ir.abs(product));
-        let (is_large, is_small) = (ir.lt(least, size), ir.lt(size, most));
+        let (is_large, is_small, zero) = (ir.lt(least, size), ir.lt(size, most), ir.float(Ty::F64, 0.0));
+        let is_zero = ir.eq(size, zero);
+        let is_large = ir.or(is_large, is_zero);
         let (holds, narrow, nan) = (ir.and(is_large, is_small), ir.cast(product, Ty::F32), ir.float(Ty::F32, f64::NAN));
         let (marked, points) = (ir.select(holds, narrow, nan), space.reshaped(&space.shape, &[]));
         let guess = tasks.fill(&points, marked);
         let fails = tasks.graph.ir.is_nan(guess);
         let (flag, is_raised) = tasks.flag(&points, fails);
-        let note = "a running product is scaled, where it leaves the range of `float64`";
+        let note = "a running product is scaled, where it grows or shrinks too far";
         let sure = tasks.add(Task { flag: Some(flag), ..task.clone() }.noting(note));
         let sure = tasks.fill(&Space { flag: Some(flag), note, ..points }, sure);
         tasks.list[id] = task.replaced_by(tasks.graph.ir.select(is_raised, sure, guess));

@@ -4,7 +4,7 @@ use super::sum::add_up;
 use super::{Field, Meaning, Monoid, Order, Shortcut, State, Tile, extended, fold_pairwise};
 use crate::ir::{Formula, Ir, Op, Scalar, Ty, Val};
 
-/// Repeats `Min`, `Max`, `And`, `Or`, `Xor`, `Add`, or on integers `Mul`. A sum of floats is not compensated.
+/// Repeats `Min`, `Max`, `And`, `Or`, `Xor`, `Add` or `Mul`. A sum of floats is not compensated, nor a product scaled.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Operator(pub Op, pub Ty);
 

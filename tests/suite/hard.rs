@@ -413,11 +413,11 @@ fn a_long_norm_is_scaled_only_where_its_squares_leave_the_range() {
 
 /// Each line has its runs of one factor, and then ones. Powers of two make the right products plain to see.
 #[test]
-fn a_running_product_is_scaled_only_where_it_leaves_the_range() {
+fn a_running_product_is_scaled_only_where_it_strays_far() {
     const LENGTH: usize = 30_011;
     let (device, program) = (Device::open("cpu").unwrap(), "cumprod(x)".parse::<Program>().unwrap());
     let lines: [(&[(i32, usize)], u64); 5] = [
-        (&[(1, 499), (-1, 998), (1, 500)], 0),
+        (&[(1, 399), (-1, 798), (1, 400)], 0),
         (&[(100, 12), (-100, 12)], 1),
         (&[(-100, 12), (0, 20_000), (100, 12)], 1),
         (&[(-120, 4), (120, 9), (-120, 5)], 1),
@@ -436,9 +436,11 @@ fn a_running_product_is_scaled_only_where_it_leaves_the_range() {
         assert_eq!(device.counters().fallbacks - before, fallbacks, "{runs:?}");
     }
     for (middle, last) in [(0.0, -0.0), (-INF, INF), (f32::NAN, f32::NAN)] {
+        let before = device.counters().fallbacks;
         let products =
             program.bind("x", vec![3.0, middle, -2.0]).on(&device).eval().unwrap()[0].to_vec::<f32>().unwrap();
         assert_eq!(format!("{products:?}"), format!("{:?}", [3.0, middle, last]));
+        assert_eq!(device.counters().fallbacks - before, u64::from(middle != 0.0));
     }
 }
 
