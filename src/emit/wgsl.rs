@@ -71,20 +71,6 @@ impl Wgsl {
         }
     }
 
-    /// The cast of a packed integer to `float32`, as a difference that no compiler may regroup.
-    fn small_as_float(&self, site: &Site) -> Option<Spelling> {
-        let operand = site.ir.node(site.args[0]);
-        let Op::Unpack(dtype, at) = operand.op else { return None };
-        // One instruction picks a byte by a dot product and adds to it.
-        let small = match dtype {
-            DType::U8 => format!("i32(dot4U8Packed($a, {:#x}u))", 1u32 << (8 * at)),
-            DType::I8 => format!("dot4I8Packed($a, {:#x}u)", 1u32 << (8 * at)),
-            _ => unpack(dtype, "$a", at),
-        };
-        let pattern = format!("small_as_f32({small})");
-        (!self.regroups && (site.from, site.to) == (Ty::I32, Ty::F32)).then(|| site.spell_on(&pattern, operand.args()))
-    }
-
     /// The pattern of an operation on 64-bit integers that are pairs, if it is not that for other integers.
     fn of_pairs(site: &Site) -> Option<String> {
         Some(match site.op {
@@ -286,7 +272,6 @@ impl Table for Wgsl {
             Op::Cast if site.to.is_float() && is_computed_integer(site.ir, site.args[0]) => {
                 format!("opaque_$R({})", self.cast(site.from, site.to))
             }
-            Op::Cast if let Some(spelling) = self.small_as_float(site) => return spelling,
             Op::Cast => self.cast(site.from, site.to),
             Op::Bitcast if float && site.to.is_signed_int() => "bitcast<$R>(bits_$T($a))".into(),
             Op::Bitcast if float => "bits_$T($a)".into(),

@@ -95,12 +95,6 @@ fn unpack_halves(word: u32) -> vec2<f32> {
     return select(unpack2x16float(word), bitcast<vec2<f32>>(small), (halves & vec2(0x7c00u)) == vec2(0u));
 }
 
-//@ small_as_f32
-// Puts an integer in the fraction of 1.5 * 2^23. That is far quicker than a conversion.
-fn small_as_f32(small: i32) -> f32 {
-    return bitcast<f32>(small + 0x4b400000i) - bitcast<f32>(0x4b400000u ^ hidden_zero);
-}
-
 //@ is_finite_f32
 fn is_finite_f32(x: f32) -> bool {
     return bits_f32(x) * 2u < INF_BITS_f32 * 2u;

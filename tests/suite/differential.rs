@@ -194,6 +194,7 @@ impl Author {
             5 => format!("{}({a}, {})", self.pick(&["minimum", "maximum"]), self.operand(depth - 1)),
             6 => format!("where({}, {a}, {})", self.condition(depth - 1), self.operand(depth - 1)),
             7 => format!("{}({a})", self.pick(&["abs", "square", "-", "floor", "sign"])),
+            8 if !self.float64 => format!("({} / float32({}))", self.float(a), self.operand(0)),
             8 => format!("({} / {})", self.float(a), self.operand(0)),
             9 => format!("({a} ** {})", self.rng.u8(2..=3)),
             10 => format!("{}(float32({a}), axis={})", self.pick(&["softmax", "log_softmax"]), self.axis()),

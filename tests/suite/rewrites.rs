@@ -1,6 +1,6 @@
 //! Each formula that is rewritten to one pass agrees with the formula as written, on data that breaks careless ones.
 
-use fusefold::DType::F32;
+use fusefold::DType::{F32, I16, U8};
 use fusefold::{Device, Schedule, Spec};
 
 use crate::common::{Case, assert_right, device, on_every_device, share, uniform};
@@ -29,7 +29,12 @@ const SHIFTED: [&str; 7] = [
     "-sum(w * log(softmax(x / 64#))@)",
 ];
 
-on_every_device!(centred_polynomials, shifted_exponentials, edges_of_the_algebra);
+on_every_device!(
+    a_small_integer_keeps_the_fraction_that_it_is_given,
+    centred_polynomials,
+    shifted_exponentials,
+    edges_of_the_algebra
+);
 
 /// The shapes, each with the axis that is reduced.
 const LAYOUTS: [([usize; 2], usize); 2] = [([2, 3001], 1), ([601, 4], 0)];
@@ -202,4 +207,16 @@ fn reductions_of_nearly_the_same_extents_share_a_pass() {
     assert_eq!(outputs.get("total").unwrap().item::<i64>().unwrap(), i64::from(total));
     assert_eq!(outputs.get("down").unwrap().item::<i64>().unwrap(), i64::from(down));
     assert_eq!(outputs.get("across").unwrap().item::<i32>().ok(), across);
+}
+
+/// A conversion by adding a large constant would lose it, as NVIDIA's Vulkan regroups such differences.
+fn a_small_integer_keeps_the_fraction_that_it_is_given(target: &str) {
+    let Some(device) = device(target) else { return };
+    let text = "_d = p - std(q, axis=(1, 2), keepdims=True); where(_d >= r, q, _d - q)";
+    let run = |dtype| {
+        let (p, r) = (uniform(dtype, &[7, 5, 8], (0.0, 19.0), 1), uniform(dtype, &[7, 5, 1], (0.0, 19.0), 2));
+        let inputs = [("p", p), ("r", r), ("q", uniform(F32, &[7, 5, 8], (0.0, 1.0), 3))];
+        Case::new(text, inputs).run(&device, Schedule::default())
+    };
+    assert_right([I16, U8].map(run));
 }
