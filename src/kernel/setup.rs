@@ -205,8 +205,8 @@ impl Route {
             };
             match near[axis] {
                 true if tile.slack > 0 => stride * i64::from(tile.span),
-                true if tile.lanes == 1 && tile.size() >= stage.axes[axis].extent => 0,
                 true if tile.piece < stage.axes[axis].extent => stride * (i64::from(tile.span) | tile.piece as i64),
+                true if tile.lanes == 1 && tile.size() >= stage.axes[axis].extent => 0,
                 true => stride * i64::from(tile.span),
                 false if tile.slack > 0 => stride,
                 false => stride | further,

@@ -15,6 +15,7 @@ on_every_device!(
     windows_of_any_length,
     a_long_window_forgets_what_has_left,
     schedules_and_limits_change_nothing,
+    a_launch_may_take_less_of_a_line_than_a_vector,
     an_ordered_reducer_keeps_its_order
 );
 
@@ -83,6 +84,15 @@ fn carries_leave_an_extremum_only_where_it_is_finite(target: &str) {
         assert_right([case.run(&device, Schedule::default())]);
         assert_eq!(device.counters().fallbacks - before, planted.len().min(1) as u64, "{planted:?}");
     }
+}
+
+/// Only two of the planes fit a binding, so most launches store from the middle of a vector.
+fn a_launch_may_take_less_of_a_line_than_a_vector(target: &str) {
+    let Some(device) = device(target) else { return };
+    let Some(limits) = device.limits() else { return };
+    let x = Array::new(F32, &[16, 5, 105], Texture::Noise.line(8400, 4));
+    let case = Case::new("cumsum(x.transpose(2, 1, 0)[3:-2, 1:, ::2][:, :, ::-1], axis=2)", [("x", x)]);
+    assert_right([case.run(&device.with_limits(&tiny(limits)), Schedule::default())]);
 }
 
 /// A loop in float32 would be out by a hundredth at the end.
