@@ -38,6 +38,10 @@ macro_rules! same_state {
         fn settle(&self, ir: &mut Ir, state: &[Val]) -> State {
             self.0.settle(ir, state)
         }
+
+        fn canonical(&self, ir: &mut Ir, state: &[Val]) -> State {
+            self.0.canonical(ir, state)
+        }
     };
 }
 pub(super) use same_state;
@@ -51,6 +55,10 @@ impl Monoid for Partial {
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
         self.0.fold(ir, state, tile)
+    }
+
+    fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
+        self.0.canonical(ir, state)
     }
 
     fn shortcut(&self) -> Option<Shortcut> {

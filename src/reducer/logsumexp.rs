@@ -78,6 +78,12 @@ impl Monoid for LogSumExp {
         vec![state[0], state[1], sum.0, sum.1]
     }
 
+    fn canonical(&self, ir: &mut Ir, state: &[Val]) -> State {
+        let (rate, reference) = (self.rate(ir), Peak(self.0).clamp(ir, state[0]));
+        let factor = weigh(ir, state[1], reference, rate);
+        vec![state[0], reference, ir.mul(state[2], factor), state[3]]
+    }
+
     fn idle(&self, ir: &mut Ir, _: &[Val]) -> Option<Vec<Val>> {
         Some(vec![ir.float(self.0, f64::NEG_INFINITY)])
     }

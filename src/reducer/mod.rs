@@ -167,6 +167,12 @@ pub trait Monoid: Keyed + Debug + Send + Sync {
         state.to_vec()
     }
 
+    /// A settled state in the form that any order of merges gives, but for rounding. Its fields may then come from
+    /// different stages, as they do where one stage cannot store them all.
+    fn canonical(&self, _ir: &mut Ir, state: &[Val]) -> State {
+        state.to_vec()
+    }
+
     fn meaning(&self) -> Meaning {
         Meaning::Other
     }

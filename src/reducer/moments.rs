@@ -9,7 +9,7 @@
 
 use super::norm::Unit;
 use super::sum::{Compensated, add_up};
-use super::{Field, Monoid, Order, State, Tile, extended, pairwise};
+use super::{Field, Monoid, Order, State, Tile, choose, extended, pairwise};
 use crate::ir::{Format, Ir, Math, Op, Scalar, Ty, Val};
 
 /// A power for each variable.
@@ -33,7 +33,7 @@ impl Powers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Anchor {
     Mean,
-    /// Its maximum, or nearly. This is the variable in the exponential; only the first can be.
+    /// Its maximum. This is the variable in the exponential; only the first can be.
     Peak,
 }
 
@@ -43,6 +43,8 @@ pub enum Statistic {
     Reference(usize),
     /// Every lower power of each variable must be a result too.
     Sum(Powers),
+    /// How far the reference of a peak lay under the maximum, before the sums were moved up to that.
+    Lag,
     /// The sum of the weights' magnitudes.
     Mass,
     /// Roughly, the sum of a variable's squared distances times the weights' magnitudes.
@@ -69,6 +71,8 @@ struct Parts {
     references: Vec<Val>,
     spreads: Vec<Val>,
     rate: Val,
+    /// The greatest reference of any tile, which that of a peak follows.
+    top: Val,
     mass: Val,
     sums: Vec<Compensated>,
 }
@@ -154,6 +158,7 @@ impl Moments {
         let spreads = parts.spreads.iter_mut().enumerate().filter(|&(at, _)| self.keeps_spread(at));
         fields.extend(spreads.map(|(_, spread)| ("spread", spread)));
         fields.extend(self.has(Anchor::Peak).then_some(("rate", &mut parts.rate)));
+        fields.extend(self.has(Anchor::Peak).then_some(("top", &mut parts.top)));
         let needs_mass = self.has(Anchor::Mean) || self.results.contains(&Statistic::Mass);
         fields.extend((self.weighted && needs_mass).then_some(("mass", &mut parts.mass)));
         for (Compensated(sum, dropped), powers) in parts.sums.iter_mut().zip(&self.powers) {
@@ -173,6 +178,7 @@ impl Moments {
                 .collect(),
             spreads: vec![zero; self.variables.len()],
             rate: zero,
+            top: lowest,
             mass: zero,
             sums: vec![Compensated(zero, zero); self.powers.len()],
         }
@@ -239,7 +245,7 @@ impl Moments {
             };
             let distance: Vec<Val> = values.iter().zip(&admitted).map(distance).collect();
             if anchor == Anchor::Peak {
-                own.rate = tile.elements[0].args[first - 1];
+                (own.rate, own.top) = (tile.elements[0].args[first - 1], own.references[at]);
                 for (weight, &distance) in weights.iter_mut().zip(&distance) {
                     let factor = exp2_of_product(ir, distance, own.rate);
                     *weight = ir.mul(factor, *weight);
@@ -382,6 +388,7 @@ impl Monoid for Moments {
             let b_empty = ir.with(Op::Eq, b.rate, 0);
             both.rate = ir.select(b_empty, a.rate, b.rate);
             both.references[0] = Peak(self.ty).follow(ir, [a.references[0], b.references[0]], both.rate);
+            both.top = ir.max(a.top, b.top);
             self.rescale(ir, &mut a, &both);
             self.rescale(ir, &mut b, &both);
         }
@@ -406,14 +413,33 @@ impl Monoid for Moments {
     }
 
     fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
-        let parts = self.parts(ir, state);
+        let (old, state) = (self.parts(ir, state), self.canonical(ir, state));
+        let (parts, lag) = (self.parts(ir, &state), ir.sub(old.top, old.references[0]));
         let result = |statistic: &Statistic| match *statistic {
             Statistic::Reference(at) => parts.references[at],
             Statistic::Sum(powers) => parts.sums[self.place(powers)].0,
+            Statistic::Lag => lag,
             Statistic::Mass => parts.mass,
             Statistic::Spread(at) => self.spread_as_sum(at).map_or(parts.spreads[at], |sum| parts.sums[sum].0),
         };
         self.results.iter().map(result).collect()
+    }
+
+    /// How far a peak lags depends on the order, so it catches up.
+    fn canonical(&self, ir: &mut Ir, state: &[Val]) -> State {
+        if !self.has(Anchor::Peak) {
+            return state.to_vec();
+        }
+        let old = self.parts(ir, state);
+        let (mut scaled, mut new) = (old.clone(), old.clone());
+        new.references[0] = old.top;
+        self.rescale(ir, &mut scaled, &new);
+        for (at, gain) in self.gains(ir, &scaled, &new).into_iter().enumerate() {
+            new.sums[at].0 = plus(ir, scaled.sums[at].0, gain);
+        }
+        (new.mass, new.spreads) = (scaled.mass, scaled.spreads);
+        let lags = ir.lt(old.references[0], old.top);
+        choose(ir, lags, &self.flat(new), state)
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {

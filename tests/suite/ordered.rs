@@ -16,6 +16,7 @@ on_every_device!(
     a_long_window_forgets_what_has_left,
     schedules_and_limits_change_nothing,
     a_launch_may_take_less_of_a_line_than_a_vector,
+    a_scan_rounds_alike_wherever_it_meets_its_own_extremum,
     an_ordered_reducer_keeps_its_order
 );
 
@@ -93,6 +94,23 @@ fn a_launch_may_take_less_of_a_line_than_a_vector(target: &str) {
     let x = Array::new(F32, &[16, 5, 105], Texture::Noise.line(8400, 4));
     let case = Case::new("cumsum(x.transpose(2, 1, 0)[3:-2, 1:, ::2][:, :, ::-1], axis=2)", [("x", x)]);
     assert_right([case.run(&device.with_limits(&tiny(limits)), Schedule::default())]);
+}
+
+/// No tolerance would show this: each line must hold its own maximum, and its own element of a given rank.
+fn a_scan_rounds_alike_wherever_it_meets_its_own_extremum(target: &str) {
+    let Some(device) = device(target) else { return };
+    let x: Vec<f32> = Texture::Noise.line(48 * 300, 5).into_iter().map(|value| value as f32).collect();
+    let window = "sum(sliding_window_view(_x, 40, axis=1), axis=-1)";
+    let cases =
+        [(300, "cumsum(_x, axis=1)"), (12, "cumsum(_x, axis=1)"), (300, window), (48, "linear_scan(0.9, _x, axis=1)")];
+    for (width, scan) in share(target, &device, &cases) {
+        let text = format!(
+            "_x = x.reshape(-1, {width}); _s = {scan}; _at = argsort(_s, axis=0)[20]
+found = all(any(_s == max(_s, axis=0), axis=0)) & any(_s == max(_s)) & all((_at >= 0) & (_at < len(_x)))"
+        );
+        let found = text.parse::<Program>().unwrap().bind("x", &x).on(&device).eval().unwrap();
+        assert!(found.item::<bool>().unwrap(), "{scan} in rows of {width}");
+    }
 }
 
 /// A loop in float32 would be out by a hundredth at the end.

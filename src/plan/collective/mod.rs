@@ -7,6 +7,7 @@ mod carries;
 pub mod keyed;
 mod line;
 mod narrowed;
+mod once;
 mod ordered;
 pub mod rank;
 mod sample;
@@ -31,6 +32,7 @@ const MOST_REPEATS: u64 = 4;
 pub fn spell_out(tasks: &mut Tasks) {
     rank::spell_out(tasks);
     keyed::spell_out(tasks);
+    let stored = once::needed(tasks);
     let mut has_formulas = tasks.list.iter().any(|task| task.job == Job::Formula);
     for id in tasks.live() {
         if has_formulas {
@@ -49,6 +51,10 @@ pub fn spell_out(tasks: &mut Tasks) {
         };
         has_formulas |= replaced.is_some();
         tasks.list[id] = replaced.unwrap_or(task);
+        if stored.contains(&id) && tasks.list[id].job == Job::Formula {
+            let note = "a scan or a window is stored, as it is compared with an exact result of itself";
+            tasks.list[id] = Task { job: Job::Fill, ..tasks.list[id].clone() }.noting(note);
+        }
     }
     tasks.list.iter_mut().filter(|task| task.job == Job::Formula).for_each(|task| task.job = Job::Fill);
 }

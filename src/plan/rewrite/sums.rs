@@ -273,9 +273,7 @@ impl Group<'_> {
         }
         if from_peak {
             // The peak may lag the maximum, so some sums may have been moved down by as much before these were.
-            let [_, maximum] = self.range(term.distances[0].variable, term.condition);
-            let (peak, ir) = (self.statistic(family, Statistic::Reference(0)), self.ir());
-            let lag = ir.sub(maximum, peak);
+            let (lag, ir) = (self.statistic(family, Statistic::Lag), self.ir());
             let [sums, gaps] = [sums, gaps].map(|all| all.into_iter().map(|value| ir.abs(value)).collect::<Vec<_>>());
             let moves: Vec<Val> = gaps.into_iter().map(|gap| ir.max(gap, lag)).collect();
             result.magnitude = Some(moved(ir, sums, &moves));

@@ -1,0 +1,54 @@
+//! Finds the scans and windows of floats that must be computed only once.
+//!
+//! Each stage that computes one groups its terms as its own tiles fall, and so rounds it differently. That is harmless
+//! until an exact result, such as a maximum or a rank, meets the elements again: none of them might equal it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::is_window;
+use crate::graph::Collective;
+use crate::plan::task::{Job, TaskId, Tasks};
+use crate::reducer::{Order, Reducer};
+
+/// Sets of scans and windows. They share 64 bits, which keeps this linear, and at worst stores one that need not be.
+#[derive(Clone, Copy, Default)]
+struct Origins {
+    /// Those that a reader of the task might compute itself.
+    computed: u64,
+    /// Those that it depends on at all, and by way of an exact reduction.
+    any: u64,
+    exact: u64,
+}
+
+fn rounds(reducer: &Reducer) -> bool {
+    reducer.order() != Order::Free && reducer.stored_fields().iter().any(|(_, ty)| ty.is_float())
+}
+
+/// The tasks to store.
+pub fn needed(tasks: &Tasks) -> FxHashSet<TaskId> {
+    let live = tasks.live();
+    let sliding = |&id: &TaskId| match &tasks.list[id].job {
+        Job::Collective(Collective::Scan(reducer)) => Some((id, rounds(reducer))),
+        Job::Reduce(reducer) if is_window(tasks, &tasks.list[id]) => Some((id, rounds(reducer))),
+        _ => None,
+    };
+    let sliding: FxHashMap<TaskId, bool> = live.iter().filter_map(sliding).collect();
+    let rounding = live.iter().filter(|id| sliding.get(id) == Some(&true));
+    let bits: FxHashMap<TaskId, u64> = rounding.zip(0..).map(|(&id, number)| (id, 1u64.rotate_left(number))).collect();
+    let (mut known, mut met) = (FxHashMap::<TaskId, Origins>::default(), 0);
+    for &id in live.iter().filter(|_| !bits.is_empty()) {
+        let (task, leaves, bit) = (&tasks.list[id], tasks.leaves(id), bits.get(&id).copied().unwrap_or(0));
+        let mut own = Origins::default();
+        for source in tasks.reads(&leaves).map(|read| read.0).chain(task.overwritten()) {
+            let Origins { computed, any, exact } = known[&source];
+            own = Origins { computed: own.computed | computed, any: own.any | any, exact: own.exact | exact };
+        }
+        met |= own.computed & own.exact;
+        if !sliding.contains_key(&id) && task.job != Job::Formula {
+            let is_exact = !task.is_elementwise() && !matches!(&task.job, Job::Reduce(reducer) if rounds(reducer));
+            (own.computed, own.exact) = (0, if is_exact { own.any } else { own.exact });
+        }
+        known.insert(id, Origins { computed: own.computed | bit, any: own.any | bit, ..own });
+    }
+    bits.into_iter().filter(|(_, bit)| bit & met != 0).map(|(id, _)| id).collect()
+}
