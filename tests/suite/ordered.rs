@@ -106,7 +106,7 @@ fn a_scan_rounds_alike_wherever_it_meets_its_own_extremum(target: &str) {
     for (width, scan) in share(target, &device, &cases) {
         let text = format!(
             "_x = x.reshape(-1, {width}); _s = {scan}; _at = argsort(_s, axis=0)[20]
-found = all(any(_s == max(_s, axis=0), axis=0)) & any(_s == max(_s)) & all((_at >= 0) & (_at < len(_x)))"
+found = all(any(_s == max(_s, axis=0), axis=0)) & any(_s == max(_s)) & all(max(log_softmax(1e9 * _s, axis=0), axis=0) <= 0) & all((_at >= 0) & (_at < len(_x)))"
         );
         let found = text.parse::<Program>().unwrap().bind("x", &x).on(&device).eval().unwrap();
         assert!(found.item::<bool>().unwrap(), "{scan} in rows of {width}");

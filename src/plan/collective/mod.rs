@@ -52,7 +52,7 @@ pub fn spell_out(tasks: &mut Tasks) {
         has_formulas |= replaced.is_some();
         tasks.list[id] = replaced.unwrap_or(task);
         if stored.contains(&id) && tasks.list[id].job == Job::Formula {
-            let note = "a scan or a window is stored, as it is compared with an exact result of itself";
+            let note = "a scan or a window is stored, as it is used again with a reduction of itself";
             tasks.list[id] = Task { job: Job::Fill, ..tasks.list[id].clone() }.noting(note);
         }
     }

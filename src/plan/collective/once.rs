@@ -1,27 +1,32 @@
 //! Finds the scans and windows of floats that must be computed only once.
 //!
 //! Each stage that computes one groups its terms as its own tiles fall, and so rounds it differently. That is harmless
-//! until an exact result, such as a maximum or a rank, meets the elements again: none of them might equal it.
+//! until a reduction of it meets its elements again: none of them might equal their maximum, or their median.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::is_window;
 use crate::graph::Collective;
 use crate::plan::task::{Job, TaskId, Tasks};
-use crate::reducer::{Order, Reducer};
+use crate::reducer::{Meaning, Order, Reducer};
 
 /// Sets of scans and windows. They share 64 bits, which keeps this linear, and at worst stores one that need not be.
 #[derive(Clone, Copy, Default)]
 struct Origins {
     /// Those that a reader of the task might compute itself.
     computed: u64,
-    /// Those that it depends on at all, and by way of an exact reduction.
+    /// Those that it depends on at all, and by way of a reduction that does not [blur](blurs).
     any: u64,
-    exact: u64,
+    reduced: u64,
 }
 
 fn rounds(reducer: &Reducer) -> bool {
     reducer.order() != Order::Free && reducer.stored_fields().iter().any(|(_, ty)| ty.is_float())
+}
+
+/// Whether its result is a sum with roundings of its own, which no element is expected to equal.
+fn blurs(reducer: &Reducer) -> bool {
+    rounds(reducer) && reducer.source().0.meaning() != Meaning::Other
 }
 
 /// The tasks to store.
@@ -40,13 +45,13 @@ pub fn needed(tasks: &Tasks) -> FxHashSet<TaskId> {
         let (task, leaves, bit) = (&tasks.list[id], tasks.leaves(id), bits.get(&id).copied().unwrap_or(0));
         let mut own = Origins::default();
         for source in tasks.reads(&leaves).map(|read| read.0).chain(task.overwritten()) {
-            let Origins { computed, any, exact } = known[&source];
-            own = Origins { computed: own.computed | computed, any: own.any | any, exact: own.exact | exact };
+            let Origins { computed, any, reduced } = known[&source];
+            own = Origins { computed: own.computed | computed, any: own.any | any, reduced: own.reduced | reduced };
         }
-        met |= own.computed & own.exact;
+        met |= own.computed & own.reduced;
         if !sliding.contains_key(&id) && task.job != Job::Formula {
-            let is_exact = !task.is_elementwise() && !matches!(&task.job, Job::Reduce(reducer) if rounds(reducer));
-            (own.computed, own.exact) = (0, if is_exact { own.any } else { own.exact });
+            (own.computed, own.reduced) =
+                (0, if task.is_elementwise() || task.reducer().is_some_and(blurs) { own.reduced } else { own.any });
         }
         known.insert(id, Origins { computed: own.computed | bit, any: own.any | bit, ..own });
     }
