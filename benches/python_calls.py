@@ -6,28 +6,29 @@
 The package must be installed. Each case's text is run as a function under `fusefold.jit`.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import compare
+import numpy
+from cases import Case, to_function
 from peers import PEERS, Peer, numpy_names, torch_peer
 from record import FUSEFOLD
 
+import fusefold
+
+
+class Traced(Peer):
+    """Its inputs are the framework's own, but its programs call NumPy's functions, which fusefold traces."""
+
+    def function(self, case: Case) -> Callable:
+        return fusefold.jit(to_function(case["program"], case["inputs"], numpy_names(numpy)))
+
 
 def from_python(gpu: bool) -> Peer:
-    import numpy
-
-    import fusefold
-
     torch = torch_peer(gpu)
-
-    def compile_afresh(function: Callable) -> Callable:
-        # Opening the device is no part of a case's first call, as it is none of the command's.
-        fusefold.Device("cuda:0" if gpu else "cpu")
-        return fusefold.jit(function)
-
-    version = f"fusefold {fusefold.__version__} on {torch.version}"
-    return dataclasses.replace(torch, version=version, names=numpy_names(numpy), compile=compile_afresh)
+    # Opening the device is no part of a case's first call, as it is none of the command's.
+    fusefold.Device("cuda:0" if gpu else "cpu")
+    return Traced(**vars(torch) | {"version": f"fusefold {fusefold.__version__} on {torch.version}"})
 
 
 # Workers import this file again, so they know the runner too.
