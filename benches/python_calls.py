@@ -28,7 +28,8 @@ def from_python(gpu: bool) -> Peer:
     torch = torch_peer(gpu)
     # Opening the device is no part of a case's first call, as it is none of the command's.
     fusefold.Device("cuda:0" if gpu else "cpu")
-    return Traced(**vars(torch) | {"version": f"fusefold {fusefold.__version__} on {torch.version}"})
+    version = f"fusefold {fusefold.__version__} on {torch.version}"
+    return Traced(version, torch.names, torch.uniform, torch.wait, release=torch.release)
 
 
 # Workers import this file again, so they know the runner too.
