@@ -34,9 +34,16 @@ impl Writer<'_> {
         values: impl IntoIterator<Item = (Point, Val, Val)>,
     ) {
         let mut windows: Windows<(Val, Val)> = IndexMap::new();
-        for (point, value, valid) in values {
+        let mut overlaps = false;
+        for (point, mut value, mut valid) in values {
             let (far, distance) = self.locate(route, point.into_iter());
-            windows.entry((far, None)).or_default().insert(distance, (value, valid));
+            let window = windows.entry((far, None)).or_default();
+            // A point past the end of one row lies where one of the next does. At most one of the two is valid.
+            if let Some(&(other, is_other)) = window.get(&distance) {
+                (value, valid) = (self.ir().select(valid, value, other), self.ir().or(valid, is_other));
+                overlaps = true;
+            }
+            window.insert(distance, (value, valid));
         }
         let (granule, region) =
             (self.setup.routes[route].granule, &self.setup.regions[self.setup.routes[route].region]);
@@ -47,6 +54,7 @@ impl Writer<'_> {
         // A typed buffer takes all its stores in the width of the narrowest. So a vector at the end of a row is stored
         // whole too, if no other thread can have a share in it.
         let patches = !self.setup.limits.untyped_buffers
+            && !overlaps
             && self.setup.tiling.skew.is_none()
             && vectors.iter().flat_map(|it| &it.1).all(|(_, elements)| elements.len() as i64 == widest)
             && self.setup.routes.iter().filter(|other| other.region == self.setup.routes[route].region).count() == 1;
@@ -55,8 +63,9 @@ impl Writer<'_> {
             let address = self.ir().add(address, beyond);
             for (first, elements) in vectors {
                 let (values, valids): (Vec<Val>, Vec<Val>) = elements.iter().copied().unzip();
-                // What lies between two points of the space is in it.
-                let all = self.ir().and(valids[0], valids[valids.len() - 1]);
+                // Within a row, what lies between two points of the space is in it.
+                let ends = if overlaps { valids.clone() } else { vec![valids[0], valids[valids.len() - 1]] };
+                let all = pairwise(ends, |a, b| self.ir().and(a, b));
                 let in_part = |w: &mut Self| match valids.iter().any(|&valid| valid != valids[0]) {
                     false => {}
                     true if patches => w.patch_vector(route, address, first, &elements),

@@ -29,6 +29,9 @@ const IN_PARTS: [u64; 1] = [1_120_004];
 /// Seeds whose sums of exponentials are stored by another stage than their peak, under tiny limits.
 const PARTED: [u64; 2] = [1_501_690, 1_502_294];
 
+/// A seed whose tile reaches past the end of each row, into a next row that the same thread stores.
+const OVERLAPPING: u64 = 1_804_013;
+
 /// Seeds whose epilogues load a block of results once, beside a larger block of points.
 const HOISTED: [u64; 2] = [305_791, 373_331];
 
@@ -38,7 +41,7 @@ fn seeds(target: &str) -> Vec<u64> {
         "cpu" => (0..150, &HOISTED),
         "opencl" => (150..158, &IN_PARTS),
         "wgpu" => (170..182, &CROWDED),
-        "simulator" => (230..270, &[CROWDED[0], CROWDED[1], CROWDED[2], UPDATED, PARTED[0], PARTED[1]]),
+        "simulator" => (230..270, &[CROWDED[0], CROWDED[1], CROWDED[2], UPDATED, PARTED[0], PARTED[1], OVERLAPPING]),
         _ => (200..212, &[]),
     };
     let chosen = common::seeds(usual.clone());
