@@ -71,6 +71,19 @@ impl Wgsl {
         }
     }
 
+    /// The cast of a packed byte to a float. NVIDIA's compiler converts what a dot product picked far sooner than a
+    /// field of bits.
+    fn byte_as_float(&self, site: &Site) -> Option<Spelling> {
+        let operand = site.ir.node(site.args[0]);
+        let (dot, at) = match operand.op {
+            Op::Unpack(DType::U8, at) => ("dot4U8Packed", at),
+            Op::Unpack(DType::I8, at) => ("dot4I8Packed", at),
+            _ => return None,
+        };
+        let pattern = format!("f32(i32({dot}($a, {:#x}u)))", 1u32 << (8 * at));
+        (!self.regroups && site.to == Ty::F32).then(|| site.spell_on(&pattern, operand.args()))
+    }
+
     /// The pattern of an operation on 64-bit integers that are pairs, if it is not that for other integers.
     fn of_pairs(site: &Site) -> Option<String> {
         Some(match site.op {
@@ -272,6 +285,7 @@ impl Table for Wgsl {
             Op::Cast if site.to.is_float() && is_computed_integer(site.ir, site.args[0]) => {
                 format!("opaque_$R({})", self.cast(site.from, site.to))
             }
+            Op::Cast if let Some(spelling) = self.byte_as_float(site) => return spelling,
             Op::Cast => self.cast(site.from, site.to),
             Op::Bitcast if float && site.to.is_signed_int() => "bitcast<$R>(bits_$T($a))".into(),
             Op::Bitcast if float => "bits_$T($a)".into(),
