@@ -73,6 +73,8 @@ struct Parts {
     rate: Val,
     /// The greatest reference of any tile, which that of a peak follows.
     top: Val,
+    /// The furthest that any part's sums were moved up to their `top` before they were merged.
+    lag: Val,
     mass: Val,
     sums: Vec<Compensated>,
 }
@@ -159,6 +161,7 @@ impl Moments {
         fields.extend(spreads.map(|(_, spread)| ("spread", spread)));
         fields.extend(self.has(Anchor::Peak).then_some(("rate", &mut parts.rate)));
         fields.extend(self.has(Anchor::Peak).then_some(("top", &mut parts.top)));
+        fields.extend(self.results.contains(&Statistic::Lag).then_some(("lag", &mut parts.lag)));
         let needs_mass = self.has(Anchor::Mean) || self.results.contains(&Statistic::Mass);
         fields.extend((self.weighted && needs_mass).then_some(("mass", &mut parts.mass)));
         for (Compensated(sum, dropped), powers) in parts.sums.iter_mut().zip(&self.powers) {
@@ -179,6 +182,7 @@ impl Moments {
             spreads: vec![zero; self.variables.len()],
             rate: zero,
             top: lowest,
+            lag: zero,
             mass: zero,
             sums: vec![Compensated(zero, zero); self.powers.len()],
         }
@@ -389,6 +393,7 @@ impl Monoid for Moments {
             both.rate = ir.select(b_empty, a.rate, b.rate);
             both.references[0] = Peak(self.ty).follow(ir, [a.references[0], b.references[0]], both.rate);
             both.top = ir.max(a.top, b.top);
+            both.lag = if ir.as_constant(b.lag).is_some() { a.lag } else { ir.max(a.lag, b.lag) };
             self.rescale(ir, &mut a, &both);
             self.rescale(ir, &mut b, &both);
         }
@@ -413,12 +418,12 @@ impl Monoid for Moments {
     }
 
     fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
-        let (old, state) = (self.parts(ir, state), self.canonical(ir, state));
-        let (parts, lag) = (self.parts(ir, &state), ir.sub(old.top, old.references[0]));
+        let state = self.canonical(ir, state);
+        let parts = self.parts(ir, &state);
         let result = |statistic: &Statistic| match *statistic {
             Statistic::Reference(at) => parts.references[at],
             Statistic::Sum(powers) => parts.sums[self.place(powers)].0,
-            Statistic::Lag => lag,
+            Statistic::Lag => parts.lag,
             Statistic::Mass => parts.mass,
             Statistic::Spread(at) => self.spread_as_sum(at).map_or(parts.spreads[at], |sum| parts.sums[sum].0),
         };
@@ -438,6 +443,8 @@ impl Monoid for Moments {
             new.sums[at].0 = plus(ir, scaled.sums[at].0, gain);
         }
         (new.mass, new.spreads) = (scaled.mass, scaled.spreads);
+        let lag = ir.sub(old.top, old.references[0]);
+        new.lag = ir.max(old.lag, lag);
         let lags = ir.lt(old.references[0], old.top);
         choose(ir, lags, &self.flat(new), state)
     }

@@ -69,6 +69,18 @@ fn shards_give_what_the_whole_does() {
     }
 }
 
+/// Each shard's running peak stays under the maximum, so nearly all of its sums cancel when they are moved up to that.
+#[test]
+fn what_cancels_within_a_shard_fails_the_check() {
+    let (rows, text) = (1 << 17, "sum((x - max(x)) * exp(x - max(x)))");
+    let data: Vec<f32> =
+        (0..2 * rows * COLUMNS).map(|at| if at % (rows * COLUMNS) < 20_000 { 0.999 } else { 1.0 }).collect();
+    let exact: f64 = data.iter().map(|&it| f64::from(it) - 1.0).map(|gap| gap * gap.exp()).sum();
+    let shards = [0..rows, rows..2 * rows].map(|own| call(text, &data, own.clone()).shard(["x"], own, 2 * rows));
+    let got: f32 = Shard::eval_all(&shards).unwrap()[0].item().unwrap();
+    assert!((f64::from(got) / exact - 1.0).abs() < 1e-6, "{got} for {exact}");
+}
+
 #[test]
 fn streaming_joins_outputs_that_keep_the_rows() {
     let data = uniform(1000 * COLUMNS);
