@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::draft::Draft;
 use super::fit::{Fit, FitKind};
 use super::order::Planner;
-use super::residence::RowReads;
+use super::residence::{Beside, RowReads};
 use super::task::{Job, Task, TaskId};
 use super::{Access, Axis, AxisRole, Operand, Per, Tables};
 use crate::dtype::DType;
@@ -46,14 +46,12 @@ struct Mix {
 }
 
 impl Mix {
-    fn is_possible(self, axes: &[Axis]) -> bool {
-        let (tables, is_across) =
-            (self.atomics || self.any_reducer, self.line.is_some_and(|axis| !axes[axis].is_reduced()));
+    fn is_possible(self) -> bool {
+        let tables = self.atomics || self.any_reducer;
         let clashes = [
             tables && (self.resident || self.columns || self.row_stores && !self.folds),
             self.any_reducer && (self.atomics || self.folds),
             self.line.is_some() && self.columns,
-            is_across && self.resident,
         ];
         !clashes.contains(&true)
     }
@@ -230,7 +228,7 @@ impl<'a> Fusion<'a> {
             FitKind::Table => mix.atomics = true,
             FitKind::Array(per) => mix.row_stores |= per == Per::Row,
         }
-        mix.is_possible(&self.draft.stage.axes).then_some(mix)
+        mix.is_possible().then_some(mix)
     }
 
     fn take(&mut self, id: TaskId) -> Option<()> {
@@ -243,16 +241,16 @@ impl<'a> Fusion<'a> {
             let (phase, mut rows) = (self.draft.phase(&values), self.rows.clone());
             rows.0.extend(self.loads(id, &fit));
             mix.resident |= phase > 0;
-            let room = match (mix.columns, mix.line) {
-                (true, _) => tasks.capacity.crossed_row_bytes,
-                (_, Some(_)) => tasks.capacity.row_bytes.min(2 * tasks.capacity.line_bytes),
-                _ => tasks.capacity.row_bytes,
+            let beside = match (mix.columns, mix.line) {
+                (true, _) => Beside::Columns,
+                (_, Some(axis)) => Beside::Line(self.draft.stage.axes[axis].role),
+                _ => Beside::Nothing,
             };
-            if mix.resident && !rows.fit(tasks, &self.draft.stage.axes, room) {
+            if mix.resident && !rows.fit(tasks, &self.draft.stage.axes, beside) {
                 self.too_long.push(id);
                 return None;
             }
-            mix.is_possible(&self.draft.stage.axes).then_some(())?;
+            mix.is_possible().then_some(())?;
             if let Some(reducer) = task.reducer().filter(|_| fit.kind == FitKind::Rows) {
                 let fields = || self.draft.stage.folds.iter().map(|fold| fold.reducer.fields().len()).sum::<usize>();
                 (phase < MOST_PHASES && (self.draft.find(reducer, &values).is_some() || fields() < MOST_FIELDS))

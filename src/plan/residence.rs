@@ -10,6 +10,16 @@ use crate::graph::Strides;
 #[derive(Clone, Default)]
 pub struct RowReads(pub IndexSet<(TaskId, i64, Strides)>);
 
+/// What else claims the registers of a stage that holds rows.
+#[derive(Clone, Copy)]
+pub enum Beside {
+    Nothing,
+    /// Folds over the kept axes.
+    Columns,
+    /// A scan or a selection along an axis with this role.
+    Line(AxisRole),
+}
+
 impl RowReads {
     /// The bytes of a row that have to be held, and whether a kept axis is the contiguous one in any of them.
     fn held(&self, tasks: &Tasks, axes: &[Axis]) -> (u64, AxisRole) {
@@ -44,8 +54,14 @@ impl RowReads {
         self.held(tasks, axes).1
     }
 
-    /// Whether a row stays on chip, where a contiguous one may have `row_bytes`.
-    pub fn fit(&self, tasks: &Tasks, axes: &[Axis], row_bytes: u64) -> bool {
+    /// Whether a row stays on chip, in a stage that also does what is `beside`.
+    pub fn fit(&self, tasks: &Tasks, axes: &[Axis], beside: Beside) -> bool {
+        let row_bytes = match beside {
+            Beside::Nothing => tasks.capacity.row_bytes,
+            Beside::Columns => tasks.capacity.crossed_row_bytes,
+            Beside::Line(AxisRole::Reduced) => tasks.capacity.row_bytes.min(2 * tasks.capacity.line_bytes),
+            Beside::Line(AxisRole::Kept) => return false,
+        };
         let (bytes, contiguous) = self.held(tasks, axes);
         let in_one_binding = |(source, _, strides): &(TaskId, i64, Strides)| {
             let along = axes.iter().zip(strides).filter(|(axis, _)| axis.is_reduced());

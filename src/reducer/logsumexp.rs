@@ -88,18 +88,19 @@ impl Monoid for LogSumExp {
         Some(vec![ir.float(self.0, f64::NEG_INFINITY)])
     }
 
+    /// A later step may compute the elements with other roundings, as it does a scan, so none need equal the peak.
     fn in_steps(&self, steps: &mut dyn Steps, args: &[Val]) -> Option<Vec<Val>> {
         let peak = steps.repeat(Op::Max, args[0]);
         let ir = steps.ir();
         let (gap, zero) = (ir.sub(args[0], peak), ir.int(self.0, 0));
         let (term, is_below, is_tie) =
-            (ir.apply(Op::Math(Math::Exp), &[gap]), ir.lt(args[0], peak), ir.eq(args[0], peak));
+            (ir.apply(Op::Math(Math::Exp), &[gap]), ir.lt(args[0], peak), ir.le(peak, args[0]));
         let lower = ir.select(is_below, term, zero);
         let (below, ties) = (steps.repeat(Op::Add, lower), steps.count(is_tie, self.0));
         let ir = steps.ir();
         let others = ir.with(Op::Sub, ties, 1);
-        let others = ir.with(Op::Max, others, 0);
         let rest = ir.add(below, others);
+        let rest = ir.with(Op::Max, rest, 0);
         Some(self.results(ir, peak, rest))
     }
 }

@@ -15,7 +15,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use self::group::{Group, Rewritten};
-use super::residence::RowReads;
+use super::residence::{Beside, RowReads};
 use super::steps::Siblings;
 use super::task::{Mask, Task, TaskId, Tasks};
 use super::{Axis, AxisRole};
@@ -116,7 +116,9 @@ fn stays_on_chip(
         || !rewritten.refused.is_empty()
         || (space.row() <= SHORT_ROW && (chain > 1 || !members.iter().all(is_plain)))
         || (space.results() >= MANY_ROWS && space.row() <= ONE_GROUPS_ROW && rewritten.doubt.is_some());
-    wanted && chain <= LONGEST_CHAIN && rows.fit(tasks, &axes, tasks.capacity.row_bytes)
+    let line = members.iter().find_map(|&id| tasks.line_axis(&tasks.list[id].values, space.shape.len()));
+    let beside = line.map_or(Beside::Nothing, |axis| Beside::Line(space.role(axis)));
+    wanted && chain <= LONGEST_CHAIN && rows.fit(tasks, &axes, beside)
 }
 
 /// Puts a group's rewritten formulas in the place of its members, and gives those that have to wait for another pass.
