@@ -14,7 +14,7 @@ use crate::dtype::DType;
 use crate::graph::{Collective, Leaf, Placement, Source};
 use crate::ir::{Math, Op, Ty, Val};
 use crate::layout::{Index, resolve_axes, tuple};
-use crate::reducer::{LogSumExp, Norm, Recurrence, Reducer, SmallSum};
+use crate::reducer::{FloatSum, LogSumExp, Norm, Recurrence, Reducer, SmallSum};
 use crate::tree::Function;
 
 impl Space {
@@ -43,8 +43,11 @@ impl Binder<'_> {
 
     /// `op` repeated up to each point. The merges of a scan form a shallow tree, so a sum needs no compensation.
     fn running(&mut self, line: &Space, op: Op, val: Val) -> Val {
-        let count = if self.graph.reproducible { line.count() } else { 1 };
-        self.scan(line, self.graph.repeating(op, val, count), &[val])
+        let reducer = match self.graph.ir.ty(val) {
+            ty if op == Op::Add && ty.is_float() && !self.graph.reproducible => Reducer::new(FloatSum::running(ty)),
+            _ => self.graph.repeating(op, val, line.count()),
+        };
+        self.scan(line, reducer, &[val])
     }
 
     /// Whether a point is the first of its line.

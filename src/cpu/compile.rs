@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::assemble::{Assembler, Goals, Leaf, Level};
 use super::block::Block;
 use super::code::{Class, Code, Field, Lanes, Line, Merger, Pass, Phase, Sweep};
+use super::hold::holding;
 use super::kernel::Reg;
 use super::keyed::{Table, Way, loop_for, outflows};
 use super::levels::level_for;
@@ -33,6 +34,8 @@ pub struct Compiled {
 pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Compiled {
     let Choice { block, by_rows, slots, whole, prefetches, piece, most_cuts, .. } = choice;
     log::debug!("{:?}: {choice:?}", stage.axes);
+    let (stage, held) = holding(stage, block);
+    let stage = &*stage;
     let along = block.columns.axis.filter(|_| block.rows.axis.is_none() && !block.is_lined());
     let mut compiler = Compiler {
         stage,
@@ -62,8 +65,12 @@ pub fn compile(stage: &Stage, choice: Choice, buffers: &mut Vec<Buffer>) -> Comp
     // With no folds a row is one point, and every sink is in the epilogue.
     let (everywhere, once): (Vec<&Sink>, Vec<&Sink>) =
         stage.sinks.iter().partition(|sink| sink.per == Per::Point && !stage.folds.is_empty());
-    let while_folding = if stage.resident { &[][..] } else { &everywhere };
-    let mut phases: Vec<Phase> = stage.phases().iter().map(|folds| compiler.phase(folds, while_folding)).collect();
+    let (in_last_phase, folds) =
+        (if stage.resident { held.iter().collect() } else { everywhere.clone() }, stage.phases());
+    let phase = |(own, number): (&Vec<usize>, usize)| {
+        compiler.phase(own, if number == folds.len() { &in_last_phase } else { &[] })
+    };
+    let mut phases: Vec<Phase> = folds.iter().zip(1..).map(phase).collect();
     let revisit = (stage.resident && !everywhere.is_empty()).then(|| compiler.sinking(&everywhere, Some(0)));
     let epilogue = compiler.sinking(&once, None);
 
@@ -261,7 +268,7 @@ impl<'a> Compiler<'a> {
         let mut keep = Vec::new();
         for ((number, fold), folding) in folds.zip(&foldings) {
             for result in fold.reducer.finish(&mut self.assembler.ir, &folding.settled) {
-                let register = self.state(self.assembler.ir.ty(result)).1;
+                let (result, register) = (self.needed(fold, result), self.state(self.assembler.ir.ty(result)).1);
                 self.results[number].push(register);
                 keep.push((result, register));
             }
@@ -269,6 +276,19 @@ impl<'a> Compiler<'a> {
         let finish = self.assembler.assemble(&Goals { keep, ..Goals::default() });
         let fields = foldings.iter().flat_map(|folding| folding.fields.iter().flatten().copied()).collect();
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
+    }
+
+    /// A fold's `result`, without the zero that a sum adds to clear a negative one where it can have none. Row kernels
+    /// start from a positive zero.
+    fn needed(&self, fold: &Fold, result: Val) -> Val {
+        let (ir, node) = (&self.assembler.ir, self.assembler.ir.node(result));
+        let adds_zero = node.op == Op::Add && ir.as_constant(node.args()[1]).is_some_and(|it| it.bits == 0);
+        let is_sum = adds_zero && fold.reducer.operator() == Some(Op::Add);
+        if is_sum && (self.by_rows || self.stage.ir.is_never_negative_zero(fold.args[0])) {
+            node.args()[0]
+        } else {
+            result
+        }
     }
 
     /// Has a phase compute the formulas of results that later visits use, once for each row.

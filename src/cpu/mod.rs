@@ -14,6 +14,7 @@ mod compile;
 mod effect;
 mod elements;
 mod halves;
+mod hold;
 mod indexed;
 mod kernel;
 mod keyed;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{ArrayOp, Ir, Node, Op, Scalar, Ty, Val, eval};
+use super::{ArrayOp, Ir, Math, Node, Op, Scalar, Ty, Val, eval};
 
 impl Ir {
     pub(super) fn simplify(&mut self, node: Node) -> Option<Val> {
@@ -33,6 +33,15 @@ impl Ir {
             _ if args.len() == 2 => self.with_constant(op, a, self.as_constant(b)?),
             _ => None,
         }
+    }
+
+    /// Whether a float is known to be no negative zero. Of a sum, only the last term is looked at.
+    pub fn is_never_negative_zero(&self, value: Val) -> bool {
+        let last_term = |node: &Node| (node.op == Op::Add).then(|| self.node(node.operands[1]));
+        std::iter::successors(Some(self.node(value)), last_term).take(16).any(|node| match node.op {
+            Op::Mul | Op::Fma => node.operands[0] == node.operands[1],
+            op => matches!(op, Op::Abs | Op::Math(Math::Exp | Math::Exp2Flush)),
+        })
     }
 
     fn with_constant(&mut self, op: Op, a: Val, constant: Scalar) -> Option<Val> {

@@ -1,7 +1,7 @@
 //! Sums that stay accurate at any length: a tile is added as a tree, and tiles into a compensated accumulator.
 
 use super::{Field, Meaning, Monoid, Order, Shortcut, State, Tile, extended, pairwise};
-use crate::ir::{Ir, Op, Ty, Val};
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
 
 /// A running float sum, and the part of it that rounding dropped. That part is a constant zero once settled.
 #[derive(Clone, Copy)]
@@ -58,6 +58,8 @@ pub(super) fn add_up(ir: &mut Ir, terms: &[Val]) -> Val {
 pub struct FloatSum {
     ty: Ty,
     trees: Trees,
+    /// Whether negative zeros add up to one. So they do in NumPy's `cumsum`, but its `sum` starts from a positive zero.
+    keeps_sign: bool,
 }
 
 /// How the trees across lanes, groups and shards add.
@@ -75,7 +77,28 @@ impl FloatSum {
 
     /// The sum of `count` values.
     pub fn of(ty: Ty, count: u64) -> FloatSum {
-        FloatSum { ty, trees: if count <= Self::MOST_ROUNDED { Trees::Rounded } else { Trees::Compensated } }
+        let trees = if count <= Self::MOST_ROUNDED { Trees::Rounded } else { Trees::Compensated };
+        FloatSum { ty, trees, keeps_sign: false }
+    }
+
+    /// The sum for a scan.
+    pub fn running(ty: Ty) -> FloatSum {
+        FloatSum { ty, trees: Trees::Rounded, keeps_sign: true }
+    }
+
+    fn zero(&self) -> f64 {
+        if self.keeps_sign { -0.0 } else { 0.0 }
+    }
+
+    /// A state's two parts. Where the sign is kept, nothing dropped is a negative zero, which changes no sum.
+    fn parts(&self, ir: &mut Ir, state: &[Val]) -> Compensated {
+        let sum = Compensated(state[0], state[1]);
+        if !self.keeps_sign || sum.is_settled(ir) {
+            return sum;
+        }
+        let zero = ir.int(self.ty, 0);
+        let opposite = ir.sub(zero, sum.1);
+        Compensated(sum.0, ir.neg(opposite))
     }
 }
 
@@ -89,11 +112,11 @@ impl Monoid for FloatSum {
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::zero("sum", self.ty), Field::zero("compensation", self.ty)]
+        vec![Field::new("sum", Scalar::float(self.ty, self.zero())), Field::zero("compensation", self.ty)]
     }
 
     fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
-        let (a, b) = (Compensated(a[0], a[1]), Compensated(b[0], b[1]));
+        let (a, b) = (self.parts(ir, a), self.parts(ir, b));
         if self.trees == Trees::Rounded {
             let term = b.value(ir);
             let sum = a.add(ir, term);
@@ -107,25 +130,24 @@ impl Monoid for FloatSum {
     }
 
     fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
-        if self.trees == Trees::Rounded {
+        if self.trees == Trees::Rounded && (self.keeps_sign || ir.is_never_negative_zero(state[0])) {
             return vec![state[0]];
         }
-        // Beside an infinity, what was dropped is NaN.
+        // Beside an infinity, what was dropped is NaN. Where nothing was, adding it clears the sign of a zero.
         let (zero, dropped) = (ir.int(self.ty, 0), state[1]);
         let dropped = ir.finite_or(dropped, zero);
         vec![ir.add(state[0], dropped)]
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
-        let terms = tile.values_or(ir, 0.0);
+        let terms = tile.values_or(ir, self.zero());
         let own = add_up(ir, &terms);
-        let sum =
-            state.map_or(Compensated(own, ir.int(self.ty, 0)), |state| Compensated(state[0], state[1]).add(ir, own));
+        let sum = state.map_or(Compensated(own, ir.int(self.ty, 0)), |state| self.parts(ir, state).add(ir, own));
         vec![sum.0, sum.1]
     }
 
     fn settle(&self, ir: &mut Ir, state: &[Val]) -> State {
-        let sum = Compensated(state[0], state[1]);
+        let sum = self.parts(ir, state);
         let sum = if self.trees == Trees::Rounded { sum.settle(ir) } else { sum };
         vec![sum.0, sum.1]
     }

@@ -27,6 +27,7 @@ fn reducers() -> Vec<(Reducer, Arguments)> {
     let mut all = vec![
         (Reducer::new(FloatSum::of(Ty::F32, 9)), float),
         (Reducer::new(FloatSum::of(Ty::F32, 1 << 30)), float),
+        (Reducer::new(FloatSum::running(Ty::F32)), float),
         (Reducer::new(ExactSum(Ty::F32)), float),
         (Reducer::new(Product(Ty::F32)), float),
         (Reducer::new(Norm(Ty::F32)), float),

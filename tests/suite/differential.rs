@@ -20,17 +20,19 @@ on_every_device!(random_programs);
 /// Seeds whose stages keep many large results, under tiny limits.
 const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 
-/// A seed that updates an array in place and reduces it, in a tile that passes the end of the kept axes.
-const UPDATED: u64 = 1053;
-
 /// A seed whose kernels bind two parts of one buffer, under tiny limits.
 const IN_PARTS: [u64; 1] = [1_120_004];
 
-/// Seeds whose sums of exponentials are stored by another stage than their peak, under tiny limits.
-const PARTED: [u64; 2] = [1_501_690, 1_502_294];
-
-/// A seed whose tile reaches past the end of each row, into a next row that the same thread stores.
-const OVERLAPPING: u64 = 1_804_013;
+const FOR_THE_SIMULATOR: [u64; 9] = [
+    CROWDED[0], CROWDED[1], CROWDED[2],
+    // An array is updated in place and reduced, in a tile that passes the end of the kept axes.
+    1053, // Sums of exponentials are stored by another stage than their peak, under tiny limits.
+    1_501_690, 1_502_294,
+    // A tile reaches past the end of each row, into a next row that the same thread stores.
+    1_804_013, // A quotient's divisor is the sum of one negative zero.
+    2_000_723, // A `logsumexp` goes across a scan.
+    2_005_409,
+];
 
 /// Seeds whose epilogues load a block of results once, beside a larger block of points.
 const HOISTED: [u64; 2] = [305_791, 373_331];
@@ -41,7 +43,7 @@ fn seeds(target: &str) -> Vec<u64> {
         "cpu" => (0..150, &HOISTED),
         "opencl" => (150..158, &IN_PARTS),
         "wgpu" => (170..182, &CROWDED),
-        "simulator" => (230..270, &[CROWDED[0], CROWDED[1], CROWDED[2], UPDATED, PARTED[0], PARTED[1], OVERLAPPING]),
+        "simulator" => (230..270, &FOR_THE_SIMULATOR),
         _ => (200..212, &[]),
     };
     let chosen = common::seeds(usual.clone());

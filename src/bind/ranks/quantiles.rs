@@ -137,6 +137,8 @@ impl Binder<'_> {
                 let mean = ir.with(Op::Div, sum, 2);
                 middle = ir.select(is_odd, middle, mean);
             }
+            // NumPy takes a mean, which is never a negative zero.
+            let middle = it.graph.ir.with(Op::Add, middle, 0);
             Ok((it.unless_spoilt(&sample, middle), dtype))
         })
     }

@@ -28,7 +28,7 @@ pub fn lined(name: &str, args: &[Array], axis: Option<usize>) -> Option<Array> {
             let flat = Array { shape: vec![x.cells.len()], ..x.clone() };
             let (x, dtype) = (if axis.is_some() { x } else { &flat }, widened(x.dtype));
             along(&[x], axis.unwrap_or(0), dtype, |lines| {
-                let (mut sum, mut product) = (Sum::default(), Product::default());
+                let (mut sum, mut product) = (Sum::running(), Product::default());
                 let next = |&cell: &Cell| match name {
                     "cumprod" => product.take(cell).result(dtype),
                     "nancumsum" if cell.value.is_nan() => sum.take(Cell { value: 0.0, ..cell }).result(dtype),

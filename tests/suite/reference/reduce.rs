@@ -102,6 +102,11 @@ pub struct Sum {
 }
 
 impl Sum {
+    /// One that keeps the sign of negative zeros, as `cumsum` does.
+    pub fn running() -> Sum {
+        Sum { total: -0.0, ..Sum::default() }
+    }
+
     pub fn take(&mut self, Cell { value, slack }: Cell) -> &mut Sum {
         let total = self.total + value;
         self.lost +=
@@ -118,7 +123,7 @@ impl Sum {
             true => Cell::exact(self.magnitude).rounded(dtype, SUM_ULPS).slack,
             false => Cell::exact(self.magnitude).rounded(I64, 0.0).slack,
         };
-        let value = if self.total.is_finite() { self.total + self.lost } else { self.total };
+        let value = if self.total.is_finite() && self.lost != 0.0 { self.total + self.lost } else { self.total };
         Cell { value, slack: self.inherited + own }.rounded(dtype, 0.0)
     }
 }
