@@ -26,6 +26,13 @@ impl Binder<'_> {
         let arrays: Vec<Value> = factors.iter().map(|factor| factor.0.clone()).collect();
         let dtype = dtype.map_or_else(|| self.common_type(&arrays), Ok)?;
         let space = self.space_of(factors, output)?;
+        if let [a, b] = factors
+            && space.len() > output.len().max(a.1.len().min(b.1.len()))
+            && arrays.iter().all(|array| matches!(array, Value::Complex(_)))
+            && dtype.is_complex()
+        {
+            return self.contract_parts([a, b], output, dtype);
+        }
         let mut product = None;
         for (array, labels) in factors {
             let places: Vec<usize> = labels.iter().filter_map(|label| space.get_index_of(label)).collect();
@@ -51,6 +58,17 @@ impl Binder<'_> {
         let ordered = self.view(&total, |layout| layout.regrouped(&places, places.len()))?;
         // Of one operand with nothing summed, NumPy gives a view.
         if factors.len() == 1 && summed.is_empty() { Ok(ordered) } else { self.copy(&ordered) }
+    }
+
+    /// A product of complex matrices as four real ones, as BLAS has it. Each term is then a multiply-add.
+    fn contract_parts(&mut self, [a, b]: [&Factor; 2], output: &[Label], dtype: DType) -> Checked<Value> {
+        let (of_a, of_b) = (self.parts(&a.0)?, self.parts(&b.0)?);
+        let [reals, imaginaries, first, second] = [(0, 0), (1, 1), (0, 1), (1, 0)].map(|(left, right)| {
+            let factors = [(of_a[left].clone(), a.1.clone()), (of_b[right].clone(), b.1.clone())];
+            self.contract(&factors, output, Some(dtype.part()))
+        });
+        let parts = [formula!(self, Subtract((reals?), (imaginaries?))), formula!(self, Add((first?), (second?)))];
+        Ok(self.pair(parts))
     }
 
     /// The labels in the order of the space to sum over. Those of the largest factor are in the order of its memory,

@@ -89,6 +89,8 @@ impl<'a> Reduction<'a> {
 /// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
 const TREE: usize = 8;
 const LEVELS: usize = (Shortcut::LONGEST / TREE).ilog2() as usize + 1;
+/// The most vectors in a row that is added in chains of that length, which is then as accurate.
+const CHAINED: usize = 4 * TREE;
 /// How far ahead of its loads a kernel asks for memory. A processor with narrower vectors than 64 bytes does
 /// better by itself on several long runs side by side, so there a row of this many bytes is read as two halves.
 const AHEAD_BYTES: usize = 4096;
@@ -238,7 +240,7 @@ fn repeating(op: Op, ty: Ty) -> Option<RowKernel> {
 /// and four rows of the other at a time share its loads.
 fn dots(ty: Ty) -> Option<[RowKernel; 2]> {
     macro_rules! dots {
-        ($lane:ident: $splat:ident, $mul:ident, $add:ident, $sum:ident) => {{
+        ($lane:ident: $splat:ident, $mul:ident, $add:ident, $sum:ident, $mul_add:ident) => {{
             struct ByVector<'a, 'b>(&'a mut Call<'b>, Rows);
             impl WithSimd for ByVector<'_, '_> {
                 type Output = ();
@@ -258,19 +260,32 @@ fn dots(ty: Ty) -> Option<[RowKernel; 2]> {
                             len,
                             reading: Reading::Plainly,
                         };
-                        let sums = fold!(
-                            simd,
-                            row,
-                            5,
-                            simd.$splat(0.0),
-                            |[a, b, c, d, v]| [simd.$mul(a, v), simd.$mul(b, v), simd.$mul(c, v), simd.$mul(d, v)],
-                            |a, b| [
-                                simd.$add(a[0], b[0]),
-                                simd.$add(a[1], b[1]),
-                                simd.$add(a[2], b[2]),
-                                simd.$add(a[3], b[3])
-                            ]
-                        );
+                        let zero = simd.$splat(0.0);
+                        let sums = if len <= CHAINED * size_of_val(&zero) {
+                            chained(
+                                simd,
+                                &row,
+                                zero,
+                                #[inline(always)]
+                                |a, b, c| simd.$mul_add(a, b, c),
+                                #[inline(always)]
+                                |a, b| simd.$add(a, b),
+                            )
+                        } else {
+                            fold!(
+                                simd,
+                                row,
+                                5,
+                                zero,
+                                |[a, b, c, d, v]| [simd.$mul(a, v), simd.$mul(b, v), simd.$mul(c, v), simd.$mul(d, v)],
+                                |a, b| [
+                                    simd.$add(a[0], b[0]),
+                                    simd.$add(a[1], b[1]),
+                                    simd.$add(a[2], b[2]),
+                                    simd.$add(a[3], b[3])
+                                ]
+                            )
+                        };
                         for part in 0..4 {
                             out[first + part * quarter] = simd.$sum(sums[part]);
                         }
@@ -296,10 +311,44 @@ fn dots(ty: Ty) -> Option<[RowKernel; 2]> {
         };
     }
     match ty {
-        Ty::F32 => Some(dots!(f32: splat_f32s, mul_f32s, add_f32s, reduce_sum_f32s)),
-        Ty::F64 => Some(dots!(f64: splat_f64s, mul_f64s, add_f64s, reduce_sum_f64s)),
+        Ty::F32 => Some(dots!(f32: splat_f32s, mul_f32s, add_f32s, reduce_sum_f32s, mul_add_e_f32s)),
+        Ty::F64 => Some(dots!(f64: splat_f64s, mul_f64s, add_f64s, reduce_sum_f64s, mul_add_e_f64s)),
         _ => None,
     }
+}
+
+/// The sums of the products of four short rows with a fifth, lane by lane. Chains need less bookkeeping than a tree.
+#[inline(always)]
+fn chained<S: Simd, V: Pod>(
+    simd: S,
+    row: &Row<5>,
+    zero: V,
+    mul_add: impl Fn(V, V, V) -> V,
+    add: impl Fn(V, V) -> V,
+) -> [V; 4] {
+    let (width, mut totals) = (size_of::<V>(), [zero; 4]);
+    if !row.len.is_multiple_of(width) {
+        let last: [V; 5] = row.last(simd, zero);
+        for at in 0..4 {
+            totals[at] = mul_add(last[at], last[4], zero);
+        }
+    }
+    let (count, mut first) = (row.len / width, 0);
+    while first < count {
+        let (length, mut sums) = ((count - first).min(TREE), [zero; 4]);
+        let bytes = row.bytes::<5>(first * width, length * width);
+        for step in 0..length {
+            let loaded: [V; 5] = vectors(bytes, step);
+            for at in 0..4 {
+                sums[at] = mul_add(loaded[at], loaded[4], sums[at]);
+            }
+        }
+        for at in 0..4 {
+            totals[at] = add(totals[at], sums[at]);
+        }
+        first += length;
+    }
+    totals
 }
 
 /// The kernel that gives, as a `U32`, the first column of each row that holds the row's lane of a second operand. There
@@ -473,6 +522,23 @@ mod tests {
                     }
                 }
             }
+        }
+    }
+
+    #[test]
+    fn products_with_a_vector_match_a_plain_loop() {
+        let (mut rng, count) = (fastrand::Rng::with_seed(6), 11);
+        for (arch, columns) in
+            arches().into_iter().flat_map(|arch| [1, 8, 13, 64, 100, 256, 257, 600].map(|it| (arch, it)))
+        {
+            let [matrix, vector] =
+                [count * columns, columns].map(|len| (0..len).map(|_| rng.i8(-9..9).into()).collect::<Vec<f32>>());
+            let registers = [&matrix, &vector].map(|it| Register { own: &mut [], view: Some(cast_slice(it)), size: 4 });
+            let mut out = vec![0f32; count];
+            let mut call = Call { out: cast_slice_mut(&mut out), registers: &registers, args: &[0, 1] };
+            dots(Ty::F32).unwrap()[1](arch, &mut call, Rows { count, columns, pitch: columns });
+            let plain = matrix.chunks(columns).map(|row| row.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>());
+            assert_eq!(out, plain.collect::<Vec<_>>(), "{columns} columns with {arch:?}");
         }
     }
 

@@ -6,6 +6,7 @@ mod budget;
 mod capacity;
 mod cheapen;
 mod collective;
+mod combined;
 mod cost;
 mod derived;
 mod draft;
@@ -15,6 +16,7 @@ mod interior;
 mod nearest;
 mod order;
 mod oversize;
+mod parts;
 mod pin;
 mod prepare;
 mod report;
@@ -73,6 +75,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
         }
     }
     widen::widen(&mut tasks);
+    combined::store_combined(&mut tasks);
     store::store_broadcast(&mut tasks);
     let mut parts = 0;
     for id in tasks.live() {

@@ -104,10 +104,10 @@ impl<'a> Complex<'a> {
     /// `along * cos(im) + i * across * sin(im)`, where the two factors are `exp`, `sinh` or `cosh` of `re`. Where those
     /// would overflow, the product may still fit, so they are taken at half of `re` and multiplied in twice.
     fn turned(self, along: Math, across: Math) -> Self {
-        let is_growing = if along == Math::Exp { self.re } else { self.re.abs() };
-        let is_far = is_growing.is_above(self.re.by_type(88.0, 709.0));
+        let growing = |re: Real<'a>| if along == Math::Exp { re } else { re.abs() };
+        let is_far = growing(self.re).is_above(self.re.by_type(88.0, 709.0));
         let re = self.re.unless(is_far, self.re * 0.5);
-        let again = 1.0.beside(re).unless(is_far, re.abs().math(Math::Exp));
+        let again = 1.0.beside(re).unless(is_far, growing(re).math(Math::Exp));
         let part = |factor: Math, wave: Math| {
             let product = re.math(factor) * self.im.math(wave) * again;
             // C99's Annex G: an exact zero stays so beside an infinity or NaN.
@@ -120,6 +120,11 @@ impl<'a> Complex<'a> {
     }
 
     pub fn exp(self) -> Self {
+        // As in `exp(1j * phase)`. Adding 1 is then the exponential.
+        if self.re.is_zero_or_nan() {
+            let z = Complex { re: self.im.math(Math::Cos), im: self.im.math(Math::Sin) }.scaled(self.re + 1.0);
+            return Complex { im: z.im.unless(self.im.equals(0.0), self.im), ..z };
+        }
         let z = Complex { im: self.im.unless(self.re.equals(f64::NEG_INFINITY), 0.0), ..self };
         z.turned(Math::Exp, Math::Exp)
     }

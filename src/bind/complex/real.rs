@@ -54,6 +54,22 @@ impl<'a> Real<'a> {
         self.ir.borrow().ty(self.val)
     }
 
+    /// Whether its last few operations show that it is a zero or NaN, as a product with zero is.
+    pub fn is_zero_or_nan(self) -> bool {
+        fn within(ir: &Ir, value: Val, depth: u32) -> bool {
+            let node = ir.node(value);
+            let mut args = node.args().iter().map(|&arg| depth > 0 && within(ir, arg, depth - 1));
+            match node.op {
+                Op::Mul => args.any(|is| is),
+                Op::Add | Op::Sub | Op::Neg | Op::Cast if node.args().iter().all(|&arg| ir.ty(arg).is_float()) => {
+                    args.all(|is| is)
+                }
+                _ => ir.as_constant(value).is_some_and(|constant| constant.to_float() == 0.0),
+            }
+        }
+        within(&self.ir.borrow(), self.val, 8)
+    }
+
     /// One of two numbers, for float32 and for float64.
     pub fn by_type(self, single: f64, double: f64) -> f64 {
         if self.ty() == Ty::F32 { single } else { double }
