@@ -11,7 +11,7 @@ use super::passes::Pass;
 use super::writer::{Parameter, Unrolling, Writer};
 use crate::ir::{Ty, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
-use crate::reducer::State;
+use crate::reducer::{Element, State};
 
 pub fn fold_band(w: &mut Writer<'_>, band: Val, split: Val) {
     let (setup, columns, mut place) = (w.setup, w.setup.points(Reduced), w.origin());
@@ -45,7 +45,7 @@ pub fn fold_band(w: &mut Writer<'_>, band: Val, split: Val) {
         for ((sink, outflow), states) in setup.stage.column_folds().zip(states.chunks(columns.len())) {
             for (route, (field, _)) in setup.sinks[sink].clone().zip(outflow.reducer.stored_fields()) {
                 let entry = |(point, (_, state)): (&Point, &Held)| {
-                    (point.clone(), state[field], w.valid(&place, point, Reduced))
+                    (point.clone(), Element { args: vec![state[field]], valid: w.valid(&place, point, Reduced) })
                 };
                 let entries: Vec<_> = columns.iter().zip(states).map(entry).collect();
                 w.store(route, &place, beyond, entries);

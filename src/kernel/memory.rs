@@ -39,15 +39,27 @@ pub struct Wanted {
     displacement: Option<Val>,
 }
 
-/// For each window, by its steps along the axes whose strides are parameters, and its displacement: what is at each
-/// constant distance.
-pub type Windows<T> = IndexMap<(Point, Option<Val>), BTreeMap<i64, T>>;
+/// A window's steps along the axes whose strides are parameters, and its displacement.
+type Window = (Point, Option<Val>);
+
+/// A vector of a window.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Vector {
+    route: usize,
+    window: Window,
+    /// The distance that its run starts from, the elements in each of the run's vectors, and its number among them.
+    place: [i64; 3],
+}
+
+/// For each window, what is at each constant distance.
+pub type Windows<T> = IndexMap<Window, BTreeMap<i64, T>>;
 
 impl Writer<'_> {
     /// Whether `point` is inside the space, along the axes of one kind.
     pub fn valid(&mut self, place: &Place, point: &Point, role: AxisRole) -> Val {
         let setup = self.setup;
-        setup.stage.axes(role).filter(|&axis| place.masked[axis]).fold(self.ir().bool(true), |valid, axis| {
+        let may_be_outside = |&axis: &usize| place.masked[axis] && !setup.is_always_inside(axis, point[axis]);
+        setup.stage.axes(role).filter(may_be_outside).fold(self.ir().bool(true), |valid, axis| {
             let span = i64::from(setup.tiling.axes[axis].span);
             let at = if setup.overhangs(axis, span as u64) { point[axis] } else { point[axis] / span * span };
             let extent = self.parameter(Parameter::Extent(axis), Ty::U32);
@@ -94,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// The element that a window's distances count from: a multiple of the route's granule.
-    pub fn address(&mut self, route: usize, place: &Place, (far, displacement): &(Point, Option<Val>)) -> Val {
+    pub fn address(&mut self, route: usize, place: &Place, (far, displacement): &Window) -> Val {
         let (offset, route) = (self.parameter(Parameter::Offset(route), Ty::U32), &self.setup.routes[route]);
         let first = self.affine(offset, &place.start, &route.access.strides, |axis| route.near[axis]);
         let steps: Vec<Val> = far.iter().map(|&steps| self.ir().int(Ty::U32, steps)).collect();
@@ -148,7 +160,7 @@ impl Writer<'_> {
             let outside = route.access.spread.is_some()
                 || place.masked.iter().zip(&route.access.strides).any(|(&masked, &stride)| masked && stride != 0);
             for (window, wanted) in windows {
-                let address = self.address(at, place, &window);
+                let address = (&window, self.address(at, place, &window));
                 let distances: Vec<i64> = wanted.keys().copied().collect();
                 for run in distances.chunk_by(|a, b| (b - a) * (route.access.dtype.size() as i64) < 16) {
                     let points = run.iter().flat_map(|distance| &wanted[distance]).map(|key| &key.point);
@@ -202,7 +214,7 @@ impl Writer<'_> {
     fn load_if_inside<'p>(
         &mut self,
         route: usize,
-        address: Val,
+        address: (&Window, Val),
         run: &[i64],
         place: &Place,
         points: impl Iterator<Item = &'p Point>,
@@ -231,9 +243,9 @@ impl Writer<'_> {
         self.current(&carried).concat()
     }
 
-    /// The elements at the rising distances `run` from `address`.
-    fn load_run(&mut self, route: usize, address: Val, run: &[i64], outside: bool) -> Vec<Val> {
-        let (route, (low, high)) = (&self.setup.routes[route], (run[0], run[run.len() - 1]));
+    /// The elements at the rising distances `run` from the `address` of a window.
+    fn load_run(&mut self, at: usize, (window, address): (&Window, Val), run: &[i64], outside: bool) -> Vec<Val> {
+        let (route, (low, high)) = (&self.setup.routes[at], (run[0], run[run.len() - 1]));
         let (region, dtype) = (&self.setup.regions[route.region], route.access.dtype);
         let (size, packed) = (dtype.size() as i64, (4 / dtype.size() as i64).max(1));
         let mut bytes =
@@ -257,6 +269,11 @@ impl Writer<'_> {
         let binding = self.binding(Bound::Region(route.region));
         let (word, mut words) = (self.kernel.bindings[binding].word(), Vec::new());
         for vector in 0..vectors {
+            let key = Vector { route: at, window: window.clone(), place: [start, elements, vector] };
+            if let Some(known) = self.known.vectors.get(&key) {
+                words.extend(known);
+                continue;
+            }
             let mut index =
                 self.vector_index(route, shifted, start - start.rem_euclid(elements) + vector * elements, elements);
             if outside || (known < elements && vector > 0 && vector == vectors - 1) {
@@ -274,7 +291,9 @@ impl Writer<'_> {
                 let reaches = self.ir().le(first_to_reach, within);
                 self.load_if(reaches, (word, (elements / packed) as usize), load)
             } else {
-                load(self)
+                let loaded = load(self);
+                self.known.vectors.insert(key, loaded.clone());
+                loaded
             });
         }
 

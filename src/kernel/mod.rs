@@ -1,5 +1,6 @@
 //! From stages and their schedules to kernels, written once for every dialect. [`passes`] holds the algorithm.
 
+mod ahead;
 mod append;
 mod cache;
 mod code;

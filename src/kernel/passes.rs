@@ -8,6 +8,7 @@
 
 use indexmap::IndexMap;
 
+use super::ahead::Ahead;
 use super::flag::{as_each_group, count_flag, report, under_flag};
 use super::formula::{Grid, Results};
 use super::memory::{Place, Point};
@@ -108,8 +109,12 @@ impl<'a> Pass<'a> {
         let roots: Vec<Val> = sinks.clone().flat_map(|(_, sink)| &sink.values).copied().collect();
         let (values, points, mut own) = (w.evaluate(&roots, place, &grid, results), grid.points(), 0..0);
         let (row, mut keyed) = (grid.reduced.len(), vec![Vec::new(); self.setup.stage.sinks.len()]);
-        for (number, sink) in sinks {
-            own = own.end..own.end + sink.values.len();
+        let mut sinks = sinks.peekable();
+        while let Some((number, sink)) = sinks.next() {
+            let region = |sink: usize| self.setup.routes[self.setup.sinks[sink].start].region;
+            let follower =
+                sinks.next_if(|&(at, next)| sink.is_stored_just_before(next) && region(number) == region(at));
+            own = own.end..own.end + sink.values.len() + usize::from(follower.is_some());
             let element = |(point, values): (&Point, &Vec<Val>)| Element {
                 args: values[own.clone()].to_vec(),
                 valid: w.inside(place, point),
@@ -117,13 +122,15 @@ impl<'a> Pass<'a> {
             let elements: Vec<Element> = points.iter().zip(&values).map(element).collect();
             match &sink.action {
                 Action::Store(_) if per == Per::Point => {
-                    let values = points.iter().cloned().zip(elements.iter().map(|it| it.args[0])).collect();
-                    w.store_points(self.setup.sinks[number].start, place, values);
+                    w.store_points(
+                        self.setup.sinks[number].start,
+                        place,
+                        points.iter().cloned().zip(elements).collect(),
+                    );
                 }
                 Action::Store(_) => {
-                    let (beyond, entries) = (w.uint(0), points.iter().zip(elements));
-                    let entries = entries.map(|(point, it)| (point.clone(), it.args[0], it.valid));
-                    w.store(self.setup.sinks[number].start, place, beyond, entries);
+                    let beyond = w.uint(0);
+                    w.store(self.setup.sinks[number].start, place, beyond, points.iter().cloned().zip(elements));
                 }
                 &Action::Check(fault) => {
                     let check = |Element { args, valid }: Element| {
@@ -245,8 +252,8 @@ impl<'a> Pass<'a> {
         }
         let (carried, tiles) = (self.carry_states(w), self.needed_tiles(w, tiles));
         let step = if tiling.splits == 1 { w.uint(1) } else { w.parameter(Parameter::Splits, Ty::U32) };
-        w.comment("Fold the group's share of the tiles.");
-        w.repeat("tile", (split, tiles, step), Unrolling::Never, |w, tile| {
+        let ahead = tiling.loads_ahead.then(|| Ahead::new(w, &self.place, &operands, self.grid.points(), split));
+        let mut fold_tile = |w: &mut Writer<'a>, tile: Val| {
             let inside = w.enter(&mut place, Reduced, tile);
             let mut update = |w: &mut Writer<'a>, place: &Place| {
                 let states = w.current(&carried);
@@ -267,6 +274,15 @@ impl<'a> Pass<'a> {
             } else {
                 update(w, &place);
             }
+        };
+        w.comment("Fold the group's share of the tiles.");
+        w.repeat("tile", (split, tiles, step), Unrolling::Never, |w, tile| {
+            let Some(ahead) = &ahead else { return fold_tile(w, tile) };
+            // The last turn loads its own tile again, which is in the cache.
+            let next = w.ir().add(tile, step);
+            let exists = w.ir().lt(next, tiles);
+            let next = w.ir().select(exists, next, tile);
+            ahead.step(w, next, |w| fold_tile(w, tile));
         });
         self.settled(w, &carried)
     }

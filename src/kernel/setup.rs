@@ -154,6 +154,14 @@ impl<'a> Setup<'a> {
         self.is_skewed(axis) || piece % tile != 0 || extent % piece % tile != 0
     }
 
+    /// Whether one tile covers an axis, and the whole item that has a thread's point `at` lies within it.
+    pub fn is_always_inside(&self, axis: usize, at: i64) -> bool {
+        let (tile, extent) = (self.tiling.axes[axis], self.stage.axes[axis].extent);
+        let item = i64::from(tile.span * tile.lanes);
+        let first = at.div_euclid(item) * item;
+        self.is_single(axis) && tile.piece >= extent && first >= tile.slack.into() && (first + item) as u64 <= extent
+    }
+
     /// Whether the tiles can begin before the start of an axis. The coordinates there wrap, and so are past its end.
     pub fn is_skewed(&self, axis: usize) -> bool {
         self.tiling.axes[axis].slack > 0

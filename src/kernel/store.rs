@@ -9,7 +9,7 @@ use super::memory::{Place, Point, Windows};
 use super::writer::{Bound, Writer};
 use crate::dtype::DType;
 use crate::ir::{Op, Ty, Val};
-use crate::reducer::pairwise;
+use crate::reducer::{Element, pairwise};
 
 /// Elements of `size` bytes by their distances, as aligned runs of up to `widest`, each with the distance of its first.
 fn in_vectors<T>(mut left: BTreeMap<i64, T>, widest: i64, size: i64) -> Vec<(i64, Vec<T>)> {
@@ -25,25 +25,26 @@ fn in_vectors<T>(mut left: BTreeMap<i64, T>, widest: i64, size: i64) -> Vec<(i64
 }
 
 impl Writer<'_> {
-    /// Stores a value at each point where it is valid, `beyond` elements past the route's own.
+    /// Stores each point's values side by side where it is valid, `beyond` elements past the route's own.
     pub fn store(
         &mut self,
         route: usize,
         place: &Place,
         beyond: Val,
-        values: impl IntoIterator<Item = (Point, Val, Val)>,
+        values: impl IntoIterator<Item = (Point, Element)>,
     ) {
         let mut windows: Windows<(Val, Val)> = IndexMap::new();
         let mut overlaps = false;
-        for (point, mut value, mut valid) in values {
-            let (far, distance) = self.locate(route, point.into_iter());
+        for (point, Element { args, valid }) in values {
+            let (far, first) = self.locate(route, point.into_iter());
             let window = windows.entry((far, None)).or_default();
-            // A point past the end of one row lies where one of the next does. At most one of the two is valid.
-            if let Some(&(other, is_other)) = window.get(&distance) {
-                (value, valid) = (self.ir().select(valid, value, other), self.ir().or(valid, is_other));
-                overlaps = true;
+            for (distance, value) in (first..).zip(args) {
+                // A point past the end of one row lies where one of the next does. At most one of the two is valid.
+                let other = window.get(&distance).copied();
+                let either = |(other, is_other)| (self.ir().select(valid, value, other), self.ir().or(valid, is_other));
+                window.insert(distance, other.map_or((value, valid), either));
+                overlaps |= other.is_some();
             }
-            window.insert(distance, (value, valid));
         }
         let (granule, region) =
             (self.setup.routes[route].granule, &self.setup.regions[self.setup.routes[route].region]);

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use super::memory::{Place, Point};
 use super::writer::Writer;
 use crate::ir::{Op, Ty, Val};
+use crate::reducer::Element;
 use crate::schedule::VECTOR_BYTES;
 
 /// From so many narrow stores in a row, the shuffles cost less than the gaps.
@@ -27,28 +28,24 @@ impl Writer<'_> {
         (is_narrow && has_team && setup.stage.loads().all(|load| load.buffer != route.access.buffer)).then_some(axis)
     }
 
-    /// Stores a value at each of a thread's points. All lanes must be here.
-    pub fn store_points(&mut self, route: usize, place: &Place, mut values: Vec<(Point, Val)>) {
-        let mut place = place.clone();
-        if let Some(axis) = self.scattered_axis(route) {
-            let (span, lane, mut runs) = (self.setup.tiling.axes[axis].span, self.lane(), IndexMap::<_, Vec<_>>::new());
-            for (mut point, value) in values.drain(..) {
-                point[axis] -= point[axis] % i64::from(span);
-                runs.entry(point).or_default().push(value);
-            }
-            for (mut point, run) in runs {
-                for value in self.transposed(run) {
-                    values.push((point.clone(), value));
-                    point[axis] += i64::from(span);
-                }
-            }
-            let member = self.ir().with(Op::And, lane, span - 1);
-            let back = self.ir().with(Op::Mul, member, span - 1);
-            place.start[axis] = self.ir().sub(place.start[axis], back);
-        }
-        let entry = |(point, value): (Point, Val)| (point.clone(), value, self.inside(&place, &point));
-        let entries: Vec<_> = values.into_iter().map(entry).collect();
+    /// Stores the values of each of a thread's points. All lanes must be here.
+    pub fn store_points(&mut self, route: usize, place: &Place, values: Vec<(Point, Element)>) {
         let beyond = self.uint(0);
+        let Some(axis) = self.scattered_axis(route) else { return self.store(route, place, beyond, values) };
+        let (span, lane, mut runs) = (self.setup.tiling.axes[axis].span, self.lane(), IndexMap::<_, Vec<_>>::new());
+        for (mut point, element) in values {
+            point[axis] -= point[axis] % i64::from(span);
+            runs.entry(point).or_default().push(element.args[0]);
+        }
+        let (mut place, member, mut entries) = (place.clone(), self.ir().with(Op::And, lane, span - 1), Vec::new());
+        let back = self.ir().with(Op::Mul, member, span - 1);
+        place.start[axis] = self.ir().sub(place.start[axis], back);
+        for (mut point, run) in runs {
+            for value in self.transposed(run) {
+                entries.push((point.clone(), Element { args: vec![value], valid: self.inside(&place, &point) }));
+                point[axis] += i64::from(span);
+            }
+        }
         self.store(route, &place, beyond, entries);
     }
 

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use super::line::Runs;
-use super::memory::Wanted;
+use super::memory::{Vector, Wanted};
 use super::merge::Held;
 use super::setup::Setup;
 use super::{Atomic, Binding, Declared, Kernel, Memory, Name, Stmt};
@@ -82,6 +82,8 @@ pub struct Writer<'a> {
 #[derive(Clone, Default)]
 pub struct Known {
     pub loads: FxHashMap<Wanted, Val>,
+    /// The words of each vector.
+    pub vectors: IndexMap<Vector, Vec<Val>>,
     /// By the number of an operation along an axis and a block's operands, the results at each of its points.
     pub lines: FxHashMap<(u32, Runs), Vec<Vec<Val>>>,
 }

@@ -71,6 +71,12 @@ impl Outflow {
 }
 
 impl Sink {
+    /// Whether `next` stores each of its elements right after one of this, as the parts of complex numbers are.
+    pub fn is_stored_just_before(&self, next: &Sink) -> bool {
+        let (Action::Store(own), Action::Store(other)) = (&self.action, &next.action) else { return false };
+        *other == Access { offset: own.offset + 1, ..own.clone() } && own.strides.iter().all(|stride| stride % 2 == 0)
+    }
+
     pub fn store(value: Val, to: Access, per: Per) -> Sink {
         Sink { action: Action::Store(to), values: vec![value], per }
     }

@@ -50,6 +50,8 @@ pub const MOST_LOADED: u64 = 256;
 pub const IN_FLIGHT_SEVERAL: u64 = 128;
 pub const IN_FLIGHT_ONE: u64 = 64;
 pub const IN_FLIGHT_MAP: u64 = 32;
+/// The fewest tiles of a group that repay loading one ahead.
+pub const FEWEST_TURNS: u64 = 4;
 /// How far ahead of its own row a group prefetches. At four times this, the cache drops rows before they are used.
 pub const PREFETCH_BYTES: u64 = 2 << 20;
 /// The most bytes of states with which a thread may get by on 32 registers, so that the device can be full.
@@ -87,7 +89,7 @@ pub const FLOAT64_SLOWDOWN: u64 = 16;
 pub enum Waves {
     /// One total with large states and few loads. The registers hold all of these groups at once, but not twice as many.
     Half = 1,
-    /// Any other total with a heavy merge or large states.
+    /// Any other total with a heavy merge or large states, and a stage that loads ahead.
     Fewest = 2,
     Few = 4,
     /// Light merges, and few of them for each thread.

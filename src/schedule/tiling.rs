@@ -91,6 +91,8 @@ pub struct Tiling {
     pub occupancy: u32,
     /// How many kept tiles ahead lies the one that a group asks the cache for, or 0 if it asks for none.
     pub ahead: u32,
+    /// Whether a thread loads its next reduced tile before it folds one. It is so only in a stage that stores no points.
+    pub loads_ahead: bool,
 }
 
 impl Tiling {

@@ -1,9 +1,11 @@
 //! A table of programs, on every device and across schedules, against the reference.
 
 use fusefold::DType::{self, *};
-use fusefold::Schedule;
+use fusefold::{Limits, Program, Schedule};
 
-use crate::common::{Case, Verdict, assert_right, device, on_every_device, share, tiny, uniform, with_large_size};
+use crate::common::{
+    Case, Verdict, assert_right, decode, device, is_thorough, on_every_device, share, tiny, uniform, with_large_size,
+};
 use crate::reference::{self, Array, Cell};
 
 const INF: f64 = f64::INFINITY;
@@ -16,7 +18,10 @@ on_every_device!(
     rows_that_start_inside_a_vector,
     types,
     schedules,
-    products_of_a_tall_tables_columns
+    products_of_a_tall_tables_columns,
+    tiles_that_are_loaded_ahead,
+    negative_zeros_add_up_as_in_numpy,
+    complex_products_that_a_later_pass_reads
 );
 
 /// A case whose inputs `x`, `y` and `z` are random, with these types and shapes.
@@ -125,9 +130,7 @@ fn rows_that_start_inside_a_vector(target: &str) {
     assert_right(share(target, &device, &runs).map(|(case, (device, pins))| case.run(device, *pins)));
 
     let rows = device.tensor([0.1f32, 0.7, 1e-3].repeat(9 * 333)).unwrap().reshape([9, 999]).unwrap();
-    let sums = "sum(x, axis=1)".parse::<fusefold::Program>().unwrap().bind("x", rows).eval().unwrap()[0]
-        .to_vec::<f32>()
-        .unwrap();
+    let sums = "sum(x, axis=1)".parse::<Program>().unwrap().bind("x", rows).eval().unwrap()[0].to_vec::<f32>().unwrap();
     assert_eq!(sums, [sums[0]; 9], "equal rows round alike, wherever they start");
 }
 
@@ -135,11 +138,64 @@ fn rows_that_start_inside_a_vector(target: &str) {
 #[test]
 fn a_later_row_is_prefetched_inside_its_array() {
     let case = random("x - max(x, axis=1, keepdims=True)", &[(F64, &[259, 8190])]);
-    let export = case.text.parse::<fusefold::Program>().unwrap();
+    let export = case.text.parse::<Program>().unwrap();
     let specs = [("x", fusefold::Spec::new(F64, [259, 8190]))];
     let source = export.emit(fusefold::Dialect::Cuda, specs, Schedule::default()).unwrap().source;
     assert!(source.contains("prefetch_word(&"));
     assert_right(["simulator", "cuda"].into_iter().filter_map(device).map(|it| case.run(&it, Schedule::default())));
+}
+
+/// The last tile is short, and with three groups one has a tile fewer than the others.
+fn tiles_that_are_loaded_ahead(target: &str) {
+    let Some(device) = device(target) else { return };
+    let Some(limits) = device.limits().map(|limits| Limits { software: false, ..limits.clone() }) else { return };
+    let cases = [
+        random("s = std(float32(x), axis=0)", &[(U8, &[20_001, 3])]),
+        random("_v = float32(x); h = sum(softmax(_v) * _v); v = var(_v)", &[(BF16, &[13_001])]),
+        random("v = var(float32(x[::-1]), axis=(0, 2))", &[(F16, &[29, 2, 264])]),
+    ];
+    let schedule = Schedule::default().local_size(32).items(2).groups(3);
+    let specs = [("x", fusefold::Spec::new(U8, [20_001, 3]))];
+    let export = cases[0].text.parse::<Program>().unwrap().emit(fusefold::Dialect::Wgsl, specs, schedule).unwrap();
+    assert!(export.source.contains("Load the next tile"));
+    assert_right(share(target, &device, &cases).map(|case| case.run(&device.with_limits(&limits), schedule)));
+}
+
+/// A total starts from a positive zero, and a running one from its first element.
+fn negative_zeros_add_up_as_in_numpy(target: &str) {
+    let Some(device) = device(target) else { return };
+    let program: Program =
+        "totals = any(signbit(sum(x, axis=1))) | any(signbit(x @ (x[0] + 1))) | signbit(median(x[0]))
+running = all(signbit(cumsum(x, axis=1)))"
+            .parse()
+            .unwrap();
+    for &length in share(target, &device, &[1, 3, 40, 9000]) {
+        let x = device.tensor(vec![-0.0f32; 5 * length]).unwrap().reshape([5, length]).unwrap();
+        let signs = program.bind("x", x).eval().unwrap();
+        assert_eq!([0, 1].map(|at| signs[at].item::<bool>().unwrap()), [false, true], "rows of {length}");
+    }
+}
+
+/// Of the four sums of each product, only its size is stored for the windows. Small integers make every step exact.
+fn complex_products_that_a_later_pass_reads(target: &str) {
+    let Some(device) = device(target).filter(|it| target != "webgpu" || is_thorough(it)) else { return };
+    let (rows, inner) = (33_001, 5);
+    let [x, w] =
+        [rows * inner, inner * 2].map(|count| (0..2 * count).map(|at| (at * at % 7) as f32 - 3.0).collect::<Vec<_>>());
+    let power = |row: usize, column: usize| {
+        let [re, im] = (0..inner).fold([0.0; 2], |[re, im], at| {
+            let (a, b) = (&x[2 * (row * inner + at)..], &w[2 * (at * 2 + column)..]);
+            [re + a[0] * b[0] - a[1] * b[1], im + a[0] * b[1] + a[1] * b[0]]
+        });
+        f64::from(re * re + im * im)
+    };
+    let text = "_z = complex(x[::2], x[1::2]).reshape(-1, 5) @ complex(w[::2], w[1::2]).reshape(5, 2)
+sum(sliding_window_view(_z.real ** 2 + _z.imag ** 2, 20, axis=0), axis=-1)";
+    let call = text.parse::<Program>().unwrap().bind("x", &x).bind("w", &w).on(&device);
+    assert!(call.explain().unwrap().to_string().contains("what is made of reductions is stored"));
+    for (at, got) in decode(&call.eval().unwrap()[0]).unwrap().into_iter().enumerate() {
+        assert_eq!(got, (0..20).map(|row| power(at / 2 + row, at % 2)).sum::<f64>(), "at {at}");
+    }
 }
 
 fn types(target: &str) {
@@ -183,7 +239,7 @@ fn schedules(target: &str) {
 /// The columns lie far from zero, and one starts far from its own mean.
 fn products_of_a_tall_tables_columns(target: &str) {
     let Some((device, points)) = with_large_size(target) else { return };
-    let program: fusefold::Program = "gram = x.T @ x; c = cov(x, rowvar=False, dtype=float32)".parse().unwrap();
+    let program: Program = "gram = x.T @ x; c = cov(x, rowvar=False, dtype=float32)".parse().unwrap();
     // From 2^16 rows, `cov` takes one pass about the mean of a sample.
     for &(width, fewest) in share(target, &device, &[(3, 1 << 16), (5, 0), (18, 0)]) {
         let (rows, mut rng) = ((points / width).max(fewest) + 9, fastrand::Rng::with_seed(7));
@@ -201,7 +257,7 @@ fn products_of_a_tall_tables_columns(target: &str) {
         let centred: Vec<Vec<f64>> = columns.iter().map(centre).collect();
         let outputs = program.bind("x", device.tensor(x).unwrap().reshape([rows, width]).unwrap()).eval().unwrap();
         for ((name, got), columns) in outputs.iter().zip([columns, centred]) {
-            for (at, got) in crate::common::decode(got).unwrap().into_iter().enumerate() {
+            for (at, got) in decode(got).unwrap().into_iter().enumerate() {
                 let scale = [at / width, at % width].map(|it| products(&columns, it * (width + 1)).sqrt());
                 let error = (got - products(&columns, at)).abs() / (scale[0] * scale[1]);
                 assert!(error < 1e-5, "{name}[{at}] of {width} columns errs by {error:e}");

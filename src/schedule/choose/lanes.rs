@@ -2,7 +2,7 @@
 
 use super::{Chooser, fitting, power_below};
 use crate::plan::AxisRole::{self, Kept, Reduced};
-use crate::schedule::hardware::{HALF_OCCUPANCY, LINE_BYTES, ROW_BYTES_PER_THREAD, WARP};
+use crate::schedule::hardware::{HALF_OCCUPANCY, LINE_BYTES, LONG_PASS_BYTES, ROW_BYTES_PER_THREAD, STATE_BYTES, WARP};
 
 impl Chooser<'_> {
     /// Gives an axis up to `most` times its lanes, and says by how many they grew.
@@ -63,8 +63,19 @@ impl Chooser<'_> {
             false if self.stage.resident || self.is_crossed() => 128,
             // Rows enough to fill the device: smaller groups merge less, and more of them fit its registers.
             false if (self.traffic.is_heavy() || self.traffic.sizes().0 < 4) && self.is_many_rows() => 128,
+            // The wide states of a total then have half as many groups to merge.
+            false if self.is_float64_total() => 512,
             _ => 256,
         }
+    }
+
+    fn is_float64_total(&self) -> bool {
+        let is_long = self.stage.count(Kept) == 1 && self.traffic.bytes >= LONG_PASS_BYTES;
+        is_long
+            && self.traffic.sizes().0 == 8
+            && self.traffic.has_float64
+            && self.traffic.state_bytes <= STATE_BYTES / 2
+            && self.traffic.line.is_none()
     }
 
     fn is_many_rows(&self) -> bool {

@@ -4,6 +4,7 @@
 //! lines and a thread has enough to do between merges; the items, so that enough loads are in flight; and the splits,
 //! so that the device is full.
 
+mod ahead;
 mod crossed;
 mod lanes;
 mod lined;
@@ -66,6 +67,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         launched: None,
         occupancy: 0,
         ahead: 0,
+        loads_ahead: false,
     };
     if chooser.is_crossed() {
         let groups = pins.groups.map_or_else(|| chooser.crossed_groups(&tiling), u64::from);
@@ -76,6 +78,8 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         tiling.launched = chooser.launched(&tiling);
     }
     (tiling.occupancy, tiling.ahead) = (chooser.occupancy(&tiling), chooser.ahead(&tiling));
+    let turns = tiling.product(stage, Reduced, AxisTile::tiles) / u64::from(tiling.splits);
+    tiling.loads_ahead = turns >= FEWEST_TURNS && chooser.may_load_ahead();
     Ok(tiling)
 }
 
@@ -186,20 +190,35 @@ impl Chooser<'_> {
         let for_merges =
             if self.traffic.is_heavy() && !self.stage.resident { elements / self.points(Reduced) } else { 1 };
         let bounds = [
-            // So many states leave no registers for more loads than the memory needs.
-            (self.traffic.state_bytes > STATE_BYTES).then_some(for_memory),
             MOST_GATHERED.checked_div(self.traffic.gathers * self.points(Kept) * self.points(Reduced)),
             // A fallback seldom runs, but is compiled at every first call.
             self.stage.flag.map(|_| 2),
             // Many atomics leave no registers for more than the spans.
             self.has_tables(LIGHT_POINT + 1..).then_some(1),
         ];
-        let wanted = if self.limits.software { 2 } else { for_memory.max(for_merges) };
+        let wanted = match self.traffic.state_bytes > STATE_BYTES {
+            _ if self.limits.software => 2,
+            // So many states leave registers for few groups, and for no more loads than the memory needs. A total has
+            // one group on a multiprocessor, whose loads must make up for a second's.
+            true => for_memory << u8::from(self.stage.count(Kept) == 1),
+            false => for_memory.max(for_merges) << u8::from(self.shares_narrow_row()),
+        };
         let default = match self.scatters_columns() {
             true => self.limits.subgroup.min(if self.points(Kept) > 1 { 2 } else { 8 }).into(),
             false => bounds.into_iter().flatten().fold(wanted, u64::min),
         };
         self.pins.items.map_or(power_below(default), u64::from)
+    }
+
+    /// Whether a thread should hold two resident rows, so that it unpacks once what all rows share. Where a later row
+    /// can be prefetched, that gains more; and a group of over 256 threads lacks the registers.
+    fn shares_narrow_row(&self) -> bool {
+        let is_shared = |load: &Access| {
+            load.dtype.size() < 4
+                && self.stage.axes.iter().zip(&load.strides).all(|(axis, &by)| axis.is_reduced() == (by != 0))
+        };
+        let has_room = self.stage.resident && self.stage.count(Reduced) * 4 <= 256 * ROW_BYTES_PER_THREAD;
+        has_room && !self.limits.prefetches && self.stage.loads().any(is_shared)
     }
 
     fn items(&mut self) {
@@ -262,17 +281,9 @@ impl Chooser<'_> {
         }
     }
 
-    /// A group that holds a row loads nothing while it merges and computes. So it has the cache fetch the row of a
-    /// group that starts soon.
-    fn ahead(&self, tiling: &Tiling) -> u32 {
-        let ahead = PREFETCH_BYTES / (self.thread_bytes() * u64::from(tiling.local_size())).max(1);
-        let is_alone = tiling.cluster == 1 && tiling.product(self.stage, Kept, AxisTile::size) == 1;
-        let waits = self.stage.resident && is_alone && self.stage.flag.is_none();
-        // It takes an address and an instruction for each load, which only whole vectors of one array repay.
-        let pays = self.traffic.major(Flow::In).count() == 1
-            && self.bytes_of(|tile| tile.span) == VECTOR_BYTES
-            && self.stage.count(Kept) >= 8 * ahead;
-        if self.limits.prefetches && waits && pays { ahead as u32 } else { 0 }
+    /// Whether one tile has all the results, whose states take all of a multiprocessor's registers and are long to merge.
+    fn has_huge_total(&self) -> bool {
+        self.traffic.state_bytes > STATE_BYTES && self.needs(Kept) == 1
     }
 
     /// A stage under a flag seldom runs, and even a group that returns at once takes time to start.
@@ -295,8 +306,7 @@ impl Chooser<'_> {
         if let Some(groups) = self.groups_with_tables(tiling, [kept, reduced]) {
             return groups;
         }
-        if self.traffic.state_bytes > STATE_BYTES && kept == 1 {
-            // One group takes all of a multiprocessor's registers, and its merges are long.
+        if self.has_huge_total() {
             return self.limits.compute_units.into();
         }
         // A second step costs more than a second tile; and partial states should be a small part of the traffic, or
@@ -310,6 +320,7 @@ impl Chooser<'_> {
             _ if self.traffic.stencil.len() > 1 => Waves::Several,
             (true, 1) if has_large_states && self.thread_bytes() < IN_FLIGHT_SEVERAL => Waves::Half,
             (is_heavy, 1) if is_heavy || has_large_states => Waves::Fewest,
+            _ if self.may_load_ahead() => Waves::Fewest,
             (false, 1) if self.traffic.major.len() == 1 || self.traffic.has_float64 => Waves::Few,
             (false, _) if self.points(Kept) <= 4 => Waves::Several,
             _ => Waves::Few,
