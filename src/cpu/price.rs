@@ -123,7 +123,7 @@ struct Profile<'a> {
     resident: bool,
     line: Option<Line>,
     /// Whether it folds whole rows by key, which takes several instructions for the rows' keys in each block.
-    has_keyed_rows: bool,
+    folds_rows_by_key: bool,
     /// A load that several visits to a row make is here once for each.
     accesses: Vec<&'a Access>,
     /// For each, how many lie near enough to be loaded [`abreast`] of it.
@@ -225,7 +225,7 @@ impl Profile<'_> {
             axes: &stage.axes,
             resident: stage.resident,
             line: stage.line(),
-            has_keyed_rows: stage.axes.len() > 1 && stage.keyed_folds().next().is_some(),
+            folds_rows_by_key: stage.axes.len() > 1 && stage.keyed_folds().next().is_some(),
             neighbours: abreast::neighbours(&accesses),
             accesses,
             shared,
@@ -286,7 +286,7 @@ impl Profile<'_> {
                 (4 * Shortcut::LONGEST) << usize::from(!self.shared.is_empty())
             }
             _ if by_rows && !self.resident && self.accesses.len() > 2 && kernels <= 4 * loads => 8 << 10,
-            _ if by_rows || self.streams(false) || self.has_keyed_rows => 16 << 10,
+            _ if by_rows || self.streams(false) || self.folds_rows_by_key => 16 << 10,
             // With no folds there is no tile, but strided elements take more of the cache than their lanes do.
             _ if self.per_merge == 0 => (8 << 10) >> usize::from(self.is_strided()),
             4 if !self.widens() => 8 << 10,

@@ -43,7 +43,10 @@ pub fn guess_norms(tasks: &mut Tasks) {
 /// Takes the running products of `float32` values from plain ones in `float64`, which has the digits to spare.
 pub fn guess_products(tasks: &mut Tasks) {
     let scaled = Job::Collective(Collective::Scan(Reducer::repeating(Op::Mul, Ty::F32, 0)));
-    for id in if tasks.list.iter().any(|task| task.job == scaled) { tasks.live() } else { Vec::new() } {
+    if tasks.list.iter().all(|task| task.job != scaled) {
+        return;
+    }
+    for id in tasks.live() {
         let task = tasks.list[id].clone();
         if task.job != scaled || task.flag.is_some() || !(1..=MOST_GUESSED).contains(&task.results()) {
             continue;

@@ -195,8 +195,8 @@ impl Case {
     }
 
     fn has_float64(&self) -> bool {
-        let arrays = self.inputs.iter().map(|input| &input.1).chain(self.expected.iter().map(|output| &output.1));
-        self.text.contains("float64") || arrays.into_iter().any(|array| array.dtype == DType::F64 && !array.weak)
+        let is_given = self.inputs.iter().any(|(_, array)| array.dtype == DType::F64 && !array.weak);
+        is_given || self.text.contains("float64") || reference::meets_float64(&self.text, &self.inputs)
     }
 
     fn fault(&self, device: &Device) -> fusefold::Result<Option<String>> {

@@ -20,8 +20,8 @@ on_every_device!(random_programs);
 /// Seeds whose stages keep many large results, under tiny limits.
 const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 
-/// A seed whose kernels bind two parts of one buffer, under tiny limits.
-const IN_PARTS: [u64; 1] = [1_120_004];
+/// A seed whose kernels bind two parts of one buffer, under tiny limits; and one whose scan tries PoCL's optimiser.
+const FOR_OPENCL: [u64; 2] = [1_120_004, 1_502_063];
 
 const FOR_THE_SIMULATOR: [u64; 9] = [
     CROWDED[0], CROWDED[1], CROWDED[2],
@@ -41,7 +41,7 @@ fn seeds(target: &str) -> Vec<u64> {
     // A driver takes far longer to compile a program than anything takes to run it.
     let (usual, known): (_, &[u64]) = match target {
         "cpu" => (0..150, &HOISTED),
-        "opencl" => (150..158, &IN_PARTS),
+        "opencl" => (150..158, &FOR_OPENCL),
         "wgpu" => (170..182, &CROWDED),
         "simulator" => (230..270, &FOR_THE_SIMULATOR),
         _ => (200..212, &[]),

@@ -40,8 +40,11 @@ pub fn needed(tasks: &Tasks) -> FxHashSet<TaskId> {
     let sliding: FxHashMap<TaskId, bool> = live.iter().filter_map(sliding).collect();
     let rounding = live.iter().filter(|id| sliding.get(id) == Some(&true));
     let bits: FxHashMap<TaskId, u64> = rounding.zip(0..).map(|(&id, number)| (id, 1u64.rotate_left(number))).collect();
+    if bits.is_empty() {
+        return FxHashSet::default();
+    }
     let (mut known, mut met) = (FxHashMap::<TaskId, Origins>::default(), 0);
-    for &id in live.iter().filter(|_| !bits.is_empty()) {
+    for &id in &live {
         let (task, leaves, bit) = (&tasks.list[id], tasks.leaves(id), bits.get(&id).copied().unwrap_or(0));
         let mut own = Origins::default();
         for source in tasks.reads(&leaves).map(|read| read.0).chain(task.overwritten()) {

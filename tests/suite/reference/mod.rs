@@ -10,7 +10,7 @@ mod text;
 
 use fusefold::DType;
 use half::{bf16, f16};
-pub use text::evaluate;
+pub use text::{evaluate, meets_float64};
 
 /// A true value, and how far from it a right answer may be. An infinite slack means that any answer is right, as for a
 /// comparison that rounding could tip either way.

@@ -16,8 +16,18 @@ const LEVELS: [&[&str]; 6] =
 
 /// The outputs of `program`, in order.
 pub fn evaluate(program: &str, inputs: &[(&str, Array)]) -> Vec<(String, Array)> {
+    read(program, inputs).0
+}
+
+/// Whether any step of `program` gives an array of `float64`.
+pub fn meets_float64(program: &str, inputs: &[(&str, Array)]) -> bool {
+    read(program, inputs).1
+}
+
+fn read(program: &str, inputs: &[(&str, Array)]) -> (Vec<(String, Array)>, bool) {
     let constants = [("inf", f64::INFINITY), ("nan", f64::NAN)].map(|(name, x)| (name, Array::number(DType::F64, x)));
-    let mut reader = Reader { tokens: Vec::new(), names: constants.into_iter().chain(inputs.to_vec()).collect() };
+    let names = constants.into_iter().chain(inputs.to_vec()).collect();
+    let mut reader = Reader { tokens: Vec::new(), names, met_float64: false };
     let mut outputs = Vec::new();
     for statement in program.split(';') {
         reader.tokens = tokens(statement);
@@ -30,7 +40,8 @@ pub fn evaluate(program: &str, inputs: &[(&str, Array)]) -> Vec<(String, Array)>
             _ => outputs.push(name),
         }
     }
-    outputs.into_iter().map(|name| (name.to_owned(), reader.names[name].clone().stored())).collect()
+    let outputs = outputs.into_iter().map(|name| (name.to_owned(), reader.names[name].clone().stored()));
+    (outputs.collect(), reader.met_float64)
 }
 
 /// The tokens, last first.
@@ -53,6 +64,7 @@ fn tokens(mut text: &str) -> Vec<&str> {
 struct Reader<'a> {
     tokens: Vec<&'a str>,
     names: HashMap<&'a str, Array>,
+    met_float64: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -96,6 +108,7 @@ impl<'a> Reader<'a> {
         while operators.contains(&self.peek(0)) {
             value = apply(self.next(), &[value, self.binary(level + 1)]).unwrap();
         }
+        self.met_float64 |= value.dtype == DType::F64 && !value.weak;
         value
     }
 

@@ -36,7 +36,10 @@ impl Query {
 /// Replaces every rank, and every choice of the least.
 pub fn spell_out(tasks: &mut Tasks) {
     let is_ranked = |job: &Job| matches!(job, Job::Collective(Collective::Rank { .. } | Collective::Least { .. }));
-    for id in if tasks.list.iter().any(|task| is_ranked(&task.job)) { tasks.live() } else { Vec::new() } {
+    if !tasks.list.iter().any(|task| is_ranked(&task.job)) {
+        return;
+    }
+    for id in tasks.live() {
         let (task, space) = (tasks.list[id].clone(), Space::of(&tasks.list[id], "a rank is selected on chip"));
         tasks.list[id] = match task.job {
             _ if is_ranked(&task.job) && task.results() == 0 => task.replaced_by(tasks.zero(&task)),
