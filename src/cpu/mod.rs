@@ -66,7 +66,7 @@ pub fn capacity() -> Capacity {
         shared_results: 1,
         separate_results: 64,
         wide_atomics: true,
-        scales_freely: false,
+        computes_freely: false,
         launch_points: 1 << 13,
         bindings: usize::MAX,
         binding_bytes: u64::MAX,

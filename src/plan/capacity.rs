@@ -31,8 +31,8 @@ pub struct Capacity {
     pub separate_results: u64,
     /// Whether a table in memory takes 64 bits as quickly as 32.
     pub wide_atomics: bool,
-    /// Whether the scaling of a norm or a product takes no time beside its loads.
-    pub scales_freely: bool,
+    /// Whether arithmetic such as the scaling of a norm, or a second scan, takes little time beside the loads.
+    pub computes_freely: bool,
     /// The fewest points whose gathers cost more than a further stage would.
     pub launch_points: u64,
     /// The most bindings for a stage's loads and stores together.

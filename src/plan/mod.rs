@@ -54,7 +54,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     if !graph.reproducible {
         collective::keyed::try_segments(&mut tasks);
         collective::keyed::widen_variances(&mut tasks);
-        if !capacity.scales_freely {
+        if !capacity.computes_freely {
             unscaled::guess_products(&mut tasks);
         }
     }
@@ -70,7 +70,7 @@ pub fn plan(graph: &Graph, capacity: &Capacity) -> Result<Plan> {
     if !graph.reproducible {
         rewrite::rewrite(&mut tasks, &Revisits::OnChip);
         symmetric::separate_results(&mut tasks);
-        if !capacity.scales_freely {
+        if !capacity.computes_freely {
             unscaled::guess_norms(&mut tasks);
         }
     }

@@ -108,7 +108,7 @@ pub fn capacity(limits: &Limits, pins: &Schedule) -> Capacity {
         shared_results: SHARED_RESULTS,
         separate_results: SEPARATE_RESULTS,
         wide_atomics: limits.wide_atomics,
-        scales_freely: true,
+        computes_freely: true,
         launch_points: limits.launch_points(),
         // The rest are for the workspace, its counters and the tiling.
         bindings: limits.bindings.saturating_sub(1 + u32::from(limits.ordered_groups)) as usize,

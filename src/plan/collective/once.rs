@@ -1,7 +1,8 @@
 //! Finds the scans and windows of floats that must be computed only once.
 //!
 //! Each stage that computes one groups its terms as its own tiles fall, and so rounds it differently. That is harmless
-//! until a reduction of it meets its elements again: none of them might equal their maximum, or their median.
+//! until a reduction of it meets its elements again: none of them might equal their maximum, or their median. Where
+//! arithmetic is scarce, a scan of a wide state is stored beside any reduction of itself, as that costs less than a second.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -43,6 +44,9 @@ pub fn needed(tasks: &Tasks) -> FxHashSet<TaskId> {
     if bits.is_empty() {
         return FxHashSet::default();
     }
+    let is_wide = |id: TaskId| matches!(&tasks.list[id].job, Job::Collective(Collective::Scan(it)) if it.stored_fields().len() > 1);
+    let costly =
+        bits.iter().filter(|(id, _)| !tasks.capacity.computes_freely && is_wide(**id)).fold(0, |all, it| all | it.1);
     let (mut known, mut met) = (FxHashMap::<TaskId, Origins>::default(), 0);
     for &id in &live {
         let (task, leaves, bit) = (&tasks.list[id], tasks.leaves(id), bits.get(&id).copied().unwrap_or(0));
@@ -53,8 +57,12 @@ pub fn needed(tasks: &Tasks) -> FxHashSet<TaskId> {
         }
         met |= own.computed & own.reduced;
         if !sliding.contains_key(&id) && task.job != Job::Formula {
-            (own.computed, own.reduced) =
-                (0, if task.is_elementwise() || task.reducer().is_some_and(blurs) { own.reduced } else { own.any });
+            let counted = match task.reducer() {
+                _ if task.is_elementwise() => 0,
+                Some(reducer) if blurs(reducer) => costly,
+                _ => u64::MAX,
+            };
+            (own.computed, own.reduced) = (0, own.reduced | own.any & counted);
         }
         known.insert(id, Origins { computed: own.computed | bit, any: own.any | bit, ..own });
     }
