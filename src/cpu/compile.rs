@@ -16,6 +16,7 @@ use super::keyed::{Table, Way, loop_for, outflows};
 use super::levels::level_for;
 use super::price::Choice;
 use super::region::{Corner, Region};
+use super::rows::is_dot;
 use super::shifts::shifts;
 use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Ir, Op, Scalar, Ty, Val};
@@ -278,13 +279,12 @@ impl<'a> Compiler<'a> {
         Phase { before: Code::new(), sweep, fields, merge, finish, spread: Vec::new() }
     }
 
-    /// A fold's `result`, without the zero that a sum adds to clear a negative one where it can have none. Row kernels
-    /// start from a positive zero.
+    /// A fold's `result`, without the zero that a sum adds to clear a negative one where it can have none.
     fn needed(&self, fold: &Fold, result: Val) -> Val {
         let (ir, node) = (&self.assembler.ir, self.assembler.ir.node(result));
         let adds_zero = node.op == Op::Add && ir.as_constant(node.args()[1]).is_some_and(|it| it.bits == 0);
         let is_sum = adds_zero && fold.reducer.operator() == Some(Op::Add);
-        if is_sum && (self.by_rows || self.stage.ir.is_never_negative_zero(fold.args[0])) {
+        if is_sum && (self.by_rows && is_dot(self.stage, fold) || self.stage.ir.is_never_negative_zero(fold.args[0])) {
             node.args()[0]
         } else {
             result

@@ -63,7 +63,7 @@ impl<'a> Reduction<'a> {
             }
         };
         let node = stage.ir.node(fold.args[0]);
-        let Some([kernel, by_vector]) = dots(node.ty).filter(|_| (op, node.op) == (Op::Add, Op::Mul)) else {
+        let Some([kernel, by_vector]) = dots(node.ty).filter(|_| is_dot(stage, fold)) else {
             return Some(Reduction {
                 op,
                 kernel: repeating(op, node.ty)?,
@@ -84,6 +84,13 @@ impl<'a> Reduction<'a> {
             None => Reduction { op, kernel, operands: node.args().into(), shared: None, index },
         })
     }
+}
+
+/// Whether a fold adds up products from a positive zero, as the kernels of [`dots`] do. A scan's starts from a negative one.
+pub fn is_dot(stage: &Stage, fold: &Fold) -> bool {
+    matches!(fold.reducer.shortcut(), Some(Shortcut::Repeat(Op::Add)))
+        && stage.ir.node(fold.args[0]).op == Op::Mul
+        && fold.reducer.fields()[0].identity.bits == 0
 }
 
 /// The vectors that are combined at a time. Combining all of a row as a tree keeps a float sum accurate.
@@ -189,7 +196,7 @@ fn repeating(op: Op, ty: Ty) -> Option<RowKernel> {
     macro_rules! sum {
         ($lane:ident: $splat:ident, $add:ident, $sum:ident) => {
             row_kernel!(|simd, row: $lane, at| -> $lane {
-                simd.$sum(fold!(simd, row, 1, simd.$splat(0.0), |[a]| a, |a, b| simd.$add(a, b)))
+                simd.$sum(fold!(simd, row, 1, simd.$splat(-0.0), |[a]| a, |a, b| simd.$add(a, b)))
             })
         };
     }

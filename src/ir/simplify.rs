@@ -35,7 +35,7 @@ impl Ir {
         }
     }
 
-    /// Whether a float is known to be no negative zero. Of a sum, only the last term is looked at.
+    /// Whether a float is known to be no negative zero. A sum is one only if all its terms are, so the last may do.
     pub fn is_never_negative_zero(&self, value: Val) -> bool {
         let last_term = |node: &Node| (node.op == Op::Add).then(|| self.node(node.operands[1]));
         std::iter::successors(Some(self.node(value)), last_term).take(16).any(|node| match node.op {

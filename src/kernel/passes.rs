@@ -209,11 +209,11 @@ impl<'a> Pass<'a> {
 
     /// Has the cache fetch what the thread at `place` in a later group will load.
     fn prefetch(&self, w: &mut Writer<'a>, place: &Place) {
-        if self.setup.tiling.ahead == 0 {
+        if self.setup.tiling.prefetch == 0 {
             return;
         }
         w.comment("Have the cache fetch the row of a later group.");
-        let (tile, tiles) = (w.ir().with(Op::Add, self.tile, self.setup.tiling.ahead), w.tiles(Kept));
+        let (tile, tiles) = (w.ir().with(Op::Add, self.tile, self.setup.tiling.prefetch), w.tiles(Kept));
         let (exists, mut later) = (w.ir().lt(tile, tiles), place.clone());
         w.when(exists, |w| {
             w.enter(&mut later, Kept, tile);

@@ -35,6 +35,7 @@ impl Writer<'_> {
         let (span, lane, mut runs) = (self.setup.tiling.axes[axis].span, self.lane(), IndexMap::<_, Vec<_>>::new());
         for (mut point, element) in values {
             point[axis] -= point[axis] % i64::from(span);
+            // With a stride of 1, a point has one value.
             runs.entry(point).or_default().push(element.args[0]);
         }
         let (mut place, member, mut entries) = (place.clone(), self.ir().with(Op::And, lane, span - 1), Vec::new());

@@ -82,7 +82,7 @@ pub struct Writer<'a> {
 #[derive(Clone, Default)]
 pub struct Known {
     pub loads: FxHashMap<Wanted, Val>,
-    /// The words of each vector.
+    /// The words of each vector. Like `loads`, they are of one place, so a block that moves it forgets them at its end.
     pub vectors: IndexMap<Vector, Vec<Val>>,
     /// By the number of an operation along an axis and a block's operands, the results at each of its points.
     pub lines: FxHashMap<(u32, Runs), Vec<Vec<Val>>>,

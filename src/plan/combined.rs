@@ -48,14 +48,13 @@ fn combine(tasks: &mut Tasks, Family { sources, readers }: &Family) {
     let mut stored = FxHashMap::default();
     for (&id, parts) in readers.iter().zip(&all) {
         read_stored(tasks, id, parts, |tasks, &Part { whole, ref shape, .. }| {
+            // A result that is read by itself is stored already.
+            if tasks.leaf_of(whole).is_some() {
+                return whole;
+            }
             *stored.entry(whole).or_insert_with(|| {
                 let task = Task::new(Job::Fill, vec![whole], shape.clone(), tasks.graph.ir.ty(whole).dtype());
-                let is_a_result = tasks.leaf_of(whole).is_some();
-                if is_a_result {
-                    whole
-                } else {
-                    tasks.add(task.noting("what is made of reductions is stored, and not they"))
-                }
+                tasks.add(task.noting("what is made of reductions is stored, and not they"))
             })
         });
     }

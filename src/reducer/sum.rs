@@ -90,7 +90,7 @@ impl FloatSum {
         if self.keeps_sign { -0.0 } else { 0.0 }
     }
 
-    /// A state's two parts. Where the sign is kept, nothing dropped is a negative zero, which changes no sum.
+    /// A state's two parts. Where the sign is kept, a compensation of zero is made negative, which changes no sum.
     fn parts(&self, ir: &mut Ir, state: &[Val]) -> Compensated {
         let sum = Compensated(state[0], state[1]);
         if !self.keeps_sign || sum.is_settled(ir) {

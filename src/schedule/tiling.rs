@@ -90,7 +90,7 @@ pub struct Tiling {
     /// How many groups should fit a multiprocessor's registers, or 0 to leave that to the compiler.
     pub occupancy: u32,
     /// How many kept tiles ahead lies the one that a group asks the cache for, or 0 if it asks for none.
-    pub ahead: u32,
+    pub prefetch: u32,
     /// Whether a thread loads its next reduced tile before it folds one. It is so only in a stage that stores no points.
     pub loads_ahead: bool,
 }

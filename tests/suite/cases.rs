@@ -166,7 +166,7 @@ fn negative_zeros_add_up_as_in_numpy(target: &str) {
     let Some(device) = device(target) else { return };
     let program: Program =
         "totals = any(signbit(sum(x, axis=1))) | any(signbit(x @ (x[0] + 1))) | signbit(median(x[0]))
-running = all(signbit(cumsum(x, axis=1)))"
+running = all(signbit(cumsum(x, axis=1))) & all(signbit(cumsum(x * (x + 1))))"
             .parse()
             .unwrap();
     for &length in share(target, &device, &[1, 3, 40, 9000]) {

@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::ops::Range;
 
-use fusefold::{DType, Device, Error, HostArray, Limits, Number, OpenOptions, Program, Schedule, Spec, Tensor};
+use fusefold::{
+    DType, Device, Error, HostArray, Limits, Number, OpenOptions, Outputs, Program, Schedule, Spec, Tensor,
+};
 use half::{bf16, f16};
 use safetensors::tensor::TensorView;
 
@@ -179,7 +181,8 @@ impl Case {
 
     pub fn run(&self, device: &Device, schedule: Schedule) -> Verdict {
         let lacks_float64 = device.limits().is_some_and(|limits| !limits.float64);
-        let fault = match self.fault(&device.with_schedule(schedule)) {
+        let outputs = self.call(&device.with_schedule(schedule)).and_then(|call| call.eval());
+        let fault = match outputs.and_then(|outputs| self.fault(&outputs)) {
             Ok(None) => return Verdict::Right,
             Ok(Some(fault)) => fault,
             Err(Error::Unsupported(why)) if lacks_float64 && why.contains("float64") && self.has_float64() => {
@@ -199,8 +202,22 @@ impl Case {
         is_given || self.text.contains("float64") || reference::meets_float64(&self.text, &self.inputs)
     }
 
-    fn fault(&self, device: &Device) -> fusefold::Result<Option<String>> {
-        let outputs = self.call(device)?.eval()?;
+    /// As [`Case::run`], with the rows divided among several handles of the device. What cannot be divided is skipped.
+    pub fn stream(&self, device: &Device, parts: usize) -> Verdict {
+        let mut call = self.text.parse::<Program>().unwrap().call();
+        for (name, array) in &self.inputs {
+            call = call.bind(name, HostArray::shared(encode(array), Spec::new(array.dtype, &array.shape)));
+        }
+        let fault = match call.stream(&vec![device.clone(); parts]).and_then(|outputs| self.fault(&outputs)) {
+            Ok(None) => return Verdict::Right,
+            Ok(Some(fault)) => fault,
+            Err(Error::Unsupported(_)) => return Verdict::Skipped,
+            Err(error) => error.to_string(),
+        };
+        Verdict::Wrong(format!("in {parts} parts, {fault}\n    {}", self.command(device, Schedule::default())))
+    }
+
+    fn fault(&self, outputs: &Outputs) -> fusefold::Result<Option<String>> {
         assert!(
             outputs.iter().map(|output| output.0).eq(self.expected.iter().map(|output| &output.0)),
             "{}",

@@ -82,6 +82,27 @@ fn random_programs(target: &str) {
     assert!(outputs < 20 || 10 * decided >= 8 * outputs, "the reference decided only {decided} of {outputs} outputs");
 }
 
+#[test]
+fn random_programs_in_streams() {
+    let (devices, seeds) = (["cpu", "simulator"].map(device), common::seeds(300..380));
+    let verdict = |seed: u64| {
+        let mut rng = Rng::with_seed(seed);
+        let case =
+            Author { is_indexed: seed % 3 == 0, is_ordered: seed % 5 > 2, ..Author::new(rng.fork(), true) }.case();
+        let device = devices[usize::from(seed % 4 == 0)].as_ref().filter(|_| !case.text.starts_with("u "))?;
+        let run = std::panic::AssertUnwindSafe(|| case.stream(device, 2 + seed as usize % 7));
+        Some(
+            match std::panic::catch_unwind(run).unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {
+                Verdict::Wrong(why) => Verdict::Wrong(format!("{why}\n    FUSEFOLD_TEST_SEEDS={seed}..{}", seed + 1)),
+                verdict => verdict,
+            },
+        )
+    };
+    let mut ran = 0;
+    assert_right(seeds.clone().filter_map(verdict).inspect(|verdict| ran += usize::from(*verdict == Verdict::Right)));
+    assert!(4 * (ran + 1) > seeds.count(), "only {ran} programs could be divided");
+}
+
 fn schedule(rng: &mut Rng) -> Schedule {
     let mut pin = |values: &[u32]| rng.choice(values).copied().filter(|_| rng.bool());
     let mut schedule = Schedule::default();

@@ -11,7 +11,7 @@ use crate::schedule::traffic::Flow;
 impl Chooser<'_> {
     /// A group that holds a row loads nothing while it merges and computes. So it has the cache fetch the row of a
     /// group that starts soon.
-    pub(super) fn ahead(&self, tiling: &Tiling) -> u32 {
+    pub(super) fn prefetch(&self, tiling: &Tiling) -> u32 {
         let ahead = PREFETCH_BYTES / (self.thread_bytes() * u64::from(tiling.local_size())).max(1);
         let is_alone = tiling.cluster == 1 && tiling.product(self.stage, Kept, AxisTile::size) == 1;
         let waits = self.stage.resident && is_alone && self.stage.flag.is_none();

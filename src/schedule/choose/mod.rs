@@ -66,7 +66,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         sections: chooser.sections(),
         launched: None,
         occupancy: 0,
-        ahead: 0,
+        prefetch: 0,
         loads_ahead: false,
     };
     if chooser.is_crossed() {
@@ -77,7 +77,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
         tiling.spread(stage, limits, groups, &chooser.traffic)?;
         tiling.launched = chooser.launched(&tiling);
     }
-    (tiling.occupancy, tiling.ahead) = (chooser.occupancy(&tiling), chooser.ahead(&tiling));
+    (tiling.occupancy, tiling.prefetch) = (chooser.occupancy(&tiling), chooser.prefetch(&tiling));
     let turns = tiling.product(stage, Reduced, AxisTile::tiles) / u64::from(tiling.splits);
     tiling.loads_ahead = turns >= FEWEST_TURNS && chooser.may_load_ahead();
     Ok(tiling)
