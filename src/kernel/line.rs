@@ -178,7 +178,6 @@ impl<'a> Writer<'a> {
                 let mut earlier_sets = empty.clone();
                 all.clone_from(&sets[0]);
                 for (set, place) in sets[1..].iter().zip(1..) {
-                    // Not a test for equality, a run of which PoCL 3.1 vectorises wrongly across a barrier.
                     let is_earlier = ir.with(Op::Lt, own_place, place);
                     earlier_sets = choose(ir, is_earlier, &earlier_sets, all);
                     *all = directed.merge(ir, Some(all), set);

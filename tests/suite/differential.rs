@@ -20,7 +20,7 @@ on_every_device!(random_programs);
 /// Seeds whose stages keep many large results, under tiny limits.
 const CROWDED: [u64; 3] = [111_274, 111_370, 111_751];
 
-/// A seed whose kernels bind two parts of one buffer, under tiny limits; and one whose scan tries PoCL's optimiser.
+/// A seed whose kernels bind two parts of one buffer, under tiny limits; and one that an older PoCL vectorises wrongly.
 const FOR_OPENCL: [u64; 2] = [1_120_004, 1_502_063];
 
 const FOR_THE_SIMULATOR: [u64; 9] = [
@@ -87,9 +87,9 @@ fn random_programs_in_streams() {
     let (devices, seeds) = (["cpu", "simulator"].map(device), common::seeds(300..380));
     let verdict = |seed: u64| {
         let mut rng = Rng::with_seed(seed);
-        let case =
-            Author { is_indexed: seed % 3 == 0, is_ordered: seed % 5 > 2, ..Author::new(rng.fork(), true) }.case();
-        let device = devices[usize::from(seed % 4 == 0)].as_ref().filter(|_| !case.text.starts_with("u "))?;
+        let (is_indexed, is_ordered) = (seed.is_multiple_of(3), seed % 5 > 2);
+        let case = Author { is_indexed, is_ordered, ..Author::new(rng.fork(), true) }.case();
+        let device = devices[usize::from(seed.is_multiple_of(4))].as_ref().filter(|_| !case.text.starts_with("u "))?;
         let run = std::panic::AssertUnwindSafe(|| case.stream(device, 2 + seed as usize % 7));
         Some(
             match std::panic::catch_unwind(run).unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {

@@ -72,6 +72,14 @@ pub fn describe(device: DeviceId, name: String) -> Result<DeviceInfo> {
     })
 }
 
+pub fn platform_version(device: DeviceId) -> Result<String> {
+    let core::DeviceInfoResult::Platform(platform) = core::get_device_info(device, Query::Platform).map_err(failed)?
+    else {
+        unreachable!("a query has an answer of its own kind")
+    };
+    Ok(core::get_platform_info(platform, core::PlatformInfo::Version).map_err(failed)?.to_string())
+}
+
 fn has_float32(device: DeviceId, ability: DeviceFpConfig) -> Result<bool> {
     Ok(number::<u64>(device, Query::SingleFpConfig)? & ability.bits() != 0)
 }

@@ -3,6 +3,7 @@
 mod device;
 mod memory;
 mod pending;
+mod pocl;
 
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
@@ -33,6 +34,7 @@ pub struct OpenCl {
     device: DeviceId,
     options: String,
     nvidia: bool,
+    miscompiles_barriers: bool,
     /// PoCL has a cache of its own, and compiles everything a second time when asked for a binary.
     pub stores_binaries: bool,
     /// Held while a call is enqueued.
@@ -82,6 +84,7 @@ impl OpenCl {
             context: queue.as_core().context().map_err(failed)?,
             options: device::build_options(device)?,
             nvidia: device::is_nvidia(device)?,
+            miscompiles_barriers: pocl::miscompiles_barriers(&device::platform_version(device)?),
             stores_binaries: info.kind.is_gpu(),
             pending: Mutex::default(),
             limits: device::limits(device, info.kind)?,
@@ -97,7 +100,9 @@ impl OpenCl {
     }
 
     fn build(&self, program: &core::Program, kernels: &[Kernel]) -> Result<Vec<Handle>> {
-        let options = CString::new(&*self.options).map_err(|error| failed(error.into()))?;
+        let is_at_risk = self.miscompiles_barriers && kernels.iter().any(|kernel| pocl::has_barrier(&kernel.body));
+        let options = format!("{}{}", self.options, if is_at_risk { " -cl-opt-disable" } else { "" });
+        let options = CString::new(options).map_err(|error| failed(error.into()))?;
         core::build_program(program, Some(&[self.device]), &options, None, None).map_err(failed)?;
         let function = |kernel: &Kernel| {
             let local_size = kernel.local_size as usize;
