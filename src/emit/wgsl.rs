@@ -115,7 +115,9 @@ impl Wgsl {
     /// Any compiler may fuse a product into a sum, or take its factors into another product: `(x * k) * (y * k)` then
     /// overflows as `x * y`. One that regroups no sums is stopped at no cost.
     fn guarding(&self, site: &Site, pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
-        let is_product = |at: usize| site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
+        let is_product = |at: usize| {
+            is_product(site.ir, site.args[at]) || is_chosen_product(site.ir, site.args[at], site.args[1 - at])
+        };
         through(pattern, |at| match is_product(at) {
             true if !self.regroups => Some("rounded"),
             is_product => (is_product || is_hidden(at)).then_some("opaque"),
@@ -216,6 +218,21 @@ fn packing(site: &Site, dtype: DType) -> String {
 fn is_computed_integer(ir: &Ir, value: Val) -> bool {
     let node = ir.node(value);
     !node.ty.is_float() && node.ty != Ty::Bool && !matches!(node.op, Op::Input(_) | Op::Unpack(..))
+}
+
+fn is_product(ir: &Ir, value: Val) -> bool {
+    ir.node(unsigned(ir, value)).op == Op::Mul
+}
+
+/// Whether `value` chooses a product, and `other` makes its choice by the same test of data. A compiler then chooses once,
+/// last, and fuses the product into what joins them. A test of places masks the terms of a sum, which may be fused.
+fn is_chosen_product(ir: &Ir, value: Val, other: Val) -> bool {
+    let [own, other] = [value, other].map(|value| ir.node(unsigned(ir, value)));
+    let tests_data = || ir.reachable(&own.args()[..1]).iter().any(|&it| !matches!(ir.ty(it), Ty::U32 | Ty::Bool));
+    (own.op, other.op) == (Op::Select, Op::Select)
+        && own.args()[0] == other.args()[0]
+        && own.args()[1..].iter().any(|&choice| is_product(ir, choice))
+        && tests_data()
 }
 
 /// `value` without its negation.

@@ -18,8 +18,9 @@ const INF: f32 = f32::INFINITY;
 const LENGTH: usize = 2600;
 /// Seeds where moving a running reference leaves more noise than the formula as written has.
 const NOISY: [u64; 9] = [28_914, 29_004, 209_236, 212_071, 308_422, 318_819, 405_764, 603_650, 933_415];
-/// Seeds where NVIDIA's Vulkan would regroup the factors of a product, in a formula and in a division.
-const REGROUPED: [u64; 3] = [1_200_610, 1_200_039, 1_200_651];
+/// Seeds where NVIDIA's Vulkan would regroup the factors of a product, in a formula and in a division; or fuse a product
+/// into a difference of two `where`s.
+const REGROUPED: [u64; 5] = [1_200_610, 1_200_039, 1_200_651, 2_700_104, 2_950_139];
 const INPUTS: [&str; 3] = ["x", "y", "w"];
 
 #[derive(Clone)]
@@ -250,7 +251,9 @@ fn fault(name: &str, of: &Formula, data: &[Vec<f32>; 3], earlier: &[f64], got: f
             "norm" => (squares(0.0).sqrt(), tolerance * squares(0.0).sqrt() + 200.0 * error + 1e-36),
             "var" if largest.is_finite() && squares(0.0) > 1e38 => return true,
             "var" => {
-                let variance = squares(total / LENGTH as f64) / LENGTH as f64;
+                // Even `float64` loses a tiny distance beside an offset, where a rewrite keeps it.
+                let (variance, error) =
+                    (squares(total / LENGTH as f64) / LENGTH as f64, error + f64::EPSILON * largest);
                 (variance, tolerance * variance + 8.0 * error * (variance.sqrt() + error) + 1e-37)
             }
             // Whether a partial sum overflows depends on the order.

@@ -13,6 +13,20 @@ fn snapshots() {
 }
 
 #[test]
+fn wgsl_rounds_products_that_one_test_chooses() {
+    let target = || {
+        crate::Target::from(Dialect::Wgsl).limits(crate::Limits { floats_as_written: true, ..crate::Limits::WEBGPU })
+    };
+    let is_rounded = |text: &str| {
+        let specs = ["x", "y"].map(|name| (name, Spec::f32([4000])));
+        let export = text.parse::<Program>().unwrap().emit(target(), specs, Schedule::default()).unwrap();
+        export.source.contains("rounded_f32")
+    };
+    assert!(is_rounded("where(y > 0, x * x, 0) - where(y > 0, x * y, 0)"));
+    assert!(!is_rounded("where(y > 0, x * x, 0) - where(x > 0, x * y, 0)"));
+}
+
+#[test]
 #[cfg(feature = "cuda")]
 fn compile_for_an_old_and_a_new_gpu() {
     use crate::DType::*;
