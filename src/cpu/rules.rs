@@ -227,6 +227,9 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Add(Add(a, b), c);
         |a, b, p: Flag| -> Flag: And(Lt(a, b), p);
         |a, b, p: Flag| -> Flag: And(Le(a, b), p);
+        // A range, and a masked product.
+        |a, low, high| -> Flag: And(Le(low, a), Lt(a, high));
+        |p: Flag, a, b, c| -> T: Select(p, Mul(a, b), c);
     });
     rules!(table, u32, u64 => {
         |a, b, c, d| -> T: Min(Min(a, b), Min(c, d));
@@ -265,6 +268,7 @@ fn fused(table: &mut Table) {
         |a, b, c, d| -> T: Sub(Mul(a, b), Mul(c, d));
         |a, b, c| -> T: Sub(Add(a, b), c);
         |a, b, c| -> T: Sub(Sub(a, b), c);
+        |a, b, c, d, e| -> T: Sub(Sub(Sub(Sub(a, b), c), d), e);
         |a, b, c| -> T: Sub(Mul(a, b), c);
         |a, b, c| -> T: Sub(c, Mul(a, b));
         |a, b, c| -> T: Mul(Add(a, b), c);
@@ -280,6 +284,7 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Exp2Flush(Mul(Sub(a, b), c));
         |a, b| -> T: Exp2Flush(Mul(a, b));
         |a, b| -> T: Abs(Sub(a, b));
+        |a, b, c, p: Flag| -> Flag: And(Le(Abs(Sub(a, b)), c), p);
         |a, b| -> T: Mul(Sub(a, b), Sub(a, b));
         |a, b, c| -> T: Add(Mul(Sub(a, b), Sub(a, b)), c);
         |a, b, c| -> T: Fma(Sub(a, b), Sub(a, b), c);
