@@ -25,13 +25,12 @@ const FOR_OPENCL: [u64; 2] = [1_120_004, 1_502_063];
 
 const FOR_THE_SIMULATOR: [u64; 9] = [
     CROWDED[0], CROWDED[1], CROWDED[2],
-    // An array is updated in place and reduced, in a tile that passes the end of the kept axes.
-    1053, // Sums of exponentials are stored by another stage than their peak, under tiny limits.
-    1_501_690, 1_502_294,
-    // A tile reaches past the end of each row, into a next row that the same thread stores.
-    1_804_013, // A quotient's divisor is the sum of one negative zero.
-    2_000_723, // A `logsumexp` goes across a scan.
-    2_005_409,
+    1053,      // An array is updated in place and reduced, in a tile that passes the end of the kept axes.
+    1_501_690, // Sums of exponentials are stored by another stage than their peak, under tiny limits.
+    1_502_294, // The same.
+    1_804_013, // A tile reaches past the end of each row, into a next row that the same thread stores.
+    2_000_723, // A quotient's divisor is the sum of one negative zero.
+    2_005_409, // A `logsumexp` goes across a scan.
 ];
 
 /// Seeds whose epilogues load a block of results once, beside a larger block of points.
@@ -69,15 +68,11 @@ fn random_programs(target: &str) {
         if seeds.len() == 1 {
             eprintln!("{}", case.command(device, schedule));
         }
-        let run = std::panic::AssertUnwindSafe(|| case.run(device, schedule));
-        match std::panic::catch_unwind(run).unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {
-            Verdict::Wrong(why) => Verdict::Wrong(format!(
-                "{why}\n    FUSEFOLD_TEST_SEEDS={seed}..{} cargo test --features opencl,simulator --test suite random_programs::{target}{}",
-                seed + 1,
-                if std::ptr::eq(device, &plain) { "" } else { "  # with tiny limits" }
-            )),
-            verdict => verdict,
-        }
+        judged(&case, || case.run(device, schedule), format_args!(
+            "FUSEFOLD_TEST_SEEDS={seed}..{} cargo test --features opencl,simulator --test suite random_programs::{target}{}",
+            seed + 1,
+            if std::ptr::eq(device, &plain) { "" } else { "  # with tiny limits" }
+        ))
     }));
     assert!(outputs < 20 || 10 * decided >= 8 * outputs, "the reference decided only {decided} of {outputs} outputs");
 }
@@ -90,17 +85,21 @@ fn random_programs_in_streams() {
         let (is_indexed, is_ordered) = (seed.is_multiple_of(3), seed % 5 > 2);
         let case = Author { is_indexed, is_ordered, ..Author::new(rng.fork(), true) }.case();
         let device = devices[usize::from(seed.is_multiple_of(4))].as_ref().filter(|_| !case.text.starts_with("u "))?;
-        let run = std::panic::AssertUnwindSafe(|| case.stream(device, 2 + seed as usize % 7));
-        Some(
-            match std::panic::catch_unwind(run).unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {
-                Verdict::Wrong(why) => Verdict::Wrong(format!("{why}\n    FUSEFOLD_TEST_SEEDS={seed}..{}", seed + 1)),
-                verdict => verdict,
-            },
-        )
+        let run = || case.stream(device, 2 + seed as usize % 7);
+        Some(judged(&case, run, format_args!("FUSEFOLD_TEST_SEEDS={seed}..{}", seed + 1)))
     };
     let mut ran = 0;
     assert_right(seeds.clone().filter_map(verdict).inspect(|verdict| ran += usize::from(*verdict == Verdict::Right)));
     assert!(4 * (ran + 1) > seeds.count(), "only {ran} programs could be divided");
+}
+
+/// The verdict of `run`, to which a panic is wrong too. A wrong one says how to `repeat` it.
+fn judged(case: &Case, run: impl FnOnce() -> Verdict, repeat: impl std::fmt::Display) -> Verdict {
+    let verdict = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+    match verdict.unwrap_or_else(|_| Verdict::Wrong(format!("panicked: {}", case.text))) {
+        Verdict::Wrong(why) => Verdict::Wrong(format!("{why}\n    {repeat}")),
+        verdict => verdict,
+    }
 }
 
 fn schedule(rng: &mut Rng) -> Schedule {

@@ -13,16 +13,15 @@ use crate::plan::task::{Job, TaskId, Tasks};
 /// Has a task read the narrower arrays, if there are such, and gives the tasks that make them.
 pub fn store_narrowed(tasks: &mut Tasks, id: TaskId) -> Vec<TaskId> {
     let is_formula = |tasks: &Tasks, source: TaskId| tasks.list[source].job == Job::Formula;
-    let (parts, leaves) = (parts(tasks, id, is_formula), tasks.leaves(id));
-    let formulas: IndexSet<TaskId> = tasks
-        .reads(&leaves)
-        .filter(|read| is_formula(tasks, read.0) && read.1.spread.is_none())
-        .map(|it| it.0)
-        .collect();
+    let parts = parts(tasks, id, is_formula);
     let whole: IndexSet<Val> = parts.values().map(|part| part.whole).collect();
-    if whole.len() == parts.len()
-        || bytes(tasks, &whole) >= formulas.iter().map(|&it| tasks.list[it].dtype.size()).sum()
-    {
+    if whole.len() == parts.len() {
+        return Vec::new();
+    }
+    let leaves = tasks.leaves(id);
+    let strided = tasks.reads(&leaves).filter(|read| read.1.spread.is_none()).map(|read| read.0);
+    let formulas: IndexSet<TaskId> = strided.filter(|&source| is_formula(tasks, source)).collect();
+    if bytes(tasks, &whole) >= formulas.iter().map(|&source| tasks.list[source].dtype.size()).sum() {
         return Vec::new();
     }
     let (first, space) =
