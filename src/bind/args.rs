@@ -129,8 +129,13 @@ impl Args {
     }
 
     pub fn without(&self, name: &str) -> Args {
-        let kept = |(value, &other): (&Option<Value>, &&str)| value.clone().filter(|_| other != name);
-        Args { values: self.values.iter().zip(self.names).map(kept).collect(), ..*self }
+        self.with(name, None)
+    }
+
+    /// The same call, with another value or none for an optional argument.
+    pub fn with(&self, name: &str, value: Option<&Value>) -> Args {
+        let chosen = |(own, &other): (&Option<Value>, &&str)| if other == name { value.cloned() } else { own.clone() };
+        Args { values: self.values.iter().zip(self.names).map(chosen).collect(), ..*self }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Value> {

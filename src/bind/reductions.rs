@@ -8,7 +8,7 @@ use super::{Binder, formulas};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement};
-use crate::ir::{Op, Ty, Val};
+use crate::ir::{Ir, Op, Scalar, Ty, Val};
 use crate::layout::{row_major, tuple};
 use crate::reducer::{ArgExtremum, Reducer, SmallSum};
 
@@ -120,7 +120,30 @@ impl Binder<'_> {
             _ => formulas::maximum,
         };
         let val = formula(&mut self.graph.ir, &[initial, val]);
-        Ok((if dtype.is_float() { val } else { self.narrow(val, dtype) }, dtype))
+        Ok(match op {
+            _ if !dtype.is_float() => (self.narrow(val, dtype), dtype),
+            Op::Add => (self.keeping_negative_zero(over, initial, val, dtype), dtype),
+            _ => (val, dtype),
+        })
+    }
+
+    /// A sum's own start is a positive zero, which would turn `initial` to one where it and every term is a negative zero.
+    fn keeping_negative_zero(&mut self, over: &Over, initial: Val, total: Val, dtype: DType) -> Val {
+        let bits = if Ty::of(dtype) == Ty::F64 { Ty::U64 } else { Ty::U32 };
+        let is_negative_zero = |ir: &mut Ir, value: Val| {
+            let zero = ir.float(ir.ty(value), -0.0);
+            let [value, zero] = [value, zero].map(|float| ir.bitcast(float, bits));
+            ir.eq(value, zero)
+        };
+        let starts = is_negative_zero(&mut self.graph.ir, initial);
+        if self.graph.ir.as_constant(starts) == Some(Scalar::bool(false)) {
+            return total;
+        }
+        let term = self.convert(over.val, over.from, dtype);
+        let term = is_negative_zero(&mut self.graph.ir, term);
+        let (all, ir) = (self.repeat(&over.space, Op::And, term), &mut self.graph.ir);
+        let stays = ir.and(starts, all);
+        ir.select(stays, initial, total)
     }
 
     pub(super) fn sqnorm(&mut self, over: &Over) -> Checked<Reduced> {

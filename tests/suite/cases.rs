@@ -161,18 +161,24 @@ fn tiles_that_are_loaded_ahead(target: &str) {
     assert_right(share(target, &device, &cases).map(|case| case.run(&device.with_limits(&limits), schedule)));
 }
 
-/// A total starts from a positive zero, and a running one from its first element.
+/// A total starts from a positive zero or its `initial`, and a running one from its first element.
 fn negative_zeros_add_up_as_in_numpy(target: &str) {
     let Some(device) = device(target) else { return };
     let program: Program =
         "totals = any(signbit(sum(x, axis=1))) | any(signbit(x @ (x[0] + 1))) | signbit(median(x[0]))
-running = all(signbit(cumsum(x, axis=1))) & all(signbit(cumsum(x * (x + 1))))"
+running = all(signbit(cumsum(x, axis=1))) & all(signbit(cumsum(x * (x + 1))))
+kept = all(signbit(sum(x, axis=1, initial=-0.0))) & signbit(sum(complex(x, x), initial=complex(x + 1, x)[0, 0]).imag)
+cleared = signbit(sum(x, initial=0.0)) | signbit(sum(-x, initial=x[0, 0]))"
             .parse()
             .unwrap();
     for &length in share(target, &device, &[1, 3, 40, 9000]) {
         let x = device.tensor(vec![-0.0f32; 5 * length]).unwrap().reshape([5, length]).unwrap();
         let signs = program.bind("x", x).eval().unwrap();
-        assert_eq!([0, 1].map(|at| signs[at].item::<bool>().unwrap()), [false, true], "rows of {length}");
+        assert_eq!(
+            [0, 1, 2, 3].map(|at| signs[at].item::<bool>().unwrap()),
+            [false, true, true, false],
+            "rows of {length}"
+        );
     }
 }
 

@@ -77,10 +77,7 @@ impl Binder<'_> {
                 self.apply(function, &args.on(&truths))
             }
             Sum | Mean | Prod | Var | Std | NanSum | NanMean | NanProd | NanVar | NanStd => {
-                let result = self.complex_reduction(function, &args.without("initial"))?;
-                let Some(initial) = args.get("initial") else { return Ok(result) };
-                let initial = self.cast(initial, self.own_type(&result)?)?;
-                self.call(if matches!(function, Sum | NanSum) { Add } else { Multiply }, &[&initial, &result])
+                self.complex_reduction(function, args)
             }
 
             Less | LessEqual | Greater | GreaterEqual | Minimum | Maximum | Fmin | Fmax | Clip | Min | Max | Argmin
@@ -162,8 +159,10 @@ impl Binder<'_> {
         let is_spread = matches!(function, Var | Std | NanVar | NanStd);
         let dtype = args.dtype()?.map(|dtype| if is_spread { promote(dtype, DType::C64) } else { dtype });
         let (mut z, args) = (self.as_type(&args[0], dtype)?, &args.without("dtype"));
-        if !self.type_of(&z)?.dtype.is_complex() {
-            return self.apply(function, &args.on(&z));
+        let dtype = self.own_type(&z)?;
+        let initial = args.get("initial").map(|initial| self.cast(initial, dtype)).transpose()?;
+        if !dtype.is_complex() {
+            return self.apply(function, &args.on(&z).with("initial", initial.as_ref()));
         }
         if matches!(function, NanSum | NanMean | NanProd | NanVar | NanStd) {
             // An element is skipped whole if either part is NaN.
@@ -180,7 +179,8 @@ impl Binder<'_> {
                     let val = self.fold(&space, reducer, &[parts[0].val, parts[1].val], ty);
                     self.result(args, &space, (val, dtype))
                 });
-                Ok(self.pair([re?, im?]))
+                let product = self.pair([re?, im?]);
+                initial.map_or(Ok(product.clone()), |initial| self.call(Multiply, &[&initial, &product]))
             }
             _ if is_spread => {
                 let variance = if matches!(function, Var | Std) { Var } else { NanVar };
@@ -188,7 +188,14 @@ impl Binder<'_> {
                 let total = self.call(Add, &[&re?, &im?])?;
                 if function == variance { Ok(total) } else { self.call(Sqrt, &[&total]) }
             }
-            _ => self.each_part(&z, |it, part| it.apply(function, &args.on(part))),
+            _ => {
+                let (parts, starts) = (self.parts(&z)?, initial.map(|initial| self.parts(&initial)).transpose()?);
+                let [re, im] = [0, 1].map(|part| {
+                    let start = starts.as_ref().map(|starts| &starts[part]);
+                    self.apply(function, &args.on(&parts[part]).with("initial", start))
+                });
+                Ok(self.pair([re?, im?]))
+            }
         }
     }
 }
