@@ -17,7 +17,7 @@ use super::machine::Machine;
 use super::prefetch::{CACHE_LINE, request, request_run};
 use super::rows::Rows;
 use super::sift::sift;
-use crate::ir::{Ir, Op, Ty, Val};
+use crate::ir::{Ir, Node, Op, Ty, Val};
 use crate::plan::{Access, Buffer, Operand, Outflow, Role, Stage};
 use crate::reducer::{Operator, Reducer};
 
@@ -133,20 +133,16 @@ impl Table {
     }
 }
 
-/// What `value` was before it became a `float64`, if the loop for `outflow` takes all its terms as `float32`. That saves
+/// Whether every term of `outflow` is a `float32` cast to a `float64`. Its loop then takes them as they were, which saves
 /// them a trip through a register.
-pub fn unwidened(stage: &Stage, outflow: &Outflow, value: Val) -> Option<Val> {
-    let narrow = |value: Val| {
-        let node = Some(stage.ir.node(value)).filter(|node| node.op == Op::Cast)?;
-        Some(node.args()[0]).filter(|&narrow| stage.ir.ty(narrow) == Ty::F32)
-    };
+pub fn widens_terms(stage: &Stage, outflow: &Outflow) -> bool {
+    let is_widened = |node: Node| node.op == Op::Cast && stage.ir.ty(node.args()[0]) == Ty::F32;
     let mut sinks = stage.keyed_folds().filter(|(_, other)| other.results == outflow.results);
-    let applies = outflow.reducer == Reducer::new(Operator(Op::Add, Ty::F64))
-        && sinks.all(|(sink, _)| narrow(stage.sinks[sink].values[0]).is_some());
-    narrow(value).filter(|_| applies)
+    outflow.reducer == Reducer::new(Operator(Op::Add, Ty::F64))
+        && sinks.all(|(sink, _)| is_widened(stage.ir.node(stage.sinks[sink].values[0])))
 }
 
-/// The loop for a fold, given the first field of each lifted element, or what is [`unwidened`] of that.
+/// The loop for a fold, given the first field of each lifted element, or its `float32` if the loop [widens](widens_terms) that.
 pub fn loop_for(stage: &Stage, outflow: &Outflow) -> Option<Loop> {
     macro_rules! repeating {
         ($lane:ty: |$state:pat_param, $value:ident: $given:ty| $next:expr) => {
@@ -168,8 +164,8 @@ pub fn loop_for(stage: &Stage, outflow: &Outflow) -> Option<Loop> {
             }
         };
     }
-    let (reducer, (sink, _)) = (&outflow.reducer, stage.keyed_folds().find(|it| it.1.results == outflow.results)?);
-    if unwidened(stage, outflow, stage.sinks[sink].values[0]).is_some() {
+    let reducer = &outflow.reducer;
+    if widens_terms(stage, outflow) {
         return Some(repeating!(f64: |[a], b: f32| [a + f64::from(b)]));
     }
     let types: Vec<Ty> = reducer.stored_fields().into_iter().map(|(_, ty)| ty).collect();

@@ -5,7 +5,7 @@ use super::{Compiler, lists};
 use crate::cpu::assemble::{Effecting, Goals};
 use crate::cpu::code::{Code, Lanes, Site};
 use crate::cpu::effect::Effect;
-use crate::cpu::keyed::{Keys, Table, loop_for, outflows, unwidened};
+use crate::cpu::keyed::{Keys, Table, loop_for, outflows, widens_terms};
 use crate::cpu::transfer::SHORT_ROW;
 use crate::ir::Val;
 use crate::plan::{Action, Sink};
@@ -22,8 +22,8 @@ impl Compiler<'_> {
         let stage = self.stage;
         let taken = |sink: &Sink| {
             let mut values = sink.values.clone();
-            if let Action::FoldByKey(outflow, _) = &sink.action {
-                values[0] = unwidened(stage, outflow, values[0]).unwrap_or(values[0]);
+            if matches!(&sink.action, Action::FoldByKey(outflow, _) if widens_terms(stage, outflow)) {
+                values[0] = stage.ir.node(values[0]).args()[0];
             }
             values
         };
