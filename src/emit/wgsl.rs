@@ -3,6 +3,8 @@
 //! Its compilers assume that no float is NaN or infinite, and rearrange arithmetic as they please. So floats are
 //! classified by their bits, and a value that must round by itself goes through `opaque`, which no compiler sees into.
 
+use std::ops::Range;
+
 use askama::Template;
 
 use super::frame::{Frame, UsedBinding, UsedShared};
@@ -102,23 +104,34 @@ impl Wgsl {
 
     /// A sum, difference or product of floats, with each operand hidden that a compiler could merge into it.
     fn float_arithmetic(&self, site: &Site) -> String {
-        // Not zero for an infinity or NaN.
-        if site.op != Op::Mul && unsigned(site.ir, site.args[0]) == unsigned(site.ir, site.args[1]) {
-            return hiding(site.operator(), |at| at == 0);
+        let (ir, is_sum) = (site.ir, site.op != Op::Mul);
+        let choices = [0, 1].map(|at| choices(ir, site.args[at]));
+        // `x - x` is not zero for an infinity or NaN.
+        let may_cancel = is_sum && choices[0].iter().any(|it| choices[1].contains(it) && ir.as_constant(*it).is_none());
+        let is_hidden = |at: usize| {
+            // Adding a chosen zero changes no number, and masked sums do so at every element.
+            let mut choices = choices[at].iter().filter(|&&it| !is_sum || choices[at].len() == 1 || !is_zero(ir, it));
+            choices.any(|&operand| self.would_be_rearranged(ir, site.op, operand, unsigned(ir, site.args[1 - at])))
+        };
+        if may_cancel {
+            return self.guarding(site, &site.operator().replace("$a", "distinct_$T($a)"), 1..2, is_hidden);
         }
-        let is_hidden = |at: usize| self.would_be_rearranged(site.ir, site.op, site.args[at], site.args[1 - at]);
-        self.guarding(site, site.operator(), is_hidden)
+        self.guarding(site, site.operator(), 0..2, is_hidden)
     }
 
-    /// `pattern`, with its first two operands rounded if they are products, and else hidden if they are to be.
+    /// `pattern`, with these of its `operands` rounded if they are products, and else hidden if they are to be.
     ///
     /// Any compiler may fuse a product into a sum, or take its factors into another product: `(x * k) * (y * k)` then
     /// overflows as `x * y`. One that regroups no sums is stopped at no cost.
-    fn guarding(&self, site: &Site, pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
-        let is_product = |at: usize| {
-            is_product(site.ir, site.args[at]) || is_chosen_product(site.ir, site.args[at], site.args[1 - at])
-        };
-        through(pattern, |at| match is_product(at) {
+    fn guarding(
+        &self,
+        site: &Site,
+        pattern: &str,
+        operands: Range<usize>,
+        is_hidden: impl Fn(usize) -> bool,
+    ) -> String {
+        let is_product = |at: usize| site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
+        through(pattern, |at| match operands.contains(&at).then(|| is_product(at))? {
             true if !self.regroups => Some("rounded"),
             is_product => (is_product || is_hidden(at)).then_some("opaque"),
         })
@@ -127,11 +140,10 @@ impl Wgsl {
     /// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
     fn would_be_rearranged(&self, ir: &Ir, op: Op, operand: Val, other: Val) -> bool {
         let is_constant = |value| ir.as_constant(value).is_some();
-        let (operand, other) = (unsigned(ir, operand), unsigned(ir, other));
         let (inner, is_sum) = (ir.node(operand), op != Op::Mul);
         match inner.op {
             // `x * 0` and `x + 0`.
-            Op::Const(bits) => Scalar { ty: inner.ty, bits }.to_float() == 0.0,
+            Op::Const(_) => is_zero(ir, operand),
             // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
             Op::Add | Op::Sub if op == Op::Sub => true,
             // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`.
@@ -169,12 +181,12 @@ impl Wgsl {
 
 /// A binary `pattern`, with the operands that have these numbers hidden from the compiler.
 fn hiding(pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
-    through(pattern, |at| is_hidden(at).then_some("opaque"))
+    through(pattern, |at| (at < 2 && is_hidden(at)).then_some("opaque"))
 }
 
-/// A binary `pattern`, with each operand passed through its helper, if it has one.
+/// A `pattern`, with each operand passed through its helper, if it has one.
 fn through(pattern: &str, helper: impl Fn(usize) -> Option<&'static str>) -> String {
-    let guarded = ["$a", "$b"].into_iter().enumerate().filter_map(|(at, slot)| Some((helper(at)?, slot)));
+    let guarded = ["$a", "$b", "$c"].into_iter().enumerate().filter_map(|(at, slot)| Some((helper(at)?, slot)));
     guarded.fold(pattern.into(), |text, (helper, slot)| text.replace(slot, &format!("{helper}_$T({slot})")))
 }
 
@@ -207,10 +219,9 @@ fn nan_or_equal(site: &Site) -> Option<Spelling> {
 
 /// The helper that rounds a site's operands to half floats. It has less to do where they cannot be signalling NaNs.
 fn packing(site: &Site, dtype: DType) -> String {
-    // A compiler may make a negation of a product with -1.
-    let is_minus_one = |&value: &Val| site.ir.as_constant(value).is_some_and(|constant| constant.to_float() == -1.0);
     let is_quiet = site.args.iter().map(|&arg| site.ir.node(arg)).all(|node| {
-        matches!(node.op, Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Div) && !node.args().iter().any(is_minus_one)
+        matches!(node.op, Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Div)
+            && !node.args().iter().any(|&it| is_minus_one(site.ir, it))
     });
     if dtype == DType::BF16 && is_quiet { "pack_computed_bfloat16".into() } else { format!("pack_{dtype}") }
 }
@@ -220,19 +231,25 @@ fn is_computed_integer(ir: &Ir, value: Val) -> bool {
     !node.ty.is_float() && node.ty != Ty::Bool && !matches!(node.op, Op::Input(_) | Op::Unpack(..))
 }
 
-fn is_product(ir: &Ir, value: Val) -> bool {
-    ir.node(unsigned(ir, value)).op == Op::Mul
+fn is_zero(ir: &Ir, value: Val) -> bool {
+    ir.as_constant(value).is_some_and(|constant| constant.to_float() == 0.0)
 }
 
-/// Whether `value` chooses a product, and `other` makes its choice by the same test of data. A compiler then chooses once,
-/// last, and fuses the product into what joins them. A test of places masks the terms of a sum, which may be fused.
-fn is_chosen_product(ir: &Ir, value: Val, other: Val) -> bool {
-    let [own, other] = [value, other].map(|value| ir.node(unsigned(ir, value)));
-    let tests_data = || ir.reachable(&own.args()[..1]).iter().any(|&it| !matches!(ir.ty(it), Ty::U32 | Ty::Bool));
-    (own.op, other.op) == (Op::Select, Op::Select)
-        && own.args()[0] == other.args()[0]
-        && own.args()[1..].iter().any(|&choice| is_product(ir, choice))
-        && tests_data()
+/// A compiler may make a negation of a product with this.
+fn is_minus_one(ir: &Ir, value: Val) -> bool {
+    ir.as_constant(value).is_some_and(|constant| constant.to_float() == -1.0)
+}
+
+/// What `value` may be, but for its sign. A compiler can move arithmetic into the arms of a choice, or settle its test.
+fn choices(ir: &Ir, value: Val) -> Vec<Val> {
+    const DEPTH: usize = 4;
+    let passed_on = |value: Val| match ir.node(unsigned(ir, value)) {
+        node if node.op == Op::Select => node.args()[1..].to_vec(),
+        node if node.op == Op::Abs || node.op == Op::Mul && is_minus_one(ir, node.args()[1]) => vec![node.args()[0]],
+        _ => vec![value],
+    };
+    let values = (0..DEPTH).fold(vec![value], |values, _| values.into_iter().flat_map(passed_on).collect());
+    values.into_iter().map(|value| unsigned(ir, value)).collect()
 }
 
 /// `value` without its negation.
@@ -287,7 +304,6 @@ impl Table for Wgsl {
 
     fn operation(&self, site: &Site) -> Spelling {
         let (float, signed) = (site.from.is_float(), site.from.is_signed_int());
-        let is_zero = |at| site.constant(at).map(|constant| constant.to_float() == 0.0);
         let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
         site.spell(&match site.op {
             Op::Const(_) | Op::Input(_) | Op::Array(_) | Op::InLanesOf(..) => {
@@ -308,6 +324,11 @@ impl Table for Wgsl {
             Op::Bitcast if float => "bits_$T($a)".into(),
             Op::Bitcast if site.to.is_float() && !signed => "from_bits_$R($a)".into(),
             Op::Bitcast => "bitcast<$R>($a)".into(),
+            // These pass a product on to whatever takes their result.
+            Op::Select if site.to.is_float() => {
+                self.guarding(site, "select($c, $b, $a)", 1..3, |_| false).replace("$T", "$R")
+            }
+            Op::Abs if float => self.guarding(site, &site.builtin(), 0..1, |_| false),
             Op::Select => "select($c, $b, $a)".into(),
             Op::Unpack(dtype, at) => unpack(dtype, "$a", at),
             Op::PackHalves(dtype) => format!("{}($a, $b)", packing(site, dtype)),
@@ -315,13 +336,15 @@ impl Table for Wgsl {
             Op::Narrow(dtype) => unpack(dtype, "u32($a)", 0),
 
             Op::Add | Op::Sub | Op::Mul if float => self.float_arithmetic(site),
-            Op::Div if float => self.guarding(site, &site.helper(), |at| at == 0 && is_zero(0) == Some(true)),
+            Op::Div if float => {
+                self.guarding(site, &site.helper(), 0..2, |at| at == 0 && is_zero(site.ir, site.args[0]))
+            }
             Op::QuickDiv => "$a / $b".into(),
             // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
-            Op::Fma if self.regroups && is_zero(2) != Some(false) => {
-                self.guarding(site, "fma($a, $b, opaque_$T($c))", |_| false)
+            Op::Fma if self.regroups && site.constant(2).is_none_or(|addend| addend.to_float() == 0.0) => {
+                self.guarding(site, "fma($a, $b, opaque_$T($c))", 0..2, |_| false)
             }
-            Op::Fma => self.guarding(site, &site.builtin(), |_| false),
+            Op::Fma => self.guarding(site, &site.builtin(), 0..2, |_| false),
             Op::Min | Op::Max if float => return extremum(site),
             Op::Ne if float => "!eq_$T($a, $b)".into(),
             Op::Eq | Op::Lt | Op::Le | Op::FloorDiv | Op::Mod if float => site.helper(),

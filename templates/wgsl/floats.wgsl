@@ -12,6 +12,12 @@ fn opaque_$T(x: $T) -> $T {
     return bitcast<$T>(bitcast<$U>(x) $[+ hidden_zero|^ u64(hidden_zero)]);
 }
 
+//@ distinct_$T for f32 f64
+// The same by another operation, so that it does not cancel an opaque x either.
+fn distinct_$T(x: $T) -> $T {
+    return bitcast<$T>(bitcast<$U>(x) $[^ hidden_zero|+ u64(hidden_zero)]);
+}
+
 //@ rounded_$T for f32 f64 when as_written
 // A product, rounded here and now. The compiler may fuse it with this zero, at no cost, but with nothing later.
 fn rounded_$T(product: $T) -> $T {

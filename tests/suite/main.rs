@@ -22,6 +22,7 @@ mod ranks;
 mod reference;
 mod reproducible;
 mod rewrites;
+mod rounding;
 mod runtime;
 mod scale;
 mod tuning;

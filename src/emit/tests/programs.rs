@@ -12,18 +12,18 @@ fn snapshots() {
     }
 }
 
+/// No stand-in has this compiler, which fuses a product through a choice.
 #[test]
-fn wgsl_rounds_products_that_one_test_chooses() {
-    let target = || {
-        crate::Target::from(Dialect::Wgsl).limits(crate::Limits { floats_as_written: true, ..crate::Limits::WEBGPU })
-    };
+fn wgsl_for_nvidia_rounds_products_that_are_passed_on() {
+    let limits = crate::Limits { floats_as_written: true, ..crate::Limits::WEBGPU };
     let is_rounded = |text: &str| {
         let specs = ["x", "y"].map(|name| (name, Spec::f32([4000])));
-        let export = text.parse::<Program>().unwrap().emit(target(), specs, Schedule::default()).unwrap();
+        let target = crate::Target::from(Dialect::Wgsl).limits(limits.clone());
+        let export = text.parse::<Program>().unwrap().emit(target, specs, Schedule::default()).unwrap();
         export.source.contains("rounded_f32")
     };
-    assert!(is_rounded("where(y > 0, x * x, 0) - where(y > 0, x * y, 0)"));
-    assert!(!is_rounded("where(y > 0, x * x, 0) - where(x > 0, x * y, 0)"));
+    assert!(is_rounded("where(y > 0, x * x, 0) - where(y > 0, y, 0)") && is_rounded("abs(x * y) - x"));
+    assert!(!is_rounded("where(y > 0, x, 0) - abs(y)"));
 }
 
 #[test]

@@ -1,0 +1,164 @@
+//! Random formulas of exactly rounded operations, against the host's arithmetic to the last bit.
+//!
+//! A compiler that fuses a product into a sum, regroups or cancels terms, or loses a NaN shows here on ordinary data.
+//! A comparison with a tolerance sees that only where something overflows.
+
+use fastrand::Rng;
+use fusefold::{DType, HostArray, Program, Spec};
+
+use crate::common::{decode, device, encode, on_every_device, seeds};
+use crate::reference::Array;
+
+on_every_device!(each_operation_rounds_by_itself);
+
+const INPUTS: [&str; 4] = ["x", "y", "z", "w"];
+const LENGTH: usize = 512;
+const FORMULAS: usize = 6;
+
+/// A formula, and its value at each element. That is `None` after a subnormal, which a device may flush.
+#[derive(Clone)]
+struct Term {
+    text: String,
+    values: Vec<Option<f64>>,
+}
+
+struct Author {
+    rng: Rng,
+    dtype: DType,
+    inputs: Vec<Term>,
+    /// The parts of the formula so far, since compilers look for what repeats.
+    parts: Vec<Term>,
+    tests: Vec<Term>,
+}
+
+impl Author {
+    fn new(mut rng: Rng, dtype: DType) -> Author {
+        let largest = if dtype == DType::F32 { f32::MAX.into() } else { f64::MAX };
+        let odd = [0.0, -0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.7 * largest, -3.0 * largest.sqrt()];
+        let mut input = |name: &str| {
+            let mut draw = |at| match rng.usize(..24) {
+                kind if at < LENGTH / 2 && kind < odd.len() => odd[kind],
+                _ => rng.f64() * 4.0 - 2.0,
+            };
+            Term { text: name.into(), values: (0..LENGTH).map(|at| rounded(draw(at), dtype)).collect() }
+        };
+        Author { inputs: INPUTS.map(&mut input).into(), rng, dtype, parts: Vec::new(), tests: Vec::new() }
+    }
+
+    /// `pattern` with its `@`s filled in. `float64` has over twice the digits of `float32`, so rounding twice is harmless.
+    fn apply<const N: usize>(&self, pattern: &str, args: [Term; N], op: impl Fn([f64; N]) -> f64) -> Term {
+        let value = |at: usize| {
+            let operands: Vec<f64> = args.iter().map(|arg| arg.values[at]).collect::<Option<_>>()?;
+            rounded(op(operands.try_into().unwrap()), self.dtype)
+        };
+        let text = args.iter().fold(pattern.to_owned(), |text, arg| text.replacen('@', &arg.text, 1));
+        Term { text, values: (0..LENGTH).map(value).collect() }
+    }
+
+    fn operand(&mut self, depth: u32) -> Term {
+        if self.rng.u8(..5) > 0 {
+            return self.term(depth);
+        }
+        let number = self.rng.choice([0.0, 0.0, 1.0, -1.0, 2.0, 0.1, -3.7, 1e30]).unwrap();
+        Term { text: format!("{number:?}"), values: vec![rounded(number, self.dtype); LENGTH] }
+    }
+
+    fn test(&mut self, depth: u32) -> Term {
+        if !self.tests.is_empty() && self.rng.u8(..3) > 0 {
+            return self.rng.choice(&self.tests).unwrap().clone();
+        }
+        let sides = [self.term(depth.min(1)), self.operand(0)];
+        let test = match self.rng.u8(..4) {
+            0 => self.apply("(@ != @)", sides, |[a, b]| f64::from(a != b)),
+            1 => self.apply("(@ >= @)", sides, |[a, b]| f64::from(a >= b)),
+            _ => self.apply("(@ < @)", sides, |[a, b]| f64::from(a < b)),
+        };
+        self.tests.push(test.clone());
+        test
+    }
+
+    fn term(&mut self, depth: u32) -> Term {
+        let is_reused = !self.parts.is_empty() && self.rng.u8(..10) == 0;
+        if is_reused || depth == 0 || self.rng.u8(..10) == 0 {
+            return self.rng.choice(if is_reused { &self.parts } else { &self.inputs }).unwrap().clone();
+        }
+        // Products lie low in the tree, and sums above them, where they could be fused.
+        let kind = if depth == 1 && self.rng.bool() { 4 } else { self.rng.u8(..14) };
+        let (first, mut pair) = (self.term(depth - 1), None);
+        if kind < 11 {
+            let mut both = [first.clone(), self.operand(depth - 1)];
+            self.rng.shuffle(&mut both);
+            pair = Some(both);
+        }
+        let unless_nan =
+            |op: fn(f64, f64) -> f64| move |[a, b]: [f64; 2]| if a.is_nan() || b.is_nan() { a + b } else { op(a, b) };
+        let term = match (kind, pair) {
+            (0 | 1, Some(pair)) => self.apply("(@ + @)", pair, |[a, b]| a + b),
+            (2 | 3, Some(pair)) => self.apply("(@ - @)", pair, |[a, b]| a - b),
+            (4 | 5, Some(pair)) => self.apply("(@ * @)", pair, |[a, b]| a * b),
+            (6, Some(pair)) => self.apply("maximum(@, @)", pair, unless_nan(f64::max)),
+            (7, Some(pair)) => self.apply("minimum(@, @)", pair, unless_nan(f64::min)),
+            (_, Some([a, b])) => {
+                let test = self.test(depth - 1);
+                self.apply("where(@, @, @)", [test, a, b], |[test, a, b]| if test == 1.0 { a } else { b })
+            }
+            (11, None) => self.apply("(-@)", [first], |[a]| -a),
+            (12, None) => self.apply("abs(@)", [first], |[a]| a.abs()),
+            (_, None) => {
+                let test = self.test(depth - 1);
+                self.apply("(@ * @)", [test, first], |[test, a]| test * a)
+            }
+        };
+        self.parts.push(term.clone());
+        term
+    }
+
+    fn formula(&mut self) -> Term {
+        (self.parts, self.tests) = (Vec::new(), Vec::new());
+        let depth = self.rng.u32(1..=3);
+        let pair = [self.term(depth), self.term(depth)];
+        match self.rng.u8(..3) {
+            0 => self.apply("@ + @", pair, |[a, b]| a + b),
+            1 => self.apply("@ - @", pair, |[a, b]| a - b),
+            _ => self.apply("@ * @", pair, |[a, b]| a * b),
+        }
+    }
+}
+
+fn rounded(value: f64, dtype: DType) -> Option<f64> {
+    let is_single = dtype == DType::F32;
+    let is_subnormal = if is_single { (value as f32).is_subnormal() } else { value.is_subnormal() };
+    (!is_subnormal).then(|| if is_single { f64::from(value as f32) } else { value })
+}
+
+fn each_operation_rounds_by_itself(target: &str) {
+    let Some(device) = device(target) else { return };
+    let float64 = device.limits().is_none_or(|limits| limits.float64);
+    let mut wrong = Vec::new();
+    for seed in seeds(0..if target == "cpu" { 100 } else { 8 }) {
+        let dtype = if float64 && seed % 4 == 3 { DType::F64 } else { DType::F32 };
+        let mut author = Author::new(Rng::with_seed(seed), dtype);
+        let formulas: Vec<Term> = (0..FORMULAS).map(|_| author.formula()).collect();
+        let text: String = formulas.iter().enumerate().map(|(at, term)| format!("r{at} = {}\n", term.text)).collect();
+        let mut call = text.parse::<Program>().unwrap().call().on(&device);
+        for input in &author.inputs {
+            let array = Array::new(dtype, &[LENGTH], input.values.iter().map(|value| value.unwrap()));
+            let bytes = encode(&array);
+            call = call.bind(
+                &input.text,
+                device.tensor(HostArray::from_bytes(&bytes, Spec::new(dtype, &array.shape))).unwrap(),
+            );
+        }
+        for (term, (_, output)) in formulas.iter().zip(call.eval().unwrap().iter()) {
+            let got = decode(output).unwrap();
+            let differs =
+                |&at: &usize| term.values[at].is_some_and(|it| it != got[at] && !(it.is_nan() && got[at].is_nan()));
+            wrong.extend((0..LENGTH).find(differs).map(|at| {
+                let inputs: Vec<f64> = author.inputs.iter().filter_map(|input| input.values[at]).collect();
+                let (text, got, expected) = (&term.text, got[at], term.values[at].unwrap());
+                format!("seed {seed}: {text} is {got:e}, not {expected:e}, at the {dtype} {inputs:?}")
+            }));
+        }
+    }
+    assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
+}
