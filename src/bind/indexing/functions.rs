@@ -350,12 +350,4 @@ impl Binder<'_> {
         }
         Ok(chosen)
     }
-
-    /// Each element is compared with each of the others.
-    pub(in crate::bind) fn isin(&mut self, args: &Args) -> Checked<Value> {
-        let elements = self.as_type(&args[0], None)?;
-        let column = self.sliced(&elements, &[Index::Ellipsis, Index::NewAxis])?;
-        let found = formula!(self, Any(Equal(column, Ravel((args[1]))), (Value::int(-1))));
-        Ok(if self.flag(args, "invert")? == Some(true) { formula!(self, LogicalNot(found)) } else { found })
-    }
 }

@@ -6,6 +6,7 @@
 
 mod functions;
 mod gather;
+mod membership;
 mod scatter;
 mod search;
 

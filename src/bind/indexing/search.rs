@@ -118,6 +118,8 @@ impl Binder<'_> {
         let (bins, length) = self.vector(&args[1], "`bins`")?;
         let (rises, falls) = (self.any_step(&bins, Function::Less)?, self.any_step(&bins, Function::Greater)?);
         let is_monotonic = formula!(self, LogicalNot(LogicalAnd(rises, falls)));
+        // NumPy takes bins that do not rise to fall, if they are NaN too.
+        let falls = formula!(self, LogicalAnd(LogicalNot(rises), (self.any_step(&bins, Function::NotEqual)?)));
         let rising = formula!(self, Where(falls, Flip(bins), bins));
         let rising = self.require(&is_monotonic, &rising, &|| {
             mistake!(Value, "the `bins` of `digitize` must rise or fall monotonically")
