@@ -24,6 +24,7 @@ mod residence;
 mod reuse;
 mod rewrite;
 mod sink;
+mod snapshot;
 mod split;
 mod stage;
 mod steps;

@@ -8,10 +8,9 @@ use super::draft::Draft;
 use super::fit::{Fit, FitKind};
 use super::fuse::{Fusion, Member};
 use super::task::{Job, Task, TaskId, Tasks, count};
-use super::{Access, Action, Axis, AxisRole, Buffer, BufferId, Flag, Operand, Outflow, Per, Plan, Role, Sink};
+use super::{Access, Action, Axis, Buffer, BufferId, Flag, Outflow, Per, Plan, Role, Sink, snapshot};
 use crate::dtype::DType;
-use crate::graph::{Placement, Spread, Strides};
-use crate::ir::Ty;
+use crate::graph::{Placement, Spread};
 
 /// A task this many times smaller than another goes first, as it may let more share the larger one's pass.
 const SMALL_SHARE: u64 = 16;
@@ -339,18 +338,19 @@ impl Planner {
         home
     }
 
-    /// Copies a version of an array aside for its readers, so that it can be overwritten.
+    /// Copies a version of an array aside for its readers, so that it can be overwritten. Elements keep their places.
     fn snapshot(&mut self, version: TaskId) {
         let (dtype, bytes) = (self.tasks.list[version].dtype, self.tasks.bytes(version));
         let (from, to) = (self.homes[version].expect("it is done"), self.allocate(Role::Temporary, bytes));
-        let extent = bytes / dtype.size() as u64;
-        let mut draft = Draft::new((extent > 1).then_some(Axis { extent, role: AxisRole::Kept }).into_iter().collect());
-        let strides: Strides = draft.stage.dense(AxisRole::Kept);
-        let access = |home: Home| Access::new(home.buffer, dtype, 0, strides.clone());
-        let value = draft.operand(Operand::Load(access(from)), Ty::of(dtype));
-        draft.stage.sinks.push(Sink::store(value, access(to), Per::Point));
-        draft.stage.note("an array is copied before it is updated, as its old values are needed afterwards");
-        self.plan.stages.push(draft.finish());
+        let this = &*self;
+        let readers = this.readers[version].iter().filter(|&&reader| !this.done[reader]);
+        let reads = readers.flat_map(|&reader| {
+            let own = this.reads(reader).filter(move |read| read.0 == version);
+            own.map(move |(_, placement)| (placement, &this.tasks.list[reader].shape[..]))
+        });
+        for part in snapshot::parts(reads, dtype, bytes) {
+            self.plan.stages.push(snapshot::copy(&part, dtype, [from.buffer, to.buffer]));
+        }
         self.homes[version] = Some(to);
     }
 }

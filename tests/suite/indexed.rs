@@ -12,7 +12,9 @@ on_every_device!(
     faults_come_with_a_read_or_a_wait,
     each_fault_names_its_cause,
     a_table_may_be_larger_than_a_binding,
-    large_wrapped_views_are_right_at_their_borders
+    large_wrapped_views_are_right_at_their_borders,
+    many_values_of_isin_are_hashed,
+    ghost_cells_cost_no_copy_of_the_array
 );
 
 /// A call with `x` = [1, 2, 3, 4] in float32, `i` = [0, -1, 7, 2], and `wide` = [2^32 + 1].
@@ -91,6 +93,33 @@ fn a_table_of_thousands_of_bindings_is_refused_at_once() {
     let target = fusefold::Target::from(fusefold::Dialect::Wgsl).float32(true);
     let error = search.emit(target, [("x", fusefold::Spec::new(F32, [1 << 37]))], Schedule::default()).unwrap_err();
     assert!(error.to_string().contains("searching an array of 512.0 GiB"), "{error}");
+}
+
+fn many_values_of_isin_are_hashed(target: &str) {
+    let Some(device) = device(target) else { return };
+    let (mut rng, values) = (fastrand::Rng::with_seed(1), (0..4099).map(|at| at * at - 77).collect::<Vec<i32>>());
+    let x: Vec<i32> = (0..5003).map(|_| values[rng.usize(..values.len())] + rng.i32(-1..=1)).collect();
+    let call = "isin(x, v)".parse::<Program>().unwrap().bind("x", &x).bind("v", &values).on(&device);
+    assert!(call.explain().unwrap().stages.len() > 5);
+    let expected: Vec<bool> = x.iter().map(|element| values.binary_search(element).is_ok()).collect();
+    assert!(call.eval().unwrap().to_vec::<bool>().unwrap() == expected);
+}
+
+fn ghost_cells_cost_no_copy_of_the_array(target: &str) {
+    let Some(device) = device(target) else { return };
+    const SIDE: usize = 801;
+    let text = "u[0] = u[-2]; u[-1] = u[1, ::-1]; u[:, 0] = u[:, -2]; u[:, -1] = u[:, 1]";
+    let mut u: Vec<i32> = (0..(SIDE * SIDE) as i32).collect();
+    let tensor = device.tensor(&u).unwrap().reshape([SIDE, SIDE]).unwrap();
+    let call = text.parse::<Program>().unwrap().bind("u", &tensor);
+    let plan = call.explain().unwrap();
+    assert!(plan.bytes_moved < 4 * (SIDE * SIDE / 10) as u64, "{plan}");
+    call.eval().unwrap();
+    for column in 0..SIDE {
+        (u[column], u[(SIDE - 1) * SIDE + column]) = (u[(SIDE - 2) * SIDE + column], u[2 * SIDE - 1 - column]);
+    }
+    u.chunks_mut(SIDE).for_each(|row| (row[0], row[SIDE - 1]) = (row[SIDE - 2], row[1]));
+    assert!(tensor.to_vec::<i32>().unwrap() == u);
 }
 
 /// The planner cuts these into an interior and borders. Each is compared with the same elements by slices.
