@@ -208,7 +208,9 @@ class Trace:
             case "dtype", name:
                 return dtype_named(name)
             case "tuple" | "list" as kind, items:
-                item = tracer().__getitem__
+                item = (whole := tracer()).__getitem__
+                if kind == "list" and type(whole) is Tracer:
+                    whole._has_length(len(items))
                 values = [self._of(inner, functools.partial(item, at)) for at, inner in enumerate(items)]
                 return tuple(values) if kind == "tuple" else values
         return tracer()

@@ -1,7 +1,9 @@
 """What a function is given in place of an array or a float while it is traced."""
 
+import dis
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +59,14 @@ class Tracer(Operators):
             return functools.partial(trace.call_for_real, f"ndarray.{name}", getattr(np.ndarray, name), self)
         raise trace.refusal(f"the attribute `{name}` of an array is not supported")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag"):
+            getattr(self, name)[...] = value
+        elif name in Tracer.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            raise self._trace.refusal(f"the attribute `{name}` of an array cannot be set", "assign to a new name")
+
     @property
     def itemsize(self) -> int:
         return int(getattr(self.dtype, "itemsize", 2))
@@ -99,12 +109,25 @@ class Tracer(Operators):
         return hash(self._trace.concrete(self, "a key of a dictionary or set"))
 
     def __len__(self) -> int:
-        if self._nature != "other" and not self.ndim:
+        return operator.index(self._length())
+
+    def _length(self) -> Any:
+        if self._nature in ("array", "scalar", "weak") and type(self.ndim) is not Tracer and not self.ndim:
             raise TypeError("an array with no axes has no length")
-        return operator.index(self._trace.invoke(("numpy", "len"), [self], {}))
+        return self._trace.invoke(("numpy", "len"), [self], {})
+
+    def _has_length(self, count: int) -> None:
+        """Has each call check a length that rests on a size which only the data knows."""
+        if type(length := self._length()) is Tracer:
+            self._trace.invoke(("numpy", "empty"), [length, np.dtype(bool)], {}).reshape(count)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[at] for at in range(len(self)))
+        count, caller = self._length(), sys._getframe(1)
+        operation, names = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        # `a, b = x` says how long `x` must be.
+        if type(count) is Tracer and dis.opname[operation] == "UNPACK_SEQUENCE":
+            self._has_length(count := names)
+        return (self[at] for at in range(count))
 
     def __contains__(self, item: Any) -> bool:
         return bool((self == item).any())

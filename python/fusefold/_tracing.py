@@ -96,6 +96,8 @@ def _template(trace: Trace, value: Any, name: str, outputs: dict[int, str]) -> T
         return [_template(trace, item, str(own), outputs) for item, own in zip(items, names, strict=True)]
 
     kind = value.__class__
+    if type(value) is Tracer and value._nature == "other":
+        raise trace.refusal("a traced function cannot return a list whose length only the data knows")
     if type(value) is Tracer or _core.describe(value):
         step = trace.step(value, place())
         if step not in outputs:

@@ -79,7 +79,6 @@ def test_a_repeated_call_notices_all_that_has_changed(rng):
         text(ours[:8], ours[20:28], 1)
 
 
-@pytest.mark.skipif(not hasattr(fusefold, "bincount"), reason="the language has no size that the data decides")
 def test_a_size_that_the_data_decides_is_found_in_each_call():
     for count in (fusefold.bincount, lambda keys: fusefold.evaluate("bincount(k)", k=keys)):
         for top in (3, 3, 1, 7):

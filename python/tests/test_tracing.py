@@ -359,6 +359,52 @@ def test_each_size_that_the_data_knows_gets_its_own_answer():
     agrees(lambda k, m: (np.bincount(k[m]), np.diff(k[m]), np.unique(k[m], return_counts=True)), keys, mask)
 
 
+def test_results_that_rest_on_such_a_size_unpack_and_keep_their_form():
+    def statistics(k):
+        low, high = np.percentile(np.bincount(k), [25, 75])
+        counts, edges = np.histogram(k, np.arange(k.max() + 2))
+        halves = np.split(np.bincount(k), 2)
+        return high - low, counts, edges, halves, [half.sum() for half in halves], np.histogram(k, np.unique(k))
+
+    agrees(statistics, np.array([1, 2, 2, 5]))
+
+
+def test_a_length_that_only_the_data_knows_is_never_assumed():
+    @fusefold.jit
+    def pair(k):
+        first, second = np.unique(k)
+        return second - first
+
+    assert pair(np.array([7, 3, 7])) == 4
+    with pytest.raises(ValueError, match="first, second"):
+        pair(np.array([7, 3, 5]))
+    with pytest.raises(fusefold.UnsupportedError, match="length only the data knows"):
+        fusefold.jit(lambda k: np.unstack(np.bincount(k)))(np.array([1, 2]))
+
+
+def test_the_parts_of_a_complex_array_can_be_assigned():
+    def turn(z, x):
+        z.imag *= 2
+        z.real = x
+
+    agrees(turn, np.array([1 + 2j, 3 - 1j]), np.array([5.0, 6.0]))
+    with pytest.raises(fusefold.UnsupportedError, match="`shape` of an array cannot be set"):
+        fusefold.jit(lambda x: setattr(x, "shape", (1, 2)))(np.ones(2))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "u8", "f4", "f8"])
+def test_many_values_of_isin_are_hashed(dtype):
+    rng = np.random.default_rng(1)
+    # Wide integers differ only in their high words.
+    x, values = (rng.integers(-30_000, 30_000, count) << (40 if dtype[1] == "8" else 0) for count in (70_001, 20_000))
+    x, values = x.astype(dtype), values.astype(dtype)
+    if x.dtype.kind == "f":
+        x[:3], values[:3] = [0.0, np.nan, np.inf], [np.nan, -0.0, np.inf]
+    agrees(
+        lambda x, v: (np.isin(x, v), np.isin(x[x > 0], v[v < 99], invert=True).sum(), np.isin(x, v[v != v])), x, values
+    )
+
+
 def test_a_reducer_of_ones_own():
     runner_up = fusefold.Reducer(
         identity=(-np.inf, -np.inf),

@@ -18,6 +18,10 @@ use crate::tree::{Kind, Literal, Node, NodeId, Number, Origins, Tree};
 
 pub use super::names::OPEN_MODULES;
 
+/// What a size is taken for that only the data knows. The first broadcasts against any other. Where that is too small for
+/// a function, the second is not, and it divides into most numbers of parts.
+const GUESSES: [u32; 2] = [1, 840];
+
 /// What a step of a [`Trace`](crate::trace::Trace) gives.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -54,6 +58,18 @@ impl Outcome {
             other => other,
         }
     }
+
+    /// What this and the outcome under another guess have in common. A length that follows the guess is not known.
+    fn shared(self, other: Outcome) -> Outcome {
+        match (&self, other) {
+            (Outcome::Tuple(own), Outcome::Tuple(other)) | (Outcome::List(own), Outcome::List(other))
+                if own.len() != other.len() =>
+            {
+                Outcome::Other
+            }
+            _ => self,
+        }
+    }
 }
 
 /// When the value of an input of a [`Trace`](crate::trace::Trace) changes.
@@ -78,6 +94,8 @@ pub struct Probe {
     /// The nodes that rest on a guess at a size that only the data knows. Their sizes are kept from the tracer, and
     /// their mistakes are left to the call.
     guessed_nodes: FxHashSet<NodeId>,
+    /// From the first such node on, the same probe with the second guess.
+    second: Option<Box<Probe>>,
 }
 
 fn empty_tree() -> Tree {
@@ -133,14 +151,19 @@ impl Binder<'_> {
 
 impl Probe {
     pub fn new(options: Options) -> Probe {
+        Probe::guessing(options, GUESSES[0])
+    }
+
+    fn guessing(options: Options, size: u32) -> Probe {
         Probe {
             tree: empty_tree(),
             signature: Signature { options, ..Signature::default() },
-            binder: Some(Binder { asking: Asking::Guess, ..Binder::new(&NOTHING.0, &NOTHING.1) }),
+            binder: Some(Binder { asking: Asking::Guess(size), ..Binder::new(&NOTHING.0, &NOTHING.1) }),
             inputs: Vec::new(),
             varying_nodes: Vec::new(),
             varying_objects: FxHashSet::default(),
             guessed_nodes: FxHashSet::default(),
+            second: None,
         }
     }
 
@@ -161,6 +184,28 @@ impl Probe {
     /// Evaluates the next node. One that fails is left out, and the probe can go on.
     pub fn push(&mut self, node: Node) -> Checked<Outcome> {
         let at = self.tree.nodes.len();
+        let first = self.bind(node)?;
+        if !self.guessed_nodes.contains(&at) {
+            return Ok(first.expect("only a node that rests on a guess is left unbound"));
+        }
+        let outcomes = first.into_iter().chain(self.second_guess());
+        Ok(outcomes.reduce(Outcome::shared).map_or(Outcome::Array, Outcome::unknown))
+    }
+
+    /// The outcome of the last node under the second guess, if it has one.
+    fn second_guess(&mut self) -> Option<Outcome> {
+        let second = self.second.get_or_insert_with(|| Probe::guessing(self.signature.options, GUESSES[1]).into());
+        for (input, &changes) in self.signature.inputs.iter().zip(&self.inputs).skip(second.inputs.len()) {
+            let array = if let Input::Array(view) = input { Some((view.dtype, &view.layout)) } else { None };
+            second.declare(array, changes);
+        }
+        let mut later = self.tree.nodes[second.tree.nodes.len()..].iter();
+        later.try_fold(None, |_, node| second.bind(node.clone())).ok()?
+    }
+
+    /// The outcome of the next node, or none if it fails where it rests on a guess.
+    fn bind(&mut self, node: Node) -> Checked<Option<Outcome>> {
+        let at = self.tree.nodes.len();
         // A method's receiver is an operand of its call.
         let receivers = node.args.iter().map(|&arg| &self.tree.nodes[arg]);
         let receivers = receivers.filter(|arg| matches!(arg.kind, Kind::Method(_))).map(|method| method.args[0]);
@@ -179,12 +224,12 @@ impl Probe {
         let before: Vec<_> = operands.iter().flat_map(|&operand| binder.versions(operand)).flatten().collect();
         let asked = binder.asked;
         let outcome = binder.run_from(at).and_then(|()| binder.versions(at));
-        let mut outcome = outcome.map(|_| binder.outcome(&binder.values[at]));
+        let mut outcome = outcome.map(|_| Some(binder.outcome(&binder.values[at])));
         let is_guessed = binder.asked > asked || operands.iter().any(|operand| self.guessed_nodes.contains(operand));
         let (varies, is_unbound) = (varies || is_guessed, is_guessed && outcome.is_err());
         if is_guessed {
             self.guessed_nodes.insert(at);
-            outcome = Ok(outcome.map_or(Outcome::Array, Outcome::unknown));
+            outcome = Ok(outcome.ok().flatten());
         }
         let written =
             before.into_iter().filter(|&(object, version)| is_unbound || binder.objects[object].version != version);

@@ -30,8 +30,8 @@ pub enum Asking {
     Stop,
     /// The same, but updates go to copies of the inputs, as the question may need their results.
     StopOnCopies,
-    /// It has no data, and goes on with a size of 1.
-    Guess,
+    /// It has no data, and goes on with this size.
+    Guess(u32),
 }
 
 impl Question {
@@ -69,7 +69,7 @@ impl Binder<'_> {
         self.asked += 1;
         match self.signature.answers.get(self.asked - 1) {
             Some(&answer) => Ok(self.learn(val, answer)),
-            None if self.asking == Asking::Guess => Ok(1),
+            None if let Asking::Guess(size) = self.asking => Ok(size.into()),
             None if self.asked > MAX_QUESTIONS => {
                 let error =
                     mistake!(Limit, "a program can take at most {MAX_QUESTIONS} sizes and bounds from its data");
