@@ -111,6 +111,27 @@ impl C {
         Some(site.spell_on(&format!("exp4_f32($a * {half})"), &product.args()[..1]))
     }
 
+    /// A choice between a negative zero and another constant, as the negation of one that has a positive zero. Beside 1 or
+    /// -1, NVIDIA's assembler takes either zero for the positive one.
+    fn with_negative_zero(&self, site: &Site) -> Option<&'static str> {
+        let constant = |value| site.ir.as_constant(value).map(|constant| constant.to_float());
+        let is_chosen = |value| match site.ir.node(value) {
+            node if node.op == Op::Select => node.args()[1..].iter().all(|&arm| constant(arm).is_some()),
+            node => node.op == Op::Cast && site.ir.ty(node.args()[0]) == Ty::Bool,
+        };
+        let is_negative_zero = |value| constant(value).is_some_and(|it| it == 0.0 && it.is_sign_negative());
+        let is_one = |value| constant(value).is_some_and(|it| it.abs() == 1.0);
+        match (site.op, site.args) {
+            _ if !self.takes_ptx() || site.to != Ty::F32 => None,
+            (Op::Select, &[_, a, b]) if is_one(a) && is_negative_zero(b) || is_negative_zero(a) && is_one(b) => {
+                Some("negated_f32($a ? -($b) : -($c))")
+            }
+            (Op::Neg, &[a]) if is_chosen(a) => Some("negated_f32($a)"),
+            (Op::Mul, &[a, b]) if is_chosen(a) && constant(b) == Some(-1.0) => Some("negated_f32($a)"),
+            _ => None,
+        }
+    }
+
     /// A function of floats: the language's own where that is as right as the library's, and takes fewer instructions.
     ///
     /// OpenCL allows its own up to 16 ulp, so only NVIDIA's are trusted, which are those of CUDA.
@@ -182,6 +203,7 @@ impl Table for C {
             }
             Op::Cast => return self.cast(site),
             Op::Bitcast => self.bitcast(site.from, site.to, "$a"),
+            _ if let Some(pattern) = self.with_negative_zero(site) => pattern.into(),
             Op::Select => "$a ? $b : $c".into(),
             Op::Unpack(DType::Bool, at) => format!("($a & {:#x}u) != 0", 0xff_u32 << (8 * at)),
             Op::Unpack(dtype, at) => format!("unpack_{dtype}($a, {at})"),

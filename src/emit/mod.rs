@@ -18,6 +18,7 @@
 
 mod c;
 mod frame;
+mod guards;
 mod names;
 mod place;
 mod prelude;

@@ -1,13 +1,12 @@
 //! The table for WGSL.
 //!
 //! Its compilers assume that no float is NaN or infinite, and rearrange arithmetic as they please. So floats are
-//! classified by their bits, and a value that must round by itself goes through `opaque`, which no compiler sees into.
-
-use std::ops::Range;
+//! classified by their bits, and their arithmetic has [guards](super::guards).
 
 use askama::Template;
 
 use super::frame::{Frame, UsedBinding, UsedShared};
+use super::guards::{Guards, hiding, is_minus_one, is_zero};
 use super::prelude::{Prelude, needed_by};
 use super::routines::Signature;
 use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
@@ -102,61 +101,6 @@ impl Wgsl {
         })
     }
 
-    /// A sum, difference or product of floats, with each operand hidden that a compiler could merge into it.
-    fn float_arithmetic(&self, site: &Site) -> String {
-        let (ir, is_sum) = (site.ir, site.op != Op::Mul);
-        let choices = [0, 1].map(|at| choices(ir, site.args[at]));
-        // `x - x` is not zero for an infinity or NaN.
-        let may_cancel = is_sum && choices[0].iter().any(|it| choices[1].contains(it) && ir.as_constant(*it).is_none());
-        let is_hidden = |at: usize| {
-            // Adding a chosen zero changes no number, and masked sums do so at every element.
-            let mut choices = choices[at].iter().filter(|&&it| !is_sum || choices[at].len() == 1 || !is_zero(ir, it));
-            choices.any(|&operand| self.would_be_rearranged(ir, site.op, operand, unsigned(ir, site.args[1 - at])))
-        };
-        if may_cancel {
-            return self.guarding(site, &site.operator().replace("$a", "distinct_$T($a)"), 1..2, is_hidden);
-        }
-        self.guarding(site, site.operator(), 0..2, is_hidden)
-    }
-
-    /// `pattern`, with these of its `operands` rounded if they are products, and else hidden if they are to be.
-    ///
-    /// Any compiler may fuse a product into a sum, or take its factors into another product: `(x * k) * (y * k)` then
-    /// overflows as `x * y`. One that regroups no sums is stopped at no cost.
-    fn guarding(
-        &self,
-        site: &Site,
-        pattern: &str,
-        operands: Range<usize>,
-        is_hidden: impl Fn(usize) -> bool,
-    ) -> String {
-        let is_product = |at: usize| site.ir.node(unsigned(site.ir, site.args[at])).op == Op::Mul;
-        through(pattern, |at| match operands.contains(&at).then(|| is_product(at))? {
-            true if !self.regroups => Some("rounded"),
-            is_product => (is_product || is_hidden(at)).then_some("opaque"),
-        })
-    }
-
-    /// Whether a compiler could merge `operand` into the sum, difference or product `op` of it and `other`.
-    fn would_be_rearranged(&self, ir: &Ir, op: Op, operand: Val, other: Val) -> bool {
-        let is_constant = |value| ir.as_constant(value).is_some();
-        let (inner, is_sum) = (ir.node(operand), op != Op::Mul);
-        match inner.op {
-            // `x * 0` and `x + 0`.
-            Op::Const(_) => is_zero(ir, operand),
-            // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
-            Op::Add | Op::Sub if op == Op::Sub => true,
-            // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`.
-            Op::Add | Op::Sub | Op::Fma if self.regroups && is_sum => true,
-            // `(x + 1) * 2` and `(x + y) - x`.
-            Op::Add | Op::Sub => inner
-                .args()
-                .iter()
-                .any(|&arg| is_constant(arg) && is_constant(other) || is_sum && unsigned(ir, arg) == other),
-            _ => false,
-        }
-    }
-
     /// How many words an element of the buffer's array has. A store must cover whole elements, since writing one
     /// component of a vector may write the others too.
     fn element_width(buffer: &UsedBinding) -> usize {
@@ -179,17 +123,6 @@ impl Wgsl {
     }
 }
 
-/// A binary `pattern`, with the operands that have these numbers hidden from the compiler.
-fn hiding(pattern: &str, is_hidden: impl Fn(usize) -> bool) -> String {
-    through(pattern, |at| (at < 2 && is_hidden(at)).then_some("opaque"))
-}
-
-/// A `pattern`, with each operand passed through its helper, if it has one.
-fn through(pattern: &str, helper: impl Fn(usize) -> Option<&'static str>) -> String {
-    let guarded = ["$a", "$b", "$c"].into_iter().enumerate().filter_map(|(at, slot)| Some((helper(at)?, slot)));
-    guarded.fold(pattern.into(), |text, (helper, slot)| text.replace(slot, &format!("{helper}_$T({slot})")))
-}
-
 /// `Min` or `Max`, together with up to two levels of the same below it that nothing else uses, so that one test for NaN serves them all.
 fn extremum(site: &Site) -> Spelling {
     let below = |level: &Vec<Val>| {
@@ -203,7 +136,10 @@ fn extremum(site: &Site) -> Spelling {
     // The tree's lowest levels hold most of the work, so they should go in threes.
     let leaves = &levels[if levels.len().is_multiple_of(3) { 2 } else { levels.len().min(2) - 1 }];
     if leaves.len() == 2 {
-        return site.spell(&site.helper());
+        // A compiler would take a negative zero for the other.
+        return site.spell(&hiding(&site.helper(), |at| {
+            site.constant(at).is_some_and(|it| it.bits != 0 && it.to_float() == 0.0)
+        }));
     }
     let slots = ["$a", "$b", "$c", "$d", "$e", "$f", "$g", "$h"][..leaves.len()].join(", ");
     site.spell_on(&format!("{}{}_$T({slots})", if site.op == Op::Min { "min" } else { "max" }, leaves.len()), leaves)
@@ -229,32 +165,6 @@ fn packing(site: &Site, dtype: DType) -> String {
 fn is_computed_integer(ir: &Ir, value: Val) -> bool {
     let node = ir.node(value);
     !node.ty.is_float() && node.ty != Ty::Bool && !matches!(node.op, Op::Input(_) | Op::Unpack(..))
-}
-
-fn is_zero(ir: &Ir, value: Val) -> bool {
-    ir.as_constant(value).is_some_and(|constant| constant.to_float() == 0.0)
-}
-
-/// A compiler may make a negation of a product with this.
-fn is_minus_one(ir: &Ir, value: Val) -> bool {
-    ir.as_constant(value).is_some_and(|constant| constant.to_float() == -1.0)
-}
-
-/// What `value` may be, but for its sign. A compiler can move arithmetic into the arms of a choice, or settle its test.
-fn choices(ir: &Ir, value: Val) -> Vec<Val> {
-    const DEPTH: usize = 4;
-    let passed_on = |value: Val| match ir.node(unsigned(ir, value)) {
-        node if node.op == Op::Select => node.args()[1..].to_vec(),
-        node if node.op == Op::Abs || node.op == Op::Mul && is_minus_one(ir, node.args()[1]) => vec![node.args()[0]],
-        _ => vec![value],
-    };
-    let values = (0..DEPTH).fold(vec![value], |values, _| values.into_iter().flat_map(passed_on).collect());
-    values.into_iter().map(|value| unsigned(ir, value)).collect()
-}
-
-/// `value` without its negation.
-fn unsigned(ir: &Ir, value: Val) -> Val {
-    if ir.node(value).op == Op::Neg { ir.node(value).args()[0] } else { value }
 }
 
 /// The pattern for element number `at` of the `u32` pattern `word`.
@@ -304,6 +214,7 @@ impl Table for Wgsl {
 
     fn operation(&self, site: &Site) -> Spelling {
         let (float, signed) = (site.from.is_float(), site.from.is_signed_int());
+        let guards = Guards { site, regroups: self.regroups };
         let count = if site.from == Ty::U32 { "$b" } else { "u32($b)" };
         site.spell(&match site.op {
             Op::Const(_) | Op::Input(_) | Op::Array(_) | Op::InLanesOf(..) => {
@@ -324,27 +235,23 @@ impl Table for Wgsl {
             Op::Bitcast if float => "bits_$T($a)".into(),
             Op::Bitcast if site.to.is_float() && !signed => "from_bits_$R($a)".into(),
             Op::Bitcast => "bitcast<$R>($a)".into(),
-            // These pass a product on to whatever takes their result.
-            Op::Select if site.to.is_float() => {
-                self.guarding(site, "select($c, $b, $a)", 1..3, |_| false).replace("$T", "$R")
-            }
-            Op::Abs if float => self.guarding(site, &site.builtin(), 0..1, |_| false),
+            Op::Select if site.to.is_float() => guards.choice("select($c, $b, $a)"),
             Op::Select => "select($c, $b, $a)".into(),
             Op::Unpack(dtype, at) => unpack(dtype, "$a", at),
             Op::PackHalves(dtype) => format!("{}($a, $b)", packing(site, dtype)),
             Op::Narrow(dtype) if dtype.is_float() => unpack(dtype, &format!("{}($a, 0.0)", packing(site, dtype)), 0),
             Op::Narrow(dtype) => unpack(dtype, "u32($a)", 0),
 
-            Op::Add | Op::Sub | Op::Mul if float => self.float_arithmetic(site),
-            Op::Div if float => {
-                self.guarding(site, &site.helper(), 0..2, |at| at == 0 && is_zero(site.ir, site.args[0]))
-            }
+            Op::Add | Op::Sub | Op::Mul if float => guards.arithmetic(),
+            Op::Neg if float => guards.negation(),
+            Op::Abs if float => guards.around(&site.builtin(), 0..1, |_| false),
+            Op::Div if float => guards.around(&site.helper(), 0..2, |at| at == 0 && is_zero(site.ir, site.args[0])),
             Op::QuickDiv => "$a / $b".into(),
             // Split in two, `a * x + b * x` could become `(a + b) * x`, which differs for an infinite `x`.
             Op::Fma if self.regroups && site.constant(2).is_none_or(|addend| addend.to_float() == 0.0) => {
-                self.guarding(site, "fma($a, $b, opaque_$T($c))", 0..2, |_| false)
+                guards.around("fma($a, $b, opaque_$T($c))", 0..2, |_| false)
             }
-            Op::Fma => self.guarding(site, &site.builtin(), 0..2, |_| false),
+            Op::Fma => guards.around(&site.builtin(), 0..2, |_| false),
             Op::Min | Op::Max if float => return extremum(site),
             Op::Ne if float => "!eq_$T($a, $b)".into(),
             Op::Eq | Op::Lt | Op::Le | Op::FloorDiv | Op::Mod if float => site.helper(),

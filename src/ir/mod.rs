@@ -6,6 +6,7 @@
 #[cfg(test)]
 pub mod accuracy;
 mod array;
+mod bounds;
 mod eval;
 pub mod library;
 mod op;

@@ -24,6 +24,8 @@ impl Ir {
             Op::Neg | Op::Not if first.op == op => Some(first.operands[0]),
             Op::Abs | Op::Narrow(_) | Op::Opaque if first.op == op => Some(a),
             Op::Min | Op::Max | Op::And | Op::Or if a == b => Some(a),
+            Op::Lt if a == b => Some(self.bool(false)),
+            Op::Lt | Op::Le if first.ty.is_float() => self.decided_by_bounds(op, a, b),
             Op::Select if b == c => Some(b),
             Op::Select if ty == Ty::Bool && self.as_constant(c) == Some(Scalar::bool(false)) => Some(self.and(a, b)),
             Op::Select => self.as_constant(a).map(|condition| if condition.bits != 0 { b } else { c }),

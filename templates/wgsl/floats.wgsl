@@ -6,16 +6,22 @@
 // Zero, which the compiler cannot know.
 var<private> hidden_zero: u32;
 
-//@ opaque_$T for f32 f64
+//@ opaque_f32
 // x itself, rounded here and now: the compiler cannot merge the operations on either side.
-fn opaque_$T(x: $T) -> $T {
-    return bitcast<$T>(bitcast<$U>(x) $[+ hidden_zero|^ u64(hidden_zero)]);
+fn opaque_f32(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) + hidden_zero);
+}
+
+//@ opaque_f64
+// x itself, hidden from the compiler. A sum would take two instructions, and two exclusive ors would undo each other.
+fn opaque_f64(x: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(x) | u64(hidden_zero));
 }
 
 //@ distinct_$T for f32 f64
-// The same by another operation, so that it does not cancel an opaque x either.
+// x itself, hidden by another operation than an opaque x is, so that the two do not cancel.
 fn distinct_$T(x: $T) -> $T {
-    return bitcast<$T>(bitcast<$U>(x) $[^ hidden_zero|+ u64(hidden_zero)]);
+    return bitcast<$T>(bitcast<$U>(x) $[- hidden_zero * 3u|+ u64(hidden_zero)]);
 }
 
 //@ rounded_$T for f32 f64 when as_written

@@ -4,16 +4,17 @@
 //! A comparison with a tolerance sees that only where something overflows.
 
 use fastrand::Rng;
-use fusefold::{DType, HostArray, Program, Spec};
+use fusefold::{DType, Device, HostArray, Program, Spec};
 
 use crate::common::{decode, device, encode, on_every_device, seeds};
 use crate::reference::Array;
 
-on_every_device!(each_operation_rounds_by_itself);
+on_every_device!(each_operation_rounds_by_itself, forms_that_compilers_have_rewritten);
 
 const INPUTS: [&str; 4] = ["x", "y", "z", "w"];
 const LENGTH: usize = 512;
 const FORMULAS: usize = 6;
+const UNJUDGED: f64 = f64::MIN_POSITIVE / 2.0;
 
 /// A formula, and its value at each element. That is `None` after a subnormal, which a device may flush.
 #[derive(Clone)]
@@ -56,11 +57,12 @@ impl Author {
     }
 
     fn operand(&mut self, depth: u32) -> Term {
-        if self.rng.u8(..5) > 0 {
-            return self.term(depth);
-        }
-        let number = self.rng.choice([0.0, 0.0, 1.0, -1.0, 2.0, 0.1, -3.7, 1e30]).unwrap();
-        Term { text: format!("{number:?}"), values: vec![rounded(number, self.dtype); LENGTH] }
+        if self.rng.u8(..5) > 0 { self.term(depth) } else { self.number() }
+    }
+
+    fn number(&mut self) -> Term {
+        let number = self.rng.choice([0.0, 0.0, -0.0, 1.0, -1.0, 2.0, 0.1, -3.7, 1e30, f64::INFINITY]).unwrap();
+        Term { text: format!("{}({number:?})", self.dtype), values: vec![rounded(number, self.dtype); LENGTH] }
     }
 
     fn test(&mut self, depth: u32) -> Term {
@@ -90,8 +92,14 @@ impl Author {
             self.rng.shuffle(&mut both);
             pair = Some(both);
         }
-        let unless_nan =
-            |op: fn(f64, f64) -> f64| move |[a, b]: [f64; 2]| if a.is_nan() || b.is_nan() { a + b } else { op(a, b) };
+        let unless_nan = |op: fn(f64, f64) -> f64| {
+            move |[a, b]: [f64; 2]| match () {
+                _ if a.is_nan() || b.is_nan() => f64::NAN,
+                // Either zero may be the result, so this is made a value that is not judged.
+                _ if a == b && a.to_bits() != b.to_bits() => UNJUDGED,
+                _ => op(a, b),
+            }
+        };
         let term = match (kind, pair) {
             (0 | 1, Some(pair)) => self.apply("(@ + @)", pair, |[a, b]| a + b),
             (2 | 3, Some(pair)) => self.apply("(@ - @)", pair, |[a, b]| a - b),
@@ -99,6 +107,7 @@ impl Author {
             (6, Some(pair)) => self.apply("maximum(@, @)", pair, unless_nan(f64::max)),
             (7, Some(pair)) => self.apply("minimum(@, @)", pair, unless_nan(f64::min)),
             (_, Some([a, b])) => {
+                let [a, b] = if self.rng.u8(..8) == 0 { [self.number(), self.number()] } else { [a, b] };
                 let test = self.test(depth - 1);
                 self.apply("where(@, @, @)", [test, a, b], |[test, a, b]| if test == 1.0 { a } else { b })
             }
@@ -127,7 +136,8 @@ impl Author {
 
 fn rounded(value: f64, dtype: DType) -> Option<f64> {
     let is_single = dtype == DType::F32;
-    let is_subnormal = if is_single { (value as f32).is_subnormal() } else { value.is_subnormal() };
+    let is_subnormal =
+        if is_single { (value as f32).is_subnormal() || value == UNJUDGED } else { value.is_subnormal() };
     (!is_subnormal).then(|| if is_single { f64::from(value as f32) } else { value })
 }
 
@@ -151,8 +161,10 @@ fn each_operation_rounds_by_itself(target: &str) {
         }
         for (term, (_, output)) in formulas.iter().zip(call.eval().unwrap().iter()) {
             let got = decode(output).unwrap();
-            let differs =
-                |&at: &usize| term.values[at].is_some_and(|it| it != got[at] && !(it.is_nan() && got[at].is_nan()));
+            let differs = |&at: &usize| {
+                term.values[at]
+                    .is_some_and(|it| it.to_bits() != got[at].to_bits() && !(it.is_nan() && got[at].is_nan()))
+            };
             wrong.extend((0..LENGTH).find(differs).map(|at| {
                 let inputs: Vec<f64> = author.inputs.iter().filter_map(|input| input.values[at]).collect();
                 let (text, got, expected) = (&term.text, got[at], term.values[at].unwrap());
@@ -161,4 +173,25 @@ fn each_operation_rounds_by_itself(target: &str) {
         }
     }
     assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
+}
+
+/// Each is compared with the CPU, on every pair of these values.
+fn forms_that_compilers_have_rewritten(target: &str) {
+    let Some(device) = device(target) else { return };
+    const VALUES: [f32; 9] = [0.0, -0.0, 1.0, -1.1, 0.3, 2.4e38, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let (x, y) = (VALUES.repeat(VALUES.len()), VALUES.map(|value| [value; VALUES.len()]).concat());
+    let run = |text: &str, device: &Device| {
+        let call = text.parse::<Program>().unwrap().bind("x", &x).bind("y", &y).on(device);
+        call.eval().unwrap().iter().map(|(_, output)| format!("{:?}", decode(output).unwrap())).collect::<Vec<_>>()
+    };
+    for text in [
+        "return abs(x) >= 0, y * y > -1, -abs(x) <= y * y, x * x + abs(y) >= 0, maximum(x, 0) >= 0, abs(x) + 1 >= 1",
+        "return where(x < y, float32(-1), float32(-0.0)), -float32(x > 0), where(x < 0, float32(-1), float32(0))",
+        "return x * y - -x, x + 0.1 * x, (x + y) + (3 - x), -(x - y), (x + 1) * x",
+        "return 0.1 + where(x < y, 0, 0.1 + x), -3.7 * where(x < y, 2, y * y), (x - y) * where(x < 0, -1, float32(1))",
+    ] {
+        assert_eq!(run(text, &device), run(text, &Device::cpu()), "{text}");
+    }
+    let is_number: Vec<f64> = x.iter().map(|value| f64::from(!value.is_nan())).collect();
+    assert_eq!(run("abs(x) >= 0", &device), [format!("{is_number:?}")]);
 }
