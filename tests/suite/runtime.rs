@@ -191,3 +191,35 @@ fn a_forked_child_computes_or_is_refused(target: &str) {
         assert_eq!(status, 0);
     }
 }
+
+/// Else that thread could be the one to unload the driver, while the process ends.
+#[test]
+fn a_wgpu_device_outlives_the_thread_that_polls_for_a_read() {
+    use std::sync::{Arc, Mutex, mpsc};
+    use std::task::{Context, Wake, Waker};
+
+    struct Slow(Mutex<mpsc::Sender<&'static str>>);
+    impl Wake for Slow {
+        fn wake(self: Arc<Self>) {
+            let sender = self.0.lock().unwrap();
+            sender.send("woken").unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            sender.send("finished").unwrap();
+        }
+    }
+    let Some(device) = device("wgpu") else { return };
+    let (sender, events) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Slow(sender.into())));
+    let x = device.tensor(vec![1.0f32; 1 << 20]).unwrap();
+    loop {
+        let mut read = std::pin::pin!(x.to_vec_async::<f32>());
+        if read.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+            assert_eq!(events.recv(), Ok("woken"));
+            break;
+        }
+        // It was done before it was polled.
+        while events.recv_timeout(std::time::Duration::from_millis(300)).is_ok() {}
+    }
+    drop((x, device));
+    assert_eq!(events.try_recv(), Ok("finished"));
+}

@@ -23,6 +23,7 @@ use crate::emit::Dialect;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::limits::Limits;
+use crate::threads::lock;
 
 /// The most calls between waits. wgpu never refuses a submission, and each holds memory until it is done.
 const MOST_QUEUED: u32 = 256;
@@ -33,6 +34,8 @@ pub struct Wgpu {
     /// The buffer that the last download went through.
     readback: Mutex<Option<wgpu::Buffer>>,
     queued: AtomicU32,
+    /// The threads that poll for asynchronous reads.
+    pollers: Mutex<Vec<std::thread::JoinHandle<()>>>,
     /// Only where the backend would not report work that was stopped.
     witness: Option<Witness>,
     largest_buffer: u64,
@@ -78,9 +81,18 @@ impl Wgpu {
             (adapter::describe(&hardware, name), adapter::limits(&hardware, device.features(), &most)?);
         let link = Link::new(device, queue, info.kind)?;
         let witness = (hardware.backend == wgpu::Backend::Metal).then(|| Witness::new(&link)).transpose()?;
-        let (bind_groups, readback, queued) = Default::default();
-        let mut driver =
-            Wgpu { link, bind_groups, readback, queued, witness, largest_buffer: most.max_buffer_size, info, limits };
+        let (bind_groups, readback, queued, pollers) = Default::default();
+        let mut driver = Wgpu {
+            link,
+            bind_groups,
+            readback,
+            queued,
+            pollers,
+            witness,
+            largest_buffer: most.max_buffer_size,
+            info,
+            limits,
+        };
         driver.limits.subgroup = subgroups::size(&driver);
         Ok(driver)
     }
@@ -123,6 +135,9 @@ impl Drop for Wgpu {
             let _ = self.wait();
         }
         let _ = self.link.queue();
+        // One that outlived us could unload the driver while the process ends. A forked child has none of them.
+        let pollers = std::mem::take(&mut *lock(&self.pollers)).into_iter().filter(|_| fork::check().is_ok());
+        pollers.filter(|it| it.thread().id() != std::thread::current().id()).for_each(|it| _ = it.join());
     }
 }
 

@@ -151,8 +151,11 @@ impl Wgpu {
         let mapping = Mapping::request(&self.link, buffer, MapMode::Read, wake)?;
         // wgpu calls back only from a poll. A failure reaches us through the callback.
         let link = self.link.clone();
-        let poller = std::thread::Builder::new().spawn(move || link.sleep());
-        poller.map_err(|error| Error::Driver(format!("no thread could be started to poll wgpu: {error}")))?;
+        let poller = std::thread::Builder::new().spawn(move || _ = link.sleep());
+        let poller =
+            poller.map_err(|error| Error::Driver(format!("no thread could be started to poll wgpu: {error}")))?;
+        lock(&self.pollers).retain(|earlier| !earlier.is_finished());
+        lock(&self.pollers).push(poller);
         let granted = std::future::poll_fn(move |context| {
             lock(&waker).clone_from(context.waker());
             match mapping.0.try_recv() {
