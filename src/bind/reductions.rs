@@ -8,7 +8,7 @@ use super::{Binder, formulas};
 use crate::diagnostic::{Checked, mistake};
 use crate::dtype::DType;
 use crate::graph::{Leaf, Placement};
-use crate::ir::{Ir, Op, Scalar, Ty, Val};
+use crate::ir::{Format, Ir, Op, Scalar, Ty, Val};
 use crate::layout::{row_major, tuple};
 use crate::reducer::{ArgExtremum, Reducer, SmallSum};
 
@@ -129,7 +129,7 @@ impl Binder<'_> {
 
     /// A sum's own start is a positive zero, which would turn `initial` to one where it and every term is a negative zero.
     fn keeping_negative_zero(&mut self, over: &Over, initial: Val, total: Val, dtype: DType) -> Val {
-        let bits = if Ty::of(dtype) == Ty::F64 { Ty::U64 } else { Ty::U32 };
+        let bits = Format::of(Ty::of(dtype)).bits;
         let is_negative_zero = |ir: &mut Ir, value: Val| {
             let zero = ir.float(ir.ty(value), -0.0);
             let [value, zero] = [value, zero].map(|float| ir.bitcast(float, bits));

@@ -3,6 +3,7 @@
 use askama::Template;
 
 use super::frame::{Frame, UsedBinding};
+use super::guards;
 use super::prelude::Prelude;
 use super::routines::Signature;
 use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
@@ -114,7 +115,7 @@ impl C {
     /// A choice between a negative zero and another constant, as the negation of one that has a positive zero. Beside 1 or
     /// -1, NVIDIA's assembler takes either zero for the positive one.
     fn with_negative_zero(&self, site: &Site) -> Option<&'static str> {
-        let constant = |value| site.ir.as_constant(value).map(|constant| constant.to_float());
+        let constant = |value| guards::constant(site.ir, value);
         let is_chosen = |value| match site.ir.node(value) {
             node if node.op == Op::Select => node.args()[1..].iter().all(|&arm| constant(arm).is_some()),
             node => node.op == Op::Cast && site.ir.ty(node.args()[0]) == Ty::Bool,

@@ -31,7 +31,7 @@ impl Guards<'_> {
         })
     }
 
-    /// A choice passes on a product that its user would fuse, or a zero that it would drop. Hiding a constant is free.
+    /// A choice passes on a product that its user would fuse, or a zero that it would drop.
     pub fn choice(&self, pattern: &str) -> String {
         self.around(pattern, 1..3, |at| is_zero(self.site.ir, self.site.args[at])).replace("$T", "$R")
     }
@@ -142,7 +142,7 @@ fn terms(ir: &Ir, value: Val, coefficient: f64) -> Vec<Term> {
     std::iter::successors(Some(vec![(value, coefficient)]), next).take(DEPTH + 1).flatten().collect()
 }
 
-fn constant(ir: &Ir, value: Val) -> Option<f64> {
+pub fn constant(ir: &Ir, value: Val) -> Option<f64> {
     ir.as_constant(value).map(|constant| constant.to_float())
 }
 
