@@ -241,11 +241,17 @@ impl Binder<'_> {
             return self.complex_scan(line, Reducer::new(ComplexRecurrence(Ty::of(dtype.part()))), &[&a, &b]);
         }
         let (dtype, ty) = (dtype.part(), Ty::of(dtype.part()));
-        let (a, one) = (self.term_as(a, dtype)?.val, self.graph.ir.int(ty, 1));
-        let a = self.graph.ir.select(is_first, one, a);
+        let a = self.term_as(a, dtype)?.val;
         self.each_part(b, |it, part| {
-            let b = it.term_as(part, dtype)?.val;
-            let y = it.scan(line, Reducer::new(Recurrence(ty)), &[a, b]);
+            let (mut b, ir) = (it.term_as(part, dtype)?.val, &mut it.graph.ir);
+            if ty.is_float() {
+                // The first gain is not used. It is left as it is, so that a constant stays one.
+                let (is_nan, is_used, nan) = (ir.is_nan(a), ir.not(is_first), ir.float(ty, f64::NAN));
+                let is_lost = ir.and(is_nan, is_used);
+                b = ir.select(is_lost, nan, b);
+            }
+            let reducer = Reducer::new(Recurrence::of(ir, a));
+            let y = it.scan(line, reducer, &[a, b]);
             let val = if dtype.is_float() { y } else { it.narrow(y, dtype) };
             Ok(it.computed(Term { val, dtype, shape: line.shape.clone() }))
         })

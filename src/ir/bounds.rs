@@ -1,4 +1,4 @@
-//! Comparisons of floats that the operands' bounds decide, but for NaN.
+//! The bounds of a float formula, and the comparisons that they decide, but for NaN.
 //!
 //! NVIDIA's assembler settles these too, and forgets NaN: to it `abs(x) + 1 > 0` is always true. So none may reach it.
 
@@ -7,7 +7,6 @@ use super::{Ir, Math, Op, Scalar, Ty, Val};
 /// How many operations deep bounds are followed.
 const DEPTH: u32 = 10;
 
-/// The least and the greatest that a float can be, unless it is NaN.
 type Bounds = [f64; 2];
 
 const ANY: Bounds = [f64::NEG_INFINITY, f64::INFINITY];
@@ -36,13 +35,18 @@ fn sign([least, most]: Bounds) -> Bounds {
 impl Ir {
     /// `a < b` or `a <= b` as a test for NaN, if it holds of all numbers.
     pub(super) fn decided_by_bounds(&mut self, op: Op, a: Val, b: Val) -> Option<Val> {
-        let most = Some(self.bounds(a, DEPTH)[1]).filter(|most| most.is_finite())?;
-        let least = self.bounds(b, DEPTH)[0];
+        let most = Some(self.range(a)[1]).filter(|most| most.is_finite())?;
+        let least = self.range(b)[0];
         (most < least || op == Op::Le && most == least).then(|| {
             let [a, b] = [a, b].map(|value| self.is_nan(value));
             let either = self.or(a, b);
             self.not(either)
         })
+    }
+
+    /// The least and the greatest that a float can be, unless it is NaN.
+    pub fn range(&self, value: Val) -> Bounds {
+        self.bounds(value, DEPTH)
     }
 
     /// Rounding keeps the order of numbers, so the bounds of a result are those of its operands, rounded.
@@ -61,7 +65,8 @@ impl Ir {
                 [least.max(-most).max(0.0), most.max(-least)]
             }
             (Op::Sqrt | Op::Hypot | Op::Math(Math::Exp | Math::Exp2 | Math::Exp2Flush), _) => NOT_NEGATIVE,
-            (Op::Cast, &[a]) if matches!(self.ty(a), Ty::Bool | Ty::U32 | Ty::U64) => NOT_NEGATIVE,
+            (Op::Cast, &[a]) if self.ty(a) == Ty::Bool => [0.0, 1.0],
+            (Op::Cast, &[a]) if matches!(self.ty(a), Ty::U32 | Ty::U64) => NOT_NEGATIVE,
             (Op::Cast | Op::Opaque, &[a]) if self.ty(a).is_float() => of(a),
             (Op::Floor | Op::Ceil | Op::Trunc | Op::Round, &[a]) => sign(of(a)),
             (Op::Neg, &[a]) => negated(of(a)),

@@ -158,7 +158,7 @@ impl<'a> Writer<'a> {
                 merged |= round;
                 continue;
             }
-            let totals: Vec<Held> = lanes.iter().map(|(_, all)| self.held(reducer, all.clone())).collect();
+            let totals: Vec<Held> = lanes.iter().map(|(_, all)| (reducer, all.clone())).collect();
             // For each state, the totals of the sets of lanes that this round joins, in the scan's order.
             let sets: Vec<Vec<State>> = if round < self.setup.limits.subgroup {
                 let (mask, is_second) = (self.uint(round), self.ir().cast(own_place, Ty::Bool));

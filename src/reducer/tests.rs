@@ -48,8 +48,9 @@ fn reducers() -> Vec<(Reducer, Arguments)> {
     let (norm, variance) = (Reducer::new(Norm(Ty::F32)), Reducer::new(Variance::new(Ty::F32)));
     let doubly: Arguments = |value, at| vec![Scalar::bool(at != 1), Scalar::bool(true), single(value + 100.0)];
     all.extend([
-        (Reducer::new(Recurrence(Ty::F32)), step),
-        (Reducer::new(Backwards(Reducer::new(Recurrence(Ty::F32)))), step),
+        (recurrence(|_, gain| gain), step),
+        (recurrence(|ir, _| ir.float(Ty::F32, -0.5)), |value, _| vec![single(-0.5), single(value)]),
+        (Reducer::new(Backwards(recurrence(|_, gain| gain))), step),
         (Reducer::new(ComplexProduct(Ty::F32)), pair),
         (Reducer::new(ComplexRecurrence(Ty::F32)), pairs),
         (Reducer::new(Masked(variance.clone())), doubly),
@@ -59,6 +60,14 @@ fn reducers() -> Vec<(Reducer, Arguments)> {
         (Reducer::new(Merging(Reducer::new(Operator(Op::Max, Ty::F32)))), float),
     ]);
     all
+}
+
+/// The recurrence whose gain is this formula of an unknown.
+fn recurrence(formula: fn(&mut Ir, Val) -> Val) -> Reducer {
+    let mut ir = Ir::default();
+    let unknown = ir.input(0, Ty::F32);
+    let gain = formula(&mut ir, unknown);
+    Reducer::new(Recurrence::of(&ir, gain))
 }
 
 /// The weighted variance from some moments, which does not depend on where their references ended up.
