@@ -3,7 +3,6 @@
 use askama::Template;
 
 use super::frame::{Frame, UsedBinding};
-use super::guards;
 use super::prelude::Prelude;
 use super::routines::Signature;
 use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
@@ -92,6 +91,7 @@ impl C {
                 site.spell_on(&format!("unpack_{dtype}_as_f32($a, {at})"), operand.args())
             }
             _ if to == Ty::Bool => site.spell("$a != 0"),
+            _ if self.takes_ptx() && from == Ty::Bool && to.is_float() => site.spell("$a ? 1 : hidden_zero_$R()"),
             // NVIDIA's conversions saturate, but only some of them take NaN to 0.
             _ if from.is_float() && !to.is_float() => {
                 let integer = self.element_name(to);
@@ -110,27 +110,6 @@ impl C {
         let factor = site.ir.as_constant(product.args()[1]).filter(|factor| factor.bits & 0xfff != 0)?;
         let half = self.literal(Scalar::float(Ty::F32, factor.to_float() / 2.0));
         Some(site.spell_on(&format!("exp4_f32($a * {half})"), &product.args()[..1]))
-    }
-
-    /// A choice between a negative zero and another constant, as the negation of one that has a positive zero. Beside 1 or
-    /// -1, NVIDIA's assembler takes either zero for the positive one.
-    fn with_negative_zero(&self, site: &Site) -> Option<&'static str> {
-        let constant = |value| guards::constant(site.ir, value);
-        let is_chosen = |value| match site.ir.node(value) {
-            node if node.op == Op::Select => node.args()[1..].iter().all(|&arm| constant(arm).is_some()),
-            node => node.op == Op::Cast && site.ir.ty(node.args()[0]) == Ty::Bool,
-        };
-        let is_negative_zero = |value| constant(value).is_some_and(|it| it == 0.0 && it.is_sign_negative());
-        let is_one = |value| constant(value).is_some_and(|it| it.abs() == 1.0);
-        match (site.op, site.args) {
-            _ if !self.takes_ptx() || site.to != Ty::F32 => None,
-            (Op::Select, &[_, a, b]) if is_one(a) && is_negative_zero(b) || is_negative_zero(a) && is_one(b) => {
-                Some("negated_f32($a ? -($b) : -($c))")
-            }
-            (Op::Neg, &[a]) if is_chosen(a) => Some("negated_f32($a)"),
-            (Op::Mul, &[a, b]) if is_chosen(a) && constant(b) == Some(-1.0) => Some("negated_f32($a)"),
-            _ => None,
-        }
     }
 
     /// A function of floats: the language's own where that is as right as the library's, and takes fewer instructions.
@@ -174,6 +153,17 @@ impl C {
     }
 }
 
+/// A choice of floats that shows no zero to NVIDIA's compilers, as they lose its sign in many ways: they take
+/// `x < 0 ? x : 0` for a minimum, and drop the `fabs` of `c ? -0.0 : 2`.
+fn hiding_zeros(site: &Site) -> String {
+    let [then, otherwise] = [(1, "$b"), (2, "$c")].map(|(at, slot)| match site.constant(at) {
+        Some(constant) if constant.bits == 0 => "hidden_zero_$R()",
+        Some(constant) if constant.to_float() == 0.0 => "-hidden_zero_$R()",
+        _ => slot,
+    });
+    format!("$a ? {then} : {otherwise}")
+}
+
 impl Table for C {
     fn prelude(&self) -> &Prelude {
         &self.prelude
@@ -204,7 +194,7 @@ impl Table for C {
             }
             Op::Cast => return self.cast(site),
             Op::Bitcast => self.bitcast(site.from, site.to, "$a"),
-            _ if let Some(pattern) = self.with_negative_zero(site) => pattern.into(),
+            Op::Select if self.takes_ptx() && site.to.is_float() => hiding_zeros(site),
             Op::Select => "$a ? $b : $c".into(),
             Op::Unpack(DType::Bool, at) => format!("($a & {:#x}u) != 0", 0xff_u32 << (8 * at)),
             Op::Unpack(dtype, at) => format!("unpack_{dtype}($a, {at})"),

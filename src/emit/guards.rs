@@ -36,10 +36,11 @@ impl Guards<'_> {
         self.around(pattern, 1..3, |at| is_zero(self.site.ir, self.site.args[at])).replace("$T", "$R")
     }
 
-    /// `y - x` has the other zero than `-(x - y)`.
+    /// `y - x` has the other zero than `-(x - y)`. A product that is chosen has been rounded by a sum.
     pub fn negation(&self) -> String {
         let Site { ir, args, .. } = *self.site;
-        hiding(self.site.operator(), |at| at == 0 && choices(ir, args[0]).iter().any(|&it| is_sum(ir, it)))
+        let ends_in_sum = |&it: &Val| is_sum(ir, it) || it != args[0] && is_product(ir, it);
+        hiding(self.site.operator(), |at| at == 0 && choices(ir, args[0]).iter().any(ends_in_sum))
     }
 
     /// A sum, difference or product.
@@ -67,8 +68,8 @@ impl Guards<'_> {
         };
         // `x - x` is not zero for an infinity or NaN, and where it is, `0 * y` may not be.
         let is_same = unsigned(ir, args[0]) == unsigned(ir, args[1]);
-        let may_be_same = choices[0].iter().any(|&it| choices[1].contains(&it) && !is_finite(ir, it));
-        if adds && (is_same || may_be_same && (op == Op::Sub || have_like_terms || self.regroups)) {
+        if adds && (is_same || may_be_same(ir, args[0], args[1]) && (op == Op::Sub || have_like_terms || self.regroups))
+        {
             return self.around(&pattern.replace("$a", "distinct_$T($a)"), 1..2, is_hidden);
         }
         self.around(pattern, 0..2, is_hidden)
@@ -77,12 +78,12 @@ impl Guards<'_> {
     /// Whether a compiler could merge `operand` into the site's sum, difference or product of it and `other`.
     fn would_be_rearranged(&self, operand: Val, other: Val) -> bool {
         let Site { ir, op, .. } = *self.site;
-        let (inner, adds, is_constant) = (ir.node(operand), op != Op::Mul, |value| ir.as_constant(value).is_some());
+        let (inner, adds) = (ir.node(operand), op != Op::Mul);
         match inner.op {
             // `x * 0` and `x + 0`.
             Op::Const(_) => is_zero(ir, operand),
             // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
-            Op::Add | Op::Sub if op == Op::Sub || is_minus_one(ir, other) => true,
+            Op::Add | Op::Sub if op == Op::Sub => true,
             // `(x - y) * where(c, -1, 1)` would be `y - x`, which has the other zero.
             Op::Add | Op::Sub
                 if !adds && choices(ir, other).into_iter().all(|it| constant(ir, it).map(f64::abs) == Some(1.0)) =>
@@ -92,10 +93,10 @@ impl Guards<'_> {
             // `(a - b) + (c - d)` would lose its digits as `(a + c) - (b + d)`.
             Op::Add | Op::Sub | Op::Fma if self.regroups && adds => true,
             // `(x + 1) * 2` and `(x + y) - x`.
-            Op::Add | Op::Sub => inner
-                .args()
-                .iter()
-                .any(|&arg| is_constant(arg) && is_constant(other) || adds && unsigned(ir, arg) == other),
+            Op::Add | Op::Sub => {
+                adds_constant(ir, operand) && may_be_constant(ir, other)
+                    || adds && inner.args().iter().any(|&arg| may_be_same(ir, arg, other))
+            }
             _ => false,
         }
     }
@@ -116,7 +117,7 @@ fn through(pattern: &str, helper: impl Fn(usize) -> Option<&'static str>) -> Str
 fn choices(ir: &Ir, value: Val) -> Vec<Val> {
     let passed_on = |value: Val| match ir.node(unsigned(ir, value)) {
         node if node.op == Op::Select => node.args()[1..].to_vec(),
-        node if node.op == Op::Abs || node.op == Op::Mul && is_minus_one(ir, node.args()[1]) => vec![node.args()[0]],
+        node if node.op == Op::Abs => vec![node.args()[0]],
         _ => vec![value],
     };
     let values = (0..DEPTH).fold(vec![value], |values, _| values.into_iter().flat_map(passed_on).collect());
@@ -142,17 +143,12 @@ fn terms(ir: &Ir, value: Val, coefficient: f64) -> Vec<Term> {
     std::iter::successors(Some(vec![(value, coefficient)]), next).take(DEPTH + 1).flatten().collect()
 }
 
-pub fn constant(ir: &Ir, value: Val) -> Option<f64> {
+fn constant(ir: &Ir, value: Val) -> Option<f64> {
     ir.as_constant(value).map(|constant| constant.to_float())
 }
 
 pub fn is_zero(ir: &Ir, value: Val) -> bool {
     constant(ir, value) == Some(0.0)
-}
-
-/// A compiler may make a negation of a product with this.
-pub fn is_minus_one(ir: &Ir, value: Val) -> bool {
-    constant(ir, value) == Some(-1.0)
 }
 
 fn is_finite(ir: &Ir, value: Val) -> bool {
@@ -167,14 +163,25 @@ fn is_product(ir: &Ir, value: Val) -> bool {
     ir.node(unsigned(ir, value)).op == Op::Mul
 }
 
+/// A chosen zero does not count, as it is hidden.
+fn may_be_constant(ir: &Ir, value: Val) -> bool {
+    is_zero(ir, value) || choices(ir, value).into_iter().any(|it| constant(ir, it).is_some_and(|it| it != 0.0))
+}
+
+/// Whether both may be one value that is no plain number, but for its sign.
+fn may_be_same(ir: &Ir, a: Val, b: Val) -> bool {
+    let of_b = choices(ir, b);
+    choices(ir, a).into_iter().any(|it| of_b.contains(&it) && !is_finite(ir, it))
+}
+
 fn adds_constant(ir: &Ir, value: Val) -> bool {
-    is_sum(ir, value) && ir.node(value).args().iter().any(|&arg| ir.as_constant(arg).is_some())
+    is_sum(ir, value) && ir.node(value).args().iter().any(|&arg| may_be_constant(ir, arg))
 }
 
 /// Whether `value` is a negation, or a product with one among its factors.
 fn is_negated(ir: &Ir, value: Val) -> bool {
-    let (node, is_negation) = (ir.node(value), |it: Val| ir.node(it).op == Op::Neg || is_minus_one(ir, it));
-    node.op == Op::Neg || node.op == Op::Mul && node.args().iter().any(|&factor| is_negation(factor))
+    let (node, is_negation) = (ir.node(value), |it: Val| ir.node(it).op == Op::Neg);
+    is_negation(value) || node.op == Op::Mul && node.args().iter().any(|&factor| is_negation(factor))
 }
 
 /// `value` without its negation.

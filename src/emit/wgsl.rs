@@ -6,7 +6,7 @@
 use askama::Template;
 
 use super::frame::{Frame, UsedBinding, UsedShared};
-use super::guards::{Guards, hiding, is_minus_one, is_zero};
+use super::guards::{Guards, hiding, is_zero};
 use super::prelude::{Prelude, needed_by};
 use super::routines::Signature;
 use super::table::{Action, COMPONENTS, Mutability, Site, Spelling, Table, Words, name, number, stored_words};
@@ -155,10 +155,8 @@ fn nan_or_equal(site: &Site) -> Option<Spelling> {
 
 /// The helper that rounds a site's operands to half floats. It has less to do where they cannot be signalling NaNs.
 fn packing(site: &Site, dtype: DType) -> String {
-    let is_quiet = site.args.iter().map(|&arg| site.ir.node(arg)).all(|node| {
-        matches!(node.op, Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Div)
-            && !node.args().iter().any(|&it| is_minus_one(site.ir, it))
-    });
+    let is_quiet =
+        site.args.iter().all(|&arg| matches!(site.ir.node(arg).op, Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Div));
     if dtype == DType::BF16 && is_quiet { "pack_computed_bfloat16".into() } else { format!("pack_{dtype}") }
 }
 

@@ -199,11 +199,3 @@ $fn $T inf_$T() { return from_bits(0x7f800000); }
 
 //@ nan_$T for f32 f64
 $fn $T nan_$T() { return from_bits(0x7fc00000); }
-
-//@ negated_f32 when ptx
-// -x, which the compiler cannot move into a choice of constants.
-$fn f32 negated_f32(f32 x) {
-    f32 negated;
-    $asm("xor.b32 %0, %1, 0x80000000;" : "=f"(negated) : "f"(x));
-    return negated;
-}

@@ -6,6 +6,10 @@ typedef double f64;
 //@ from_bits
 $fn f32 from_bits(u32 bits) { return __uint_as_float(bits); }
 
+//@ hidden_zero_$T for f32 f64
+// Zero, which the compiler cannot know.
+$fn $T hidden_zero_$T() { return from_bits(gridDim.z - 1); }
+
 //@ pinned_div_$T for f32 f64
 // CUDA rounds a quotient correctly, so only reproducible mode's rule for zero is left to apply.
 $fn $T pinned_div_$T($T a, $T b) {

@@ -10,6 +10,10 @@ typedef double f64;
 //@ from_bits
 $fn f32 from_bits(u32 bits) { return as_float(bits); }
 
+//@ hidden_zero_$T for f32 f64
+// Zero, which the compiler cannot know.
+$fn $T hidden_zero_$T() { return from_bits((u32)get_num_groups(2) - 1); }
+
 //@ unpack_float16
 $fn f32 unpack_float16(u32 word, u32 at) {
     const ushort bits = word >> 16 * at;

@@ -13,7 +13,7 @@ on_every_device!(each_operation_rounds_by_itself, forms_that_compilers_have_rewr
 
 const INPUTS: [&str; 4] = ["x", "y", "z", "w"];
 const LENGTH: usize = 512;
-const FORMULAS: usize = 6;
+const FORMULAS: usize = 12;
 const UNJUDGED: f64 = f64::MIN_POSITIVE / 2.0;
 
 /// A formula, and its value at each element. That is `None` after a subnormal, which a device may flush.
@@ -26,10 +26,14 @@ struct Term {
 struct Author {
     rng: Rng,
     dtype: DType,
+    /// One operand in so many is a number. Most rewrites need one.
+    numbers: u8,
     inputs: Vec<Term>,
     /// The parts of the formula so far, since compilers look for what repeats.
     parts: Vec<Term>,
     tests: Vec<Term>,
+    /// The sides of the latest test. A compiler may take a choice between them for an extremum.
+    compared: Option<[Term; 2]>,
 }
 
 impl Author {
@@ -43,7 +47,8 @@ impl Author {
             };
             Term { text: name.into(), values: (0..LENGTH).map(|at| rounded(draw(at), dtype)).collect() }
         };
-        Author { inputs: INPUTS.map(&mut input).into(), rng, dtype, parts: Vec::new(), tests: Vec::new() }
+        let (inputs, numbers) = (INPUTS.map(&mut input).into(), rng.choice([2, 5]).unwrap());
+        Author { rng, dtype, numbers, inputs, parts: Vec::new(), tests: Vec::new(), compared: None }
     }
 
     /// `pattern` with its `@`s filled in. `float64` has over twice the digits of `float32`, so rounding twice is harmless.
@@ -57,7 +62,7 @@ impl Author {
     }
 
     fn operand(&mut self, depth: u32) -> Term {
-        if self.rng.u8(..5) > 0 { self.term(depth) } else { self.number() }
+        if self.rng.u8(..self.numbers) > 0 { self.term(depth) } else { self.number() }
     }
 
     fn number(&mut self) -> Term {
@@ -70,9 +75,12 @@ impl Author {
             return self.rng.choice(&self.tests).unwrap().clone();
         }
         let sides = [self.term(depth.min(1)), self.operand(0)];
-        let test = match self.rng.u8(..4) {
+        self.compared = Some(sides.clone());
+        let test = match self.rng.u8(..6) {
             0 => self.apply("(@ != @)", sides, |[a, b]| f64::from(a != b)),
             1 => self.apply("(@ >= @)", sides, |[a, b]| f64::from(a >= b)),
+            2 => self.apply("(@ > @)", sides, |[a, b]| f64::from(a > b)),
+            3 => self.apply("(~(@ > @))", sides, |[a, b]| 1.0 - f64::from(a > b)),
             _ => self.apply("(@ < @)", sides, |[a, b]| f64::from(a < b)),
         };
         self.tests.push(test.clone());
@@ -107,8 +115,14 @@ impl Author {
             (6, Some(pair)) => self.apply("maximum(@, @)", pair, unless_nan(f64::max)),
             (7, Some(pair)) => self.apply("minimum(@, @)", pair, unless_nan(f64::min)),
             (_, Some([a, b])) => {
-                let [a, b] = if self.rng.u8(..8) == 0 { [self.number(), self.number()] } else { [a, b] };
                 let test = self.test(depth - 1);
+                let mut arms = match (self.rng.u8(..8), self.compared.take()) {
+                    (0, _) => [self.number(), self.number()],
+                    (1, Some(sides)) => sides,
+                    _ => [a, b],
+                };
+                self.rng.shuffle(&mut arms);
+                let [a, b] = arms;
                 self.apply("where(@, @, @)", [test, a, b], |[test, a, b]| if test == 1.0 { a } else { b })
             }
             (11, None) => self.apply("(-@)", [first], |[a]| -a),
@@ -145,7 +159,7 @@ fn each_operation_rounds_by_itself(target: &str) {
     let Some(device) = device(target) else { return };
     let float64 = device.limits().is_none_or(|limits| limits.float64);
     let mut wrong = Vec::new();
-    for seed in seeds(0..if target == "cpu" { 100 } else { 8 }) {
+    for seed in seeds(0..if target == "cpu" { 60 } else { 6 }) {
         let dtype = if float64 && seed % 4 == 3 { DType::F64 } else { DType::F32 };
         let mut author = Author::new(Rng::with_seed(seed), dtype);
         let formulas: Vec<Term> = (0..FORMULAS).map(|_| author.formula()).collect();
@@ -189,6 +203,9 @@ fn forms_that_compilers_have_rewritten(target: &str) {
         "return where(x < y, float32(-1), float32(-0.0)), -float32(x > 0), where(x < 0, float32(-1), float32(0))",
         "return x * y - -x, x + 0.1 * x, (x + y) + (3 - x), -(x - y), (x + 1) * x",
         "return 0.1 + where(x < y, 0, 0.1 + x), -3.7 * where(x < y, 2, y * y), (x - y) * where(x < 0, -1, float32(1))",
+        "return where(x < 0, x, 0), where(x >= 0, 0, x), where(~(y > 0), -0.0, y), abs(where(x < y, -0.0, float32(9)))",
+        "return where(x < y, where(x < y, -1, y), -0.0), -where(x < y, x * y, -1 * y) * (-y * (x * x) * -1)",
+        "return (x + (y - 3 * x)) + where(y * y != -3.7, x, y), (where(y > 0, y, 2) + x) * where(y > 0, 0.1, float32(7))",
     ] {
         assert_eq!(run(text, &device), run(text, &Device::cpu()), "{text}");
     }
