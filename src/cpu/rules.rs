@@ -227,9 +227,11 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Add(Add(a, b), c);
         |a, b, p: Flag| -> Flag: And(Lt(a, b), p);
         |a, b, p: Flag| -> Flag: And(Le(a, b), p);
-        // A range, and a masked product.
+        // A range, a masked product, and a step of a masked sum.
         |a, low, high| -> Flag: And(Le(low, a), Lt(a, high));
         |p: Flag, a, b, c| -> T: Select(p, Mul(a, b), c);
+        |p: Flag, a, b| -> T: Select(p, Add(a, b), a);
+        |p: Flag, a, b| -> T: Select(p, Add(b, a), a);
     });
     rules!(table, u32, u64 => {
         |a, b, c, d| -> T: Min(Min(a, b), Min(c, d));
@@ -319,6 +321,8 @@ fn merges(table: &mut Table) {
         // A recurrence. A match does not go back to try the first product's factors in the other order.
         |a, y, zero, unit| -> T: Select(IsNan(Mul(a, y)), Mul(Select(IsNan(a), zero, unit), y), Mul(a, y));
         |a, y, zero, unit| -> T: Select(IsNan(Mul(y, a)), Mul(Select(IsNan(a), zero, unit), y), Mul(a, y));
+        |a, y, b| -> T: Add(Select(IsNan(Mul(a, y)), y, Mul(a, y)), b);
+        |a, y, b| -> T: Add(Select(IsNan(Mul(y, a)), y, Mul(a, y)), b);
         |a, b, y, huge| -> T: Select(And(Not(IsNan(b)), And(Lt(huge, Abs(a)), IsNan(Add(y, b)))), y, Add(y, b));
         // A product.
         |a, least, lift| -> T: Select(Lt(Abs(a), least), Mul(Abs(a), lift), Abs(a));

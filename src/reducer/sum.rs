@@ -53,6 +53,25 @@ pub(super) fn add_up(ir: &mut Ir, terms: &[Val]) -> Val {
     pairwise(sums, |a, b| ir.add(a, b))
 }
 
+/// Fewer terms with the same sum, but for the sign of a zero, if each is zero where a test fails. They are added in short
+/// chains whose steps are skipped there, which takes a GPU one instruction and not two.
+fn chain_masked(ir: &mut Ir, terms: Vec<Val>) -> Vec<Val> {
+    fn unmasked(ir: &mut Ir, term: Val) -> Option<(Val, Val)> {
+        let node = ir.node(term);
+        let &[counts, value, idle] = node.args() else { return None };
+        (node.op == Op::Select && ir.as_constant(idle)?.to_float() == 0.0).then_some(())?;
+        Some(unmasked(ir, value).map_or((counts, value), |(also, value)| (ir.and(counts, also), value)))
+    }
+    let Some(parts) = terms.iter().map(|&term| unmasked(ir, term)).collect::<Option<Vec<_>>>() else { return terms };
+    let chain = |(terms, parts): (&[Val], &[(Val, Val)])| {
+        parts[1..].iter().fold(terms[0], |sum, &(counts, value)| {
+            let more = ir.add(sum, value);
+            ir.select(counts, more, sum)
+        })
+    };
+    terms.chunks(4).zip(parts.chunks(4)).map(chain).collect()
+}
+
 /// The sum of `F32` or `F64` values, to within 16 roundings of the sum of their magnitudes: 1e-6 in `F32`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct FloatSum {
@@ -140,7 +159,10 @@ impl Monoid for FloatSum {
     }
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
-        let terms = tile.values_or(ir, self.zero());
+        let mut terms = tile.values_or(ir, self.zero());
+        if !self.keeps_sign {
+            terms = chain_masked(ir, terms);
+        }
         let own = add_up(ir, &terms);
         let sum = state.map_or(Compensated(own, ir.int(self.ty, 0)), |state| self.parts(ir, state).add(ir, own));
         vec![sum.0, sum.1]

@@ -9,6 +9,7 @@ use crate::reference::Array;
 
 on_every_device!(
     scans_of_any_length,
+    a_recurrence_keeps_what_a_loop_would,
     scans_fuse_with_their_users,
     carries_leave_an_extremum_only_where_it_is_finite,
     every_prefix_meets_the_bound_on_a_sum,
@@ -45,6 +46,22 @@ fn scans_of_any_length(target: &str) {
             ("linear_scan(where(x > 1, 0, -x / 2), x[::-1], @)", F32, &[3, 9001], 1),
         ],
     );
+}
+
+/// Each kind of gain has a merge of its own. An infinity must outlast a product of gains that underflows.
+fn a_recurrence_keeps_what_a_loop_would(target: &str) {
+    let Some(device) = device(target) else { return };
+    const LENGTH: usize = 9001;
+    let (mut x, mut gates) = (Texture::Noise.line(3 * LENGTH, 3), vec![0.5; 3 * LENGTH]);
+    (x[LENGTH + 70], x[2 * LENGTH + 3], x[3 * LENGTH - 9]) = (f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY);
+    (gates[0], gates[300], gates[8000], gates[LENGTH + 7000]) = (f64::NAN, 0.0, f64::NAN, 0.0);
+    let inputs = [("x", Array::new(F32, &[3, LENGTH], x)), ("g", Array::new(F32, &[3, LENGTH], gates))];
+    let gains =
+        ["0.5", "-0.25", "1", "0", "-1.0009765625", "g", "0.75 * float32(g > 0)", "where(g > 0, -0.5, g[0, 1])"];
+    let run = |gain: &&str| {
+        Case::new(&format!("linear_scan({gain}, x, axis=1)"), inputs.clone()).run(&device, Schedule::default())
+    };
+    assert_right(share(target, &device, &gains).map(run));
 }
 
 const DRAWDOWN: &str = "_p = cumsum(x, @); max(maximum.accumulate(_p, @) - _p, @)";
