@@ -76,9 +76,16 @@ impl Writer<'_> {
         ir.apply(Op::Xor, &[hash, within])
     }
 
-    /// A number under `count`, a power of two, by Fibonacci hashing. It spreads any arithmetic progression evenly.
+    /// A number under `count`, a small multiple of a power of two, by Fibonacci hashing. It spreads any arithmetic
+    /// progression evenly.
     pub fn hashed(&mut self, number: Val, count: u32) -> Val {
-        let product = self.ir().with(Op::Mul, number, 0x9e37_79b9u32);
-        if count == 1 { self.uint(0) } else { self.ir().with(Op::Shr, product, 32 - count.ilog2()) }
+        if count == 1 {
+            return self.uint(0);
+        }
+        let (odd, ir) = (count >> count.trailing_zeros(), self.ir());
+        let (room, fraction) = (odd.next_power_of_two().ilog2(), ir.with(Op::Mul, number, 0x9e37_79b9u32));
+        let fraction = ir.with(Op::Shr, fraction, room);
+        let scaled = ir.with(Op::Mul, fraction, odd);
+        ir.with(Op::Shr, scaled, 32 - room - count.trailing_zeros())
     }
 }

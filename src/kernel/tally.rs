@@ -162,8 +162,11 @@ pub fn tallies<'a>(stage: &'a Stage, tiling: &Tiling, limits: &Limits) -> Vec<Ta
             let entries = (4 * useful).min(if is_dense { points / 2 } else { FEW_SLOTS });
             let is_selective = is_dense && points >= LONG_LIFE * u64::from(share);
             let slots = u64::from(share / (tally.planes() + 1 + u32::from(is_selective)));
-            if let Some(bits @ 1..) = slots.min(entries / tally.columns as u64).checked_ilog2() {
-                tally.home = Keeping::Cache { slots: 1 << bits, is_selective };
+            let most = slots.min(entries / tally.columns as u64);
+            if let Some(bits @ 1..) = most.checked_ilog2() {
+                // One that lives long repays more slots. Steps of an eighth keep the kernels few.
+                let step = 1 << if is_selective && bits >= 7 { bits - 3 } else { bits };
+                tally.home = Keeping::Cache { slots: (most - most % step) as u32, is_selective };
             }
         }
         tally.first = first;

@@ -14,6 +14,7 @@ on_every_device!(
     rows_and_columns_by_key,
     the_columns_of_a_row_share_a_cached_key,
     a_small_cache_serves_many_points,
+    gathered_rows_are_scattered,
     a_thread_keeps_a_few_keys_of_wide_rows,
     sorted_keys_of_wide_rows_are_segments,
     reducers_with_no_steps,
@@ -153,10 +154,38 @@ fn a_small_cache_serves_many_points(target: &str) {
     assert_right(share(target, &device, &cases).map(run));
 }
 
+/// Indices, keys and weights are then loaded a tile ahead, whatever their views. The cache's size is no power of two.
+fn gathered_rows_are_scattered(target: &str) {
+    let Some(device) = device(target) else { return };
+    let device = match device.limits() {
+        Some(limits) => device.with_limits(&Limits { shared_bytes: 4000, ..limits.clone() }),
+        None => device,
+    };
+    const ROWS: usize = 4001;
+    const SIZE: usize = 211;
+    const WIDTH: usize = 13;
+    let mut rng = fastrand::Rng::with_seed(8);
+    let h: Vec<f32> = (0..SIZE * WIDTH).map(|_| rng.i32(-99..99) as f32).collect();
+    let (w, i): (Vec<u8>, Vec<i16>) = (0..ROWS + 3).map(|_| (rng.u8(..5), rng.i16(0..SIZE as i16))).unzip();
+    let k: Vec<i32> = keys(ROWS, SIZE, Spread::Skewed).cells.iter().map(|key| key.value as i32).collect();
+    let text = format!("sum(h.reshape(-1, {WIDTH})[i[3:]] * w[1:-2, None], by=k[::-1], size={SIZE}, axis=0)");
+    let mut sums = vec![0.0; SIZE * WIDTH];
+    for (row, column) in (0..ROWS * WIDTH).map(|at| (at / WIDTH, at % WIDTH)) {
+        let term = h[i[row + 3] as usize * WIDTH + column] * f32::from(w[row + 1]);
+        sums[k[ROWS - 1 - row] as usize * WIDTH + column] += term;
+    }
+    let (program, pins): (Program, _) = (text.parse().unwrap(), Schedule::default().groups(2).local_size(64));
+    for pins in [pins, pins.vector_width(4).lanes(2)] {
+        let call = program.bind("h", &h).bind("w", &w).bind("i", &i).bind("k", &k).on(&device.with_schedule(pins));
+        assert!(call.eval().unwrap()[0].to_vec::<f32>().unwrap() == sums);
+    }
+}
+
 /// Their table would not fit on chip. Each key's count is the same in every column, and is taken once.
 fn a_thread_keeps_a_few_keys_of_wide_rows(target: &str) {
-    let Some(device) = device(target) else { return };
-    let inputs = [("v", uniform(F32, &[301, 403], (-1.0, 3.0), 5)), ("k", keys(301, 12, Spread::Skewed))];
+    let Some((device, points)) = with_large_size(target) else { return };
+    let rows = points / 403 + 139;
+    let inputs = [("v", uniform(F32, &[rows, 403], (-1.0, 3.0), 5)), ("k", keys(rows, 12, Spread::Skewed))];
     let case = Case::new(&by_key("mean max", "size=13, axis=0"), inputs);
     assert_right([case.run(&device, Schedule::default())]);
 }

@@ -23,6 +23,7 @@ const CASES: &[(&str, &str)] = &[
     ("a = std(v, by=k, size=1000); b = histogram(v, 1000, (0, 1))[0]", "v=f32:4201 k=i32:4201%1000 --groups 2"),
     ("max(v, by=k, size=20000)", "v=f32:1001 k=i32:1001%20000 --groups 2"),
     ("sum(v, axis=0, by=k, size=2000)", "v=f32:201x10 k=i32:201%40 --groups 2"),
+    ("sum(v[i], axis=0, by=k, size=2000)", "v=f32:40x10 i=i32:1201%40 k=i32:1201%40 --groups 2"),
     ("prod(v, by=k, size=20000)", "v=f32:301 k=i32:301%40 --groups 2"),
     ("a = cumsum(x, axis=1); b = linear_scan(0.5, x[::-1], axis=0)", "x=f32:70x37"),
     ("_p = cumsum(x); max(maximum.accumulate(_p) - _p)", "x=f32:5003"),

@@ -59,11 +59,11 @@ fn is_nvidias_compiler(info: &AdapterInfo) -> bool {
 
 /// The API does not tell. Too many only makes groups smaller, where too few leaves part of the GPU idle.
 fn compute_units(name: &str, kind: DeviceKind) -> u32 {
-    /// The most cores that a chip of each of Apple's tiers has had.
-    const APPLE_TIERS: [(&str, u32); 3] = [(" Ultra", 80), (" Max", 40), (" Pro", 20)];
-    let tier = APPLE_TIERS.into_iter().find(|(tier, _)| name.starts_with("Apple") && name.contains(tier));
-    match (tier, kind) {
-        (Some((_, cores)), _) => cores,
+    /// A maker, a word in the name, and the most cores that such a chip has had.
+    const KNOWN: [(&str, &str, u32); 4] =
+        [("Apple", " Ultra", 80), ("Apple", " Max", 40), ("Apple", " Pro", 20), ("NVIDIA", "H200", 132)];
+    match (KNOWN.into_iter().find(|(maker, word, _)| name.starts_with(maker) && name.contains(word)), kind) {
+        (Some((.., cores)), _) => cores,
         (None, DeviceKind::Gpu) => 128,
         (None, DeviceKind::Integrated) => 16,
         (None, DeviceKind::Cpu | DeviceKind::Software) => {

@@ -22,8 +22,15 @@ impl Chooser<'_> {
         if self.limits.prefetches && waits && pays { ahead as u32 } else { 0 }
     }
 
+    /// Whether it gathers the rows that it scatters. A thread would wait for their indices and then for them, and it has
+    /// few of either.
+    pub(super) fn waits_twice(&self) -> bool {
+        let is_plain = self.has_only_tables() && self.stage.flag.is_none() && self.traffic.line.is_none();
+        is_plain && self.scatters_columns() && self.traffic.gathers > 0
+    }
+
     /// Loading a tile ahead takes registers. That pays where a byte costs many instructions: in heavy folds along one array
-    /// of narrow elements, whose vectors need no shifts. Gathers, scans and tables have no registers to spare.
+    /// of narrow elements, whose vectors need no shifts. Most gathers, scans and tables have no registers to spare.
     pub(super) fn may_load_ahead(&self) -> bool {
         let Chooser { stage, traffic, .. } = self;
         let is_plain = stage.sinks(Per::Point).next().is_none()

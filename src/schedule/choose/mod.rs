@@ -79,7 +79,7 @@ fn tile(stage: &Stage, buffers: &[Buffer], limits: &Limits, pins: &Schedule) -> 
     }
     (tiling.occupancy, tiling.prefetch) = (chooser.occupancy(&tiling), chooser.prefetch(&tiling));
     let turns = tiling.product(stage, Reduced, AxisTile::tiles) / u64::from(tiling.splits);
-    tiling.loads_ahead = turns >= FEWEST_TURNS && chooser.may_load_ahead();
+    tiling.loads_ahead = turns >= FEWEST_TURNS && (chooser.may_load_ahead() || chooser.waits_twice());
     Ok(tiling)
 }
 

@@ -48,7 +48,9 @@ impl Chooser<'_> {
         let stored = traffic.major(Flow::Out).map(|to| to.dtype.size() as u64).fold(narrowest, u64::max);
         let vector = if traffic.pairs { 4 } else { (VECTOR_BYTES / stored).min(SECTOR_BYTES / widest) };
         // Neighbours often have one key, and a thread's own do not wait for one another as lanes do.
-        let wanted = if self.has_tables(LIGHT_POINT + 1..=HEAVY_POINT) { (2 * vector).min(8) } else { vector };
+        // With gathers there are no registers for more of them.
+        let has_room = self.has_tables(LIGHT_POINT + 1..=HEAVY_POINT) && traffic.gathers == 0;
+        let wanted = if has_room { (2 * vector).min(8) } else { vector };
 
         let loaded: u64 = traffic.major(Flow::In).map(|load| load.dtype.size() as u64).sum();
         let sizes = traffic.major.iter().filter_map(|(access, _)| buffers.get(access.buffer));

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use super::Chooser;
-use crate::plan::{Action, Sink, Stage};
+use crate::plan::{Action, Sink};
 use crate::schedule::hardware::{
     CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS,
 };
@@ -24,18 +24,22 @@ impl Chooser<'_> {
         self.traffic.dense_table_bytes > table_bytes(self.stage, self.limits).into() && self.sections() == 1
     }
 
+    /// Whether all that it does is to add to tables by atomics, and to check.
+    pub(super) fn has_only_tables(&self) -> bool {
+        self.stage.folds.is_empty()
+            && self.traffic.private_table_bytes == 0
+            && self.stage.sinks.iter().all(|sink| matches!(sink.action, Action::FoldByKey(..) | Action::Check(_)))
+    }
+
     /// A table a few times too large for shared memory is cut up, as reading the points again from the cache costs less
     /// than atomics in global memory.
     pub(super) fn sections(&self) -> u32 {
-        let (Stage { axes, folds, sinks, .. }, room) = (self.stage, u64::from(table_bytes(self.stage, self.limits)));
-        let only_tables = folds.is_empty()
-            && self.traffic.private_table_bytes == 0
-            && sinks.iter().all(|sink| matches!(sink.action, Action::FoldByKey(..) | Action::Check(_)));
+        let (axes, room) = (&self.stage.axes, u64::from(table_bytes(self.stage, self.limits)));
         // A group that has rows of its own sees few of the entries anyway.
         let sees_all = axes.iter().skip_while(|axis| !axis.is_reduced()).count() == axes.len();
         let (bytes, is_long) = (self.traffic.dense_table_bytes, self.stage.points() >= self.limits.launch_points());
         let sections = (bytes * 5 / 4).div_ceil(room * 15 / 16);
-        if only_tables
+        if self.has_only_tables()
             && sees_all
             && is_long
             && bytes > room

@@ -45,6 +45,12 @@ fn all(tasks: &Tasks) -> Vec<(TaskId, Reducer, u64)> {
 /// Leaves only reductions by key that repeat one operation or have no steps. Reproducible mode refuses the latter.
 pub fn in_steps(tasks: &mut Tasks) -> Result<()> {
     for (id, reducer, size) in all(tasks) {
+        // For less, a launch of its own would cost more than it saves.
+        if count(&tasks.list[id].shape) >= tasks.capacity.launch_points {
+            once_for_all_columns(tasks, id, Collective::ByKey { reducer, size });
+        }
+    }
+    for (id, reducer, size) in all(tasks) {
         let task = tasks.list[id].clone();
         if is_dense(tasks, &task, &reducer, size) {
             tasks.list[id] = dense(tasks, &task, &reducer, size);

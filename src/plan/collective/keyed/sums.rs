@@ -160,13 +160,15 @@ fn guessed(tasks: &mut Tasks, sums: &[Task]) -> Vec<Val> {
     let (guesses, failures): (Vec<Val>, Vec<Val>) =
         sums.iter().map(|sum| guess(&mut Keys::of(tasks, sum), sum.values[0])).unzip();
     let fails = failures.into_iter().reduce(|a, b| tasks.graph.ir.or(a, b)).expect("there is a sum");
-    let results = Keys::of(tasks, &sums[0]).results().noting("each key's sum is checked against what its terms lost");
-    let (flag, is_raised) = tasks.flag(&results, fails);
+    let checked = Keys::of(tasks, &sums[0]).results().noting("each key's sum is checked against what its terms lost");
+    let ((flag, is_raised), is_large) = (tasks.flag(&checked, fails), count(&checked.shape) > LARGE_TABLE);
     let either = |(sum, guess): (&Task, Val)| {
         let mut keys = Keys::of(tasks, &Task { flag: Some(flag), ..sum.clone() });
         keys.space.note = "each key's sum in a scale of its own, where one scale for all has failed";
         let (sure, results) = (sure(&mut keys, sum.values[0]), keys.results());
         let sure = tasks.fill(&results, sure);
+        // The check's pass reads the tables, which take several times the bytes of their sum.
+        let guess = if is_large { tasks.fill(&checked, guess) } else { guess };
         tasks.graph.ir.select(is_raised, sure, guess)
     };
     sums.iter().zip(guesses).map(either).collect()
