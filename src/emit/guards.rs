@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::table::Site;
-use crate::ir::{Ir, Op, Val};
+use crate::ir::{Ir, Op, Scalar, Val};
 
 /// How many operations deep a compiler is taken to look.
 const DEPTH: usize = 4;
@@ -52,12 +52,14 @@ impl Guards<'_> {
         let are_like = |a: &Term, b: &Term| a.0 == b.0 && !is_finite(ir, a.0) && (!adds || a.1 != b.1);
         let have_like_terms = terms[0].iter().any(|a| terms[1].iter().any(|b| are_like(a, b)));
         let have_constants = terms.iter().all(|terms| terms.iter().any(|term| adds_constant(ir, term.0)));
+        let is_negation = ir.node(args[1]).op == Op::Neg;
         let is_hidden = |at: usize| {
             let is_merged = if adds {
-                // `(x + y) + (z - x)`, `x + 3 * x`, `x * y + 0`, `(x + 1) + (y + 2)` and `x * y - -z`.
+                // `(x + y) + (z - x)`, `x + 3 * x`, `x * y + 0` and `(x + 1) + (y + 2)`. In `x * y - z * w`, the sums
+                // that round the products would cancel.
                 (have_like_terms || have_constants) && terms[at].len() > 1
                     || (have_like_terms || is_zero(ir, args[1 - at])) && is_product(ir, args[at])
-                    || op == Op::Sub && at == 1 && is_negated(ir, args[1])
+                    || op == Op::Sub && at == 1 && (is_negation || choices[1].iter().any(|&it| is_product(ir, it)))
             } else {
                 // `(x + 1) * x`.
                 have_like_terms && choices[at].iter().any(|&it| adds_constant(ir, it))
@@ -80,8 +82,8 @@ impl Guards<'_> {
         let Site { ir, op, .. } = *self.site;
         let (inner, adds) = (ir.node(operand), op != Op::Mul);
         match inner.op {
-            // `x * 0` and `x + 0`.
-            Op::Const(_) => is_zero(ir, operand),
+            // `x * 0` and `x + 0`; and `where(c, x, -1) + 1`, which would choose a zero.
+            Op::Const(_) => is_zero(ir, operand) || may_be_constant(ir, other),
             // `(t - x) - (t - y)`: a difference shows how its operands were rounded.
             Op::Add | Op::Sub if op == Op::Sub => true,
             // `(x - y) * where(c, -1, 1)` would be `y - x`, which has the other zero.
@@ -147,8 +149,9 @@ fn constant(ir: &Ir, value: Val) -> Option<f64> {
     ir.as_constant(value).map(|constant| constant.to_float())
 }
 
+/// A compiler may take a subnormal constant for zero too.
 pub fn is_zero(ir: &Ir, value: Val) -> bool {
-    constant(ir, value) == Some(0.0)
+    ir.as_constant(value).is_some_and(Scalar::may_flush)
 }
 
 fn is_finite(ir: &Ir, value: Val) -> bool {
@@ -165,7 +168,7 @@ fn is_product(ir: &Ir, value: Val) -> bool {
 
 /// A chosen zero does not count, as it is hidden.
 fn may_be_constant(ir: &Ir, value: Val) -> bool {
-    is_zero(ir, value) || choices(ir, value).into_iter().any(|it| constant(ir, it).is_some_and(|it| it != 0.0))
+    is_zero(ir, value) || choices(ir, value).into_iter().any(|it| constant(ir, it).is_some() && !is_zero(ir, it))
 }
 
 /// Whether both may be one value that is no plain number, but for its sign.
@@ -176,12 +179,6 @@ fn may_be_same(ir: &Ir, a: Val, b: Val) -> bool {
 
 fn adds_constant(ir: &Ir, value: Val) -> bool {
     is_sum(ir, value) && ir.node(value).args().iter().any(|&arg| may_be_constant(ir, arg))
-}
-
-/// Whether `value` is a negation, or a product with one among its factors.
-fn is_negated(ir: &Ir, value: Val) -> bool {
-    let (node, is_negation) = (ir.node(value), |it: Val| ir.node(it).op == Op::Neg);
-    is_negation(value) || node.op == Op::Mul && node.args().iter().any(|&factor| is_negation(factor))
 }
 
 /// `value` without its negation.

@@ -112,6 +112,11 @@ impl Scalar {
         }
     }
 
+    /// Whether it is zero, or a subnormal that a device may take for zero.
+    pub fn may_flush(self) -> bool {
+        self.to_float().abs() < if self.ty == Ty::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE }
+    }
+
     pub fn cast(self, ty: Ty) -> Scalar {
         if self.ty.is_float() { Scalar::float(ty, self.to_float()) } else { Scalar::int(ty, self.to_int()) }
     }

@@ -69,8 +69,7 @@ impl Recurrence {
 
 /// Whether `gain` is a constant that no device takes for zero or infinity.
 fn is_tame(ir: &Ir, gain: Val) -> bool {
-    let is_normal = |size: f64| if ir.ty(gain) == Ty::F32 { (size as f32).is_normal() } else { size.is_normal() };
-    ir.as_constant(gain).is_some_and(|gain| is_normal(gain.to_float()))
+    ir.as_constant(gain).is_some_and(|gain| gain.to_float().is_finite() && !gain.may_flush())
 }
 
 impl Monoid for Recurrence {
