@@ -9,7 +9,7 @@ use super::writer::{Bound, Unrolling, Writer};
 use super::{Atomic, Memory, Stmt};
 use crate::ir::{Op, Ty, Val};
 use crate::plan::Density;
-use crate::reducer::{Element, pairwise};
+use crate::reducer::Element;
 
 /// So many of a thread's points share their branches.
 const NEIGHBOURS: usize = 4;
@@ -141,12 +141,11 @@ impl Writer<'_> {
             if tally.density == Density::Once {
                 updates.iter().for_each(|update| self.when(update.is_due, |w| w.scatter(tally, update)));
             } else if tally.density == Density::Few {
-                for updates in updates.chunks(NEIGHBOURS) {
-                    let any = pairwise(updates.iter().map(|it| it.is_due).collect(), |a, b| self.ir().or(a, b));
-                    self.when(any, |w| updates.iter().for_each(|update| w.add_if_due(tally, update)));
-                }
+                updates.chunks(NEIGHBOURS).for_each(|updates| self.add_seldom(tally, updates));
             } else if let Keeping::Cache { is_selective: true, .. } = tally.home {
                 updates.chunks(NEIGHBOURS).for_each(|updates| self.add_selectively(tally, updates));
+            } else if row > 1 && !tally.home.is_whole() {
+                updates.chunks(row).for_each(|updates| self.add_runs(tally, updates));
             } else if row > 1 {
                 updates
                     .chunks(row)
@@ -163,7 +162,7 @@ impl Writer<'_> {
         let (first, ir) = (&updates[0], self.ir());
         // Processors count at full speed however many lanes have one key.
         let counts = first.values.iter().all(|&value| ir.as_constant(value).is_some());
-        if updates.len() == 1 || tally.home.is_whole() && (counts || tally.home.has_every_copy()) {
+        if updates.len() == 1 || counts || tally.home.has_every_copy() {
             return self.add_each(tally, updates);
         }
         let (mut merged, mut are_alike) = (first.clone(), first.is_due);
@@ -176,6 +175,33 @@ impl Writer<'_> {
         }
         merged.is_due = ir.bool(true);
         self.branch(are_alike, |w| w.add_each(tally, &[merged]), |w| w.add_each(tally, updates));
+    }
+
+    /// Merges neighbours into the first or the last of them, where they have its key. Sorted keys then leave two updates,
+    /// even where a run ends among them. That repays the choices where an update has to find its slot.
+    fn add_runs(&mut self, tally: &Tally, updates: &[Update]) {
+        let (mut updates, ir) = (updates.to_vec(), self.ir());
+        let last = updates.len() - 1;
+        for (end, at) in (1..=last).map(|at| (0, at)).chain((1..last).map(|at| (last, at))) {
+            let [into, from] = updates.get_disjoint_mut([end, at]).expect("they are two of the updates");
+            let (is_same, are_due) = (ir.eq(into.entry, from.entry), ir.and(into.is_due, from.is_due));
+            let joins = ir.and(is_same, are_due);
+            for ((sum, &value), total) in into.values.iter_mut().zip(&from.values).zip(&tally.totals) {
+                let merged = ir.apply(total.op, &[*sum, value]);
+                *sum = ir.select(joins, merged, *sum);
+            }
+            let stays = ir.not(joins);
+            from.is_due = ir.and(from.is_due, stays);
+        }
+        let ends: Vec<Update> = updates.pop().into_iter().chain(updates.drain(..last.min(1))).collect();
+        self.add_each(tally, &ends);
+        self.add_seldom(tally, &updates);
+    }
+
+    /// Adds updates of which few are due, behind one branch.
+    fn add_seldom(&mut self, tally: &Tally, updates: &[Update]) {
+        let Some(any) = updates.iter().map(|it| it.is_due).reduce(|a, b| self.ir().or(a, b)) else { return };
+        self.when(any, |w| updates.iter().for_each(|update| w.add_if_due(tally, update)));
     }
 
     fn add_each(&mut self, tally: &Tally, updates: &[Update]) {
