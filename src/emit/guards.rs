@@ -52,14 +52,14 @@ impl Guards<'_> {
         let are_like = |a: &Term, b: &Term| a.0 == b.0 && !is_finite(ir, a.0) && (!adds || a.1 != b.1);
         let have_like_terms = terms[0].iter().any(|a| terms[1].iter().any(|b| are_like(a, b)));
         let have_constants = terms.iter().all(|terms| terms.iter().any(|term| adds_constant(ir, term.0)));
-        let is_negation = ir.node(args[1]).op == Op::Neg;
+        let negated = [0, 1].map(|at| ir.node(args[at]).op == Op::Neg);
         let is_hidden = |at: usize| {
             let is_merged = if adds {
                 // `(x + y) + (z - x)`, `x + 3 * x`, `x * y + 0` and `(x + 1) + (y + 2)`. In `x * y - z * w`, the sums
                 // that round the products would cancel.
                 (have_like_terms || have_constants) && terms[at].len() > 1
                     || (have_like_terms || is_zero(ir, args[1 - at])) && is_product(ir, args[at])
-                    || op == Op::Sub && at == 1 && (is_negation || choices[1].iter().any(|&it| is_product(ir, it)))
+                    || op == Op::Sub && at == 1 && (negated[1] || choices[1].iter().any(|&it| is_product(ir, it)))
             } else {
                 // `(x + 1) * x`.
                 have_like_terms && choices[at].iter().any(|&it| adds_constant(ir, it))
@@ -69,9 +69,12 @@ impl Guards<'_> {
             is_merged || choices.any(|&operand| self.would_be_rearranged(operand, unsigned(ir, args[1 - at])))
         };
         // `x - x` is not zero for an infinity or NaN, and where it is, `0 * y` may not be.
-        let is_same = unsigned(ir, args[0]) == unsigned(ir, args[1]);
-        if adds && (is_same || may_be_same(ir, args[0], args[1]) && (op == Op::Sub || have_like_terms || self.regroups))
-        {
+        // Two hidden operands may be one value to the compiler, however they are written.
+        let subtracts = op == Op::Sub || negated.contains(&true);
+        let may_cancel = unsigned(ir, args[0]) == unsigned(ir, args[1])
+            || may_be_same(ir, args[0], args[1]) && (subtracts || have_like_terms || self.regroups)
+            || subtracts && is_hidden(0) && is_hidden(1);
+        if adds && may_cancel {
             return self.around(&pattern.replace("$a", "distinct_$T($a)"), 1..2, is_hidden);
         }
         self.around(pattern, 0..2, is_hidden)

@@ -8,6 +8,7 @@ pub mod accuracy;
 mod array;
 mod bounds;
 mod eval;
+mod foresee;
 pub mod library;
 mod op;
 mod rounding;
@@ -54,6 +55,8 @@ impl Node {
 #[derive(Clone, Debug, Default)]
 pub struct Ir {
     nodes: IndexSet<Node, FxBuildHasher>,
+    /// Whether a driver's compiler is the next to see it.
+    is_for_kernel: bool,
 }
 
 macro_rules! shorthands {

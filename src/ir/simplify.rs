@@ -17,8 +17,8 @@ impl Ir {
         if let Some(known) = args.iter().map(|&arg| self.as_constant(arg)).collect::<Option<SmallVec<[_; 3]>>>() {
             return Some(self.constant(eval(op, ty, &known)));
         }
-        if let Some(chosen) = self.of_chosen_constants(node) {
-            return Some(chosen);
+        if let Some(usual) = self.as_compilers_would(node) {
+            return Some(usual);
         }
         let first = self.node(a);
         match op {
@@ -40,25 +40,6 @@ impl Ir {
         }
     }
 
-    /// Arithmetic on constants and one choice between two of them, as a choice between its two results. Compilers would
-    /// do this themselves, and some then lose the sign of a zero.
-    fn of_chosen_constants(&mut self, node: Node) -> Option<Val> {
-        let mut unknown = node.args().iter().copied().filter(|&arg| self.as_constant(arg).is_none());
-        let chosen = unknown.next().filter(|&first| unknown.all(|other| other == first))?;
-        let choice = self.node(chosen);
-        (node.ty.is_float() && choice.ty.is_float() && node.op != Op::Opaque).then_some(())?;
-        let (test, arms) = match (choice.op, choice.args()) {
-            (Op::Select, &[test, a, b]) => (test, [self.as_constant(a)?, self.as_constant(b)?]),
-            (Op::Cast, &[test]) if self.ty(test) == Ty::Bool => (test, [1, 0].map(|it| Scalar::int(choice.ty, it))),
-            _ => return None,
-        };
-        let [a, b] = arms.map(|arm| {
-            let known: SmallVec<[_; 3]> = node.args().iter().map(|&arg| self.as_constant(arg).unwrap_or(arm)).collect();
-            self.constant(eval(node.op, node.ty, &known))
-        });
-        Some(self.select(test, a, b))
-    }
-
     /// Whether a float is known to be no negative zero. A sum is one only if all its terms are, so the last may do.
     pub fn is_never_negative_zero(&self, value: Val) -> bool {
         let last_term = |node: &Node| (node.op == Op::Add).then(|| self.node(node.operands[1]));
@@ -73,7 +54,6 @@ impl Ir {
         let is = |number| constant == Scalar::int(ty, number);
         match op {
             Op::Mul | Op::Div if is(1) => Some(a),
-            Op::Mul if ty.is_float() && is(-1) => Some(self.neg(a)),
             Op::Sub if is(0) => Some(a),
             Op::Div if ty.is_float() => {
                 let (divisor, inverse) = (constant.to_float(), Scalar::float(ty, 1.0 / constant.to_float()));

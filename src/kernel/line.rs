@@ -193,8 +193,12 @@ impl<'a> Writer<'a> {
 
     /// For each of `states`, its value in each set of lanes that differs in `round`, by way of shared memory.
     fn sets(&mut self, states: &[Held<'a>], [merged, round]: [u32; 2], reach: Reach) -> Vec<Vec<State>> {
-        let (slots, count, mut sets) =
-            (self.publish(states, merged, round), 1 << round.count_ones(), vec![Vec::new(); states.len()]);
+        let count = 1 << round.count_ones();
+        // Constants are the same in every lane.
+        if self.words_of(states).is_empty() {
+            return states.iter().map(|(_, state)| vec![state.clone(); count as usize]).collect();
+        }
+        let (slots, mut sets) = (self.publish(states, merged, round), vec![Vec::new(); states.len()]);
         for place in 0..count {
             let row = self.uint(if reach == Reach::After { count - 1 - place } else { place });
             sets.iter_mut().zip(self.read_slots(&slots, states, row)).for_each(|(sets, (_, state))| sets.push(state));

@@ -115,6 +115,7 @@ impl<'a> Writer<'a> {
                 cluster,
                 occupancy: setup.tiling.occupancy,
                 waits: setup.tiling.early_launch,
+                ir: Ir::for_kernel(),
                 names,
                 ..Kernel::default()
             },

@@ -10,6 +10,7 @@ use crate::reference::Array;
 on_every_device!(
     scans_of_any_length,
     a_recurrence_keeps_what_a_loop_would,
+    lanes_need_not_share_constants,
     scans_fuse_with_their_users,
     carries_leave_an_extremum_only_where_it_is_finite,
     every_prefix_meets_the_bound_on_a_sum,
@@ -62,6 +63,14 @@ fn a_recurrence_keeps_what_a_loop_would(target: &str) {
         Case::new(&format!("linear_scan({gain}, x, axis=1)"), inputs.clone()).run(&device, Schedule::default())
     };
     assert_right(share(target, &device, &gains).map(run));
+}
+
+fn lanes_need_not_share_constants(target: &str) {
+    let Some(device) = device(target) else { return };
+    for text in ["cumsum(ones(5000, float32))", "linear_scan(1, ones((5000, 3), float32), axis=0)[:, 1]"] {
+        let counts = text.parse::<Program>().unwrap().call().on(&device).eval().unwrap()[0].to_vec::<f32>().unwrap();
+        assert!(counts.into_iter().eq((1..=5000).map(|count| count as f32)), "{text}");
+    }
 }
 
 const DRAWDOWN: &str = "_p = cumsum(x, @); max(maximum.accumulate(_p, @) - _p, @)";

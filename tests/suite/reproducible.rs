@@ -232,6 +232,13 @@ fn ranks_scans_and_windows_have_the_cpus_bits(target: &str) {
 }
 
 #[test]
+fn a_chosen_constant_is_treated_as_data_is() {
+    let text = "_c = float32(x > 0); all(tanh(_c) == tanh(x)) & all(1 / -_c == 1 / -x)";
+    let call = text.parse::<Program>().unwrap().bind("x", &[0f32, 1.0]).on(&exact());
+    assert!(call.eval().unwrap().item::<bool>().unwrap());
+}
+
+#[test]
 fn each_prefix_has_the_bits_of_its_own_sum() {
     let x = exact().tensor(cancelling(5000, 30, 6)).unwrap();
     let program: Program =

@@ -207,6 +207,7 @@ fn forms_that_compilers_have_rewritten(target: &str) {
         "return where(x < y, where(x < y, -1, y), -0.0), -where(x < y, x * y, -1 * y) * (-y * (x * x) * -1)",
         "return (x + (y - 3 * x)) + where(y * y != -3.7, x, y), (where(y > 0, y, 2) + x) * where(y > 0, 0.1, float32(7))",
         "return y * y - 2 * y, -(x * y) * (x * y - y * 0.1), (where(y * y < 0, x * y, -1) + 1) + x",
+        "return abs(-abs(y)) + -abs(y), (x + 1) - (x - -1)",
     ] {
         assert_eq!(run(text, &device), run(text, &Device::cpu()), "{text}");
     }

@@ -66,7 +66,7 @@ impl Simulator {
             ("groups", (1..=limits.groups).contains(&dispatch.groups)),
             ("threads in a group", kernel.local_size <= limits.local_size),
             ("clusters", kernel.cluster <= limits.cluster && dispatch.groups.is_multiple_of(kernel.cluster)),
-            ("shared memory", shared <= limits.shared_bytes.into()),
+            ("shared memory", shared <= limits.shared_bytes.into() && kernel.shared.iter().all(|array| array.len > 0)),
             ("parameters", dispatch.parameters.len() <= limits.parameter_bytes as usize),
             ("bindings", kernel.bindings.len() <= limits.bindings as usize),
             (

@@ -8,7 +8,7 @@ mod statements;
 use super::{Dialect, source};
 use crate::driver::{self, Abilities, Binaries, Dispatch, Driver, Read};
 use crate::dtype::DType;
-use crate::ir::{Ty, Val};
+use crate::ir::{Ir, Ty, Val};
 use crate::kernel::{Binding, Declared, Kernel, Name};
 use crate::limits::Limits;
 
@@ -17,7 +17,7 @@ fn blank(local_size: u32, bindings: &[DType]) -> Kernel {
     let binding = |(at, &dtype)| Binding { hint: "data".into(), dtype, writable: at > 0, coherent: false };
     let names = ["lane", "group"].map(|hint| Declared { hint: hint.into(), ty: Ty::U32 }).into();
     let bindings = bindings.iter().enumerate().map(binding).collect();
-    Kernel { entry: "test".into(), local_size, cluster: 1, bindings, names, ..Kernel::default() }
+    Kernel { entry: "test".into(), local_size, cluster: 1, bindings, ir: Ir::for_kernel(), names, ..Kernel::default() }
 }
 
 /// A new name, and the leaf that reads it.
