@@ -245,10 +245,10 @@ impl Binder<'_> {
         self.each_part(b, |it, part| {
             let (mut b, ir) = (it.term_as(part, dtype)?.val, &mut it.graph.ir);
             if ty.is_float() {
-                // The first gain is not used. It is left as it is, so that a constant stays one.
-                let (is_nan, is_used, nan) = (ir.is_nan(a), ir.not(is_first), ir.float(ty, f64::NAN));
-                let is_lost = ir.and(is_nan, is_used);
-                b = ir.select(is_lost, nan, b);
+                // A NaN among the gains shows in the offset, but for the first, which is not used.
+                let (is_nan, nan) = (ir.is_nan(a), ir.float(ty, f64::NAN));
+                let later = ir.select(is_nan, nan, b);
+                b = ir.select(is_first, b, later);
             }
             let reducer = Reducer::new(Recurrence::of(ir, a));
             let y = it.scan(line, reducer, &[a, b]);

@@ -227,11 +227,9 @@ fn fused(table: &mut Table) {
         |a, b, c| -> T: Add(Add(a, b), c);
         |a, b, p: Flag| -> Flag: And(Lt(a, b), p);
         |a, b, p: Flag| -> Flag: And(Le(a, b), p);
-        // A range, a masked product, and a step of a masked sum.
+        // A range, and a masked product.
         |a, low, high| -> Flag: And(Le(low, a), Lt(a, high));
         |p: Flag, a, b, c| -> T: Select(p, Mul(a, b), c);
-        |p: Flag, a, b| -> T: Select(p, Add(a, b), a);
-        |p: Flag, a, b| -> T: Select(p, Add(b, a), a);
     });
     rules!(table, u32, u64 => {
         |a, b, c, d| -> T: Min(Min(a, b), Min(c, d));

@@ -56,7 +56,7 @@ impl Node {
 pub struct Ir {
     nodes: IndexSet<Node, FxBuildHasher>,
     /// Whether a driver's compiler is the next to see it.
-    is_for_kernel: bool,
+    pub is_for_kernel: bool,
 }
 
 macro_rules! shorthands {

@@ -160,7 +160,7 @@ impl Monoid for FloatSum {
 
     fn fold(&self, ir: &mut Ir, state: Option<&[Val]>, tile: &Tile) -> State {
         let mut terms = tile.values_or(ir, self.zero());
-        if !self.keeps_sign {
+        if !self.keeps_sign && ir.is_for_kernel {
             terms = chain_masked(ir, terms);
         }
         let own = add_up(ir, &terms);
