@@ -38,8 +38,8 @@ pub const LIGHT_POINT: u64 = 96;
 pub const HEAVY_POINT: u64 = 280;
 /// The most sections that a table is cut into. An atomic in global memory costs about as much as so many reads.
 pub const MOST_SECTIONS: u64 = 8;
-/// The tiles that a group folds into a cache of a large table.
-pub const CACHED_TILES: u64 = 8;
+/// How many times a group's threads, all told, fold their points of a tile into a cache of a large table.
+pub const CACHED_SPANS: u64 = 4096;
 /// The most columns that a thread takes of a row that it adds to a large table.
 pub const KEYED_COLUMNS: u64 = 4;
 

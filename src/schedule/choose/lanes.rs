@@ -41,6 +41,8 @@ impl Chooser<'_> {
     }
 
     fn default_local_size(&self) -> u64 {
+        // Atomics in global memory need few threads to keep it busy, unless those wait for gathers too.
+        let waits = !self.has_large_tables() || self.traffic.gathers > 0;
         match self.is_map() {
             _ if self.limits.software => 64,
             // Each point meets all the others of its group; but where tables are large, there are few groups.
@@ -52,7 +54,7 @@ impl Chooser<'_> {
                 }
             }
             // Without a hint, only the size of a group bounds its registers.
-            _ if self.has_light_tables() && !self.has_large_tables() && !self.limits.occupancy_hints => HALF_OCCUPANCY,
+            _ if self.has_light_tables() && !self.limits.occupancy_hints && waits => HALF_OCCUPANCY,
             // A scatter needs that bound too, and is a little faster for it even with a hint.
             _ if self.scatters_columns() => HALF_OCCUPANCY,
             // The more threads share their totals, the fewer are cleared and added to the tables.

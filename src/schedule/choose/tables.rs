@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use super::Chooser;
 use crate::plan::{Action, Sink};
 use crate::schedule::hardware::{
-    CACHED_TILES, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS,
+    CACHED_SPANS, HALF_OCCUPANCY, HEAVY_POINT, KEYED_COLUMNS, LINE_BYTES, MOST_SECTIONS, TINY_AXIS,
 };
 use crate::schedule::{Tiling, table_bytes};
 
@@ -80,7 +80,9 @@ impl Chooser<'_> {
             Some(kept.max(at_once))
         } else if self.has_large_tables() {
             // A slot of a group's cache stays with its first key, so a group should not outlive a stretch of sorted keys.
-            Some(kept.saturating_mul(reduced.div_ceil(CACHED_TILES)).max(wave))
+            // Gathers make each tile take longer, and shorter groups then share the work out better.
+            let tiles = (CACHED_SPANS >> u8::from(traffic.gathers > 0)).div_ceil(threads);
+            Some(kept.saturating_mul(reduced.div_ceil(tiles)).max(wave))
         } else {
             // Each group clears its totals and adds them to the tables, which its points should repay.
             let cleared = traffic.shared_table_bytes.min(self.limits.shared_bytes.into());
