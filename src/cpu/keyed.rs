@@ -14,7 +14,7 @@ use super::Memory;
 use super::code::Merger;
 use super::kernel::{Reg, sized, vectorized};
 use super::machine::Machine;
-use super::prefetch::{CACHE_LINE, request, request_run};
+use super::prefetch::{AHEAD_BYTES, CACHE_LINE, request, request_run};
 use super::rows::Rows;
 use super::sift::sift;
 use crate::ir::{Ir, Node, Op, Ty, Val};
@@ -214,6 +214,7 @@ fn each_row<T: Pod, V: Pod, const FIELDS: usize>(
         }
         let ((runs, last), mut entry) = (values[row * inside.pitch..][..inside.columns].as_chunks(), first as usize);
         for run in runs {
+            request(run.as_ptr().addr() + AHEAD_BYTES);
             update_run(fields, entry, run, &next);
             entry += STEP;
             // Or else the compiler takes many runs at once, by gathers.

@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 
 pub const CACHE_LINE: usize = 64;
+/// How far ahead of its loads a long instruction asks for memory by itself.
+pub const AHEAD_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Prefetcher {

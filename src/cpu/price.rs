@@ -286,7 +286,8 @@ impl Profile<'_> {
                 (4 * Shortcut::LONGEST) << usize::from(!self.shared.is_empty())
             }
             _ if by_rows && !self.resident && self.accesses.len() > 2 && kernels <= 4 * loads => 8 << 10,
-            _ if by_rows || self.streams(false) || self.folds_rows_by_key => 16 << 10,
+            _ if by_rows || self.streams(false) => 16 << 10,
+            _ if self.folds_rows_by_key => 32 << 10,
             // With no folds there is no tile, but strided elements take more of the cache than their lanes do.
             _ if self.per_merge == 0 => (8 << 10) >> usize::from(self.is_strided()),
             4 if !self.widens() => 8 << 10,
