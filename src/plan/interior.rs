@@ -17,6 +17,9 @@ const MOST_PARTS: usize = 32;
 /// So many elements are whole sectors of memory, or whole vectors.
 const ALIGNMENT: u64 = 8;
 
+/// A band is cut off an axis that is at least so many times as long.
+const BANDS: i128 = 4;
+
 /// An integer that is `first + point . slopes`, with no wrapping.
 #[derive(Clone)]
 struct Linear {
@@ -46,22 +49,36 @@ impl Linear {
         [i128::min, i128::max].map(|end| lengths().fold(self.first, |sum, length| sum.saturating_add(end(length, 0))))
     }
 
-    /// Whether it is under `bound` everywhere, or nowhere. If neither, it gives the break, where that is on one axis.
+    /// Whether it is under `bound` everywhere, or nowhere. If neither, it gives a break where one axis does most of the moving.
     fn is_under(&self, bound: i128, axes: &[Axis]) -> Result<bool, Option<Break>> {
         let [least, most] = self.range(axes);
         if most < bound || least >= bound {
             return Ok(most < bound);
         }
-        let mut moving = (0..axes.len()).filter(|&axis| self.slopes[axis] != 0 && axes[axis].extent > 1);
-        Err(moving.next().filter(|_| moving.next().is_none()).map(|axis| {
-            let (slope, gap) = (self.slopes[axis], bound - self.first);
-            (axis, if slope > 0 { (gap - 1) / slope + 1 } else { gap / slope + 1 } as u64)
-        }))
+        let length = |axis: &usize| self.slopes[*axis].saturating_abs() * (i128::from(axes[*axis].extent) - 1);
+        let axis = (0..axes.len()).max_by_key(length).expect("it moves");
+        let (slope, mut others) = (self.slopes[axis], self.clone());
+        others.slopes[axis] = 0;
+        let [low, high] = others.range(axes);
+        // The other axes spread the crossing over a band, which is cut off one side at a time.
+        let crossing = |first: i128| {
+            let gap = bound - first;
+            if slope > 0 { (gap - 1).div_euclid(slope) + 1 } else { (-gap).div_euclid(-slope) + 1 }
+        };
+        let at = [low, high].map(crossing).into_iter().find(|at| (1..axes[axis].extent.into()).contains(at));
+        let at = at.filter(|_| BANDS * (high - low) <= length(&axis));
+        Err(at.map(|at| Break { axis, at: at as u64, is_sharp: low == high }))
     }
 }
 
-/// An axis, and the first position of the second part along it.
-type Break = (usize, u64);
+#[derive(Clone, Copy)]
+struct Break {
+    axis: usize,
+    /// The first position of the second part.
+    at: u64,
+    /// Whether no other axis has a say. At the end of a padded window's line, the place in the window does too.
+    is_sharp: bool,
+}
 
 /// What is known of a value in one part.
 enum Fact {
@@ -96,8 +113,10 @@ fn parts(stage: Stage, role: AxisRole, buffers: &[Buffer], capacity: &Capacity) 
     while let Some(mut stage) = waiting.pop() {
         let is_worth_it =
             may_cut && stage.points() >= capacity.launch_points && waiting.len() + parts.len() + 2 <= MOST_PARTS;
-        match stage.linearise(buffers).into_iter().find(|&(axis, _)| is_worth_it && stage.axes[axis].role == role) {
-            Some((axis, at)) => {
+        // Where the arithmetic of addresses hides behind the loads, a band is not worth stages of its own.
+        let mut breaks = stage.linearise(buffers, !capacity.computes_freely).into_iter();
+        match breaks.find(|it| is_worth_it && stage.axes[it.axis].role == role) {
+            Some(Break { axis, at, .. }) => {
                 stage.note("the interior of a wrapped view is read as a plain one, and its borders apart");
                 let extent = stage.axes[axis].extent;
                 // Along a row, the shorter part takes as much more as leaves the longer one aligned.
@@ -169,7 +188,7 @@ impl Stage {
 
     /// Decides the comparisons of positions that it can, and makes a strided read of each gather whose displacement is
     /// then linear. It gives the breaks that would settle more displacements.
-    fn linearise(&mut self, buffers: &[Buffer]) -> Vec<Break> {
+    fn linearise(&mut self, buffers: &[Buffer], in_bands: bool) -> Vec<Break> {
         let roots: Vec<Val> = self.roots().copied().collect();
         // For each value: what is known, what stands for it, and unless it needs data, a break in its formula.
         let (mut known, mut breaks) =
@@ -204,7 +223,7 @@ impl Stage {
                 _ => self.ir.remake(value, &made),
             };
             first_break = match own {
-                Fact::Nothing(own) => first_break.map(|earlier| earlier.or(own)),
+                Fact::Nothing(own) => first_break.map(|earlier| earlier.or(own.filter(|it| it.is_sharp || in_bands))),
                 Fact::Linear(_) | Fact::Truth(_) => Ok(None),
             };
             known.insert(value, (own, made, first_break));

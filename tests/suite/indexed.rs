@@ -150,6 +150,29 @@ fn large_wrapped_views_are_right_at_their_borders(target: &str) {
     }
 }
 
+/// The same windows of a stored copy have no gathers. The values are whole, so any order of summing gives the same.
+#[test]
+fn long_windows_of_a_padded_line_are_right_at_its_ends() {
+    let device = Device::cpu();
+    let whole = |count: usize| (0..count).map(|at| (at * 7919 % 101) as f64 - 50.0).collect::<Vec<_>>();
+    let pads = ["(70, 70)", "(0, 5)", "(200, 3), 'reflect'", "(9, 90), 'wrap'", "33, 'edge'"];
+    for (length, pad) in [700, 5003].into_iter().flat_map(|length| pads.map(|pad| (length, pad))) {
+        let (x, w) = (whole(length), whole(71));
+        let padded = format!("pad(x, {pad})");
+        let stored = padded.parse::<Program>().unwrap().bind("x", &x).on(&device).eval().unwrap();
+        for windows in ["$[:, :] @ w", "$[::3, ::-1] @ w", "max($[::-1] * w, axis=1)", "argmax($ * w, axis=0)"] {
+            let of = |line: &str| windows.replace('$', &format!("sliding_window_view({line}, 71)"));
+            let [fused, plain] =
+                [of(&padded), of("x")].map(|text| format!("float64({text})").parse::<Program>().unwrap());
+            let calls = [fused.bind("x", &x), plain.bind("x", &stored[0])].map(|call| call.bind("w", &w).on(&device));
+            let is_cut = calls[0].explain().unwrap().to_string().contains("the interior of a wrapped view");
+            assert!(is_cut, "{windows} of {padded}");
+            let [got, expected] = calls.map(|call| call.eval().unwrap()[0].to_vec::<f64>().unwrap());
+            assert!(got == expected, "{windows} of {padded}, with {length} elements");
+        }
+    }
+}
+
 #[test]
 fn bad_input_is_refused_before_anything_runs() {
     use Mistake::{Index, Limit, Shape, Type, Value};
