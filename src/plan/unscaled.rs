@@ -5,14 +5,16 @@
 use super::collective::Space;
 use super::task::{Job, Task, Tasks};
 use crate::graph::Collective;
-use crate::ir::{Format, Op, Ty};
-use crate::reducer::{Meaning, Operator, Reducer};
+use crate::ir::{Format, Ir, Op, Ty, Val};
+use crate::reducer::{Meaning, Operator, Reducer, UnscaledProduct};
 
 /// A sum this many powers of two above the least normal number outweighs all that its terms can lose to underflow.
 const MARGIN: i32 = 64;
 /// The product of a run is the quotient of two running products. If those are within so many powers of two of 1, it is
 /// a normal `float64`, even with one more factor. So the first that strays is computed well, and is 0 only if a factor is.
 const REACH: i32 = 400;
+/// A smaller factor than this, which is the least `float32`, could make a product 0 in one step.
+const LEAST_FACTOR: i32 = -149;
 /// A guess is stored, and so is the product that replaces it. That takes too much memory for more points than this.
 const MOST_GUESSED: u64 = 1 << 22;
 
@@ -40,25 +42,30 @@ pub fn guess_norms(tasks: &mut Tasks) {
     }
 }
 
-/// Takes the running products of `float32` values from plain ones in `float64`, which has the digits to spare.
+/// Takes running products from ones in `float64` with no scaling. For `float32` values, that has the digits to spare.
 pub fn guess_products(tasks: &mut Tasks) {
-    let scaled = Job::Collective(Collective::Scan(Reducer::repeating(Op::Mul, Ty::F32, 0)));
-    if tasks.list.iter().all(|task| task.job != scaled) {
+    let scaled = [Ty::F32, Ty::F64].map(|ty| Job::Collective(Collective::Scan(Reducer::repeating(Op::Mul, ty, 0))));
+    if !tasks.list.iter().any(|task| scaled.contains(&task.job)) {
         return;
     }
     for id in tasks.live() {
         let task = tasks.list[id].clone();
-        if task.job != scaled || task.flag.is_some() || !(1..=MOST_GUESSED).contains(&task.results()) {
+        if !scaled.contains(&task.job) || task.flag.is_some() || !(1..=MOST_GUESSED).contains(&task.results()) {
             continue;
         }
         let space = Space::of(&task, "a running product is computed in `float64`, with no scaling");
-        let (wide, plain) = (tasks.graph.ir.cast(task.values[0], Ty::F64), Reducer::new(Operator(Op::Mul, Ty::F64)));
-        let (product, ir) = (tasks.collect(&space, Collective::Scan(plain), vec![wide]), &mut tasks.graph.ir);
-        let ([least, most], size) = ([-REACH, REACH].map(|power| ir.float(Ty::F64, 2f64.powi(power))), ir.abs(product));
-        let (is_large, is_small, zero) = (ir.lt(least, size), ir.lt(size, most), ir.float(Ty::F64, 0.0));
-        let is_zero = ir.eq(size, zero);
-        let is_large = ir.or(is_large, is_zero);
-        let (holds, narrow, nan) = (ir.and(is_large, is_small), ir.cast(product, Ty::F32), ir.float(Ty::F32, f64::NAN));
+        let (ty, value, ir) = (Ty::of(task.dtype), task.values[0], &mut tasks.graph.ir);
+        let nan = ir.float(ty, f64::NAN);
+        let (factor, reducer) = if ty == Ty::F32 {
+            (ir.cast(value, Ty::F64), Reducer::new(Operator(Op::Mul, Ty::F64)))
+        } else {
+            let fits = is_zero_or_over(ir, value, LEAST_FACTOR);
+            (ir.select(fits, value, nan), Reducer::new(UnscaledProduct(ty)))
+        };
+        let (product, ir) = (tasks.collect(&space, Collective::Scan(reducer), vec![factor]), &mut tasks.graph.ir);
+        let (most, size) = (ir.float(Ty::F64, 2f64.powi(REACH)), ir.abs(product));
+        let (is_large, is_small) = (is_zero_or_over(ir, product, -REACH), ir.lt(size, most));
+        let (holds, narrow) = (ir.and(is_large, is_small), ir.cast(product, ty));
         let (marked, points) = (ir.select(holds, narrow, nan), space.reshaped(&space.shape, &[]));
         let guess = tasks.fill(&points, marked);
         let fails = tasks.graph.ir.is_nan(guess);
@@ -68,4 +75,11 @@ pub fn guess_products(tasks: &mut Tasks) {
         let sure = tasks.fill(&Space { flag: Some(flag), note, ..points }, sure);
         tasks.list[id] = task.replaced_by(tasks.graph.ir.select(is_raised, sure, guess));
     }
+}
+
+/// Whether a `float64` is 0, or its magnitude is over `2^power`.
+fn is_zero_or_over(ir: &mut Ir, value: Val, power: i32) -> Val {
+    let ([zero, least], size) = ([0.0, 2f64.powi(power)].map(|number| ir.float(Ty::F64, number)), ir.abs(value));
+    let (is_over, is_zero) = (ir.lt(least, size), ir.eq(size, zero));
+    ir.or(is_over, is_zero)
 }

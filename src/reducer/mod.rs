@@ -31,7 +31,7 @@ pub use extremum::ArgExtremum;
 pub use halves::{Backwards, Merging, Partial, Selected};
 pub use logsumexp::LogSumExp;
 pub use norm::Norm;
-pub use product::Product;
+pub use product::{Product, UnscaledProduct};
 pub use recurrence::Recurrence;
 pub use sum::{FloatSum, SmallSum};
 pub use variance::Variance;

@@ -39,11 +39,7 @@ impl Split {
         let one = ir.int(ir.ty(fraction), 1);
         let (excess, fall) = (opaque(ir, Op::Sub, other.fraction, one), opaque(ir, Op::Sub, self.fraction, fraction));
         let dropped = ir.fma(self.fraction, excess, fall);
-        let errors = [(self.error, other.fraction), (other.error, self.fraction)];
-        let error = errors.into_iter().fold(dropped, |sum, (error, factor)| match ir.as_constant(error) {
-            Some(known) if known.bits == 0 => sum,
-            _ => ir.fma(error, factor, sum),
-        });
+        let error = with_errors(ir, dropped, [(self.error, other.fraction), (other.error, self.fraction)]);
         Split { sign: ir.mul(self.sign, other.sign), fraction, error, exponent: ir.add(self.exponent, other.exponent) }
     }
 }
@@ -138,4 +134,49 @@ impl Monoid for Product {
             opaque(ir, Op::Mul, value, power)
         })]
     }
+}
+
+/// The same with its rounding errors kept, but no exponent of its own. It needs a multiply-add that rounds once, and a
+/// check that no product left the range of floats.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct UnscaledProduct(pub Ty);
+
+impl Monoid for UnscaledProduct {
+    fn name(&self) -> &'static str {
+        "prod"
+    }
+
+    fn order(&self) -> Order {
+        Order::Rounds
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::new("product", Scalar::int(self.0, 1)), Field::zero("compensation", self.0)]
+    }
+
+    fn lift(&self, ir: &mut Ir, args: &[Val]) -> State {
+        vec![args[0], ir.int(self.0, 0)]
+    }
+
+    fn merge(&self, ir: &mut Ir, a: &[Val], b: &[Val]) -> State {
+        let product = opaque(ir, Op::Mul, a[0], b[0]);
+        let negated = ir.neg(product);
+        let dropped = ir.fma(a[0], b[0], negated);
+        vec![product, with_errors(ir, dropped, [(a[1], b[0]), (b[1], a[0])])]
+    }
+
+    fn finish(&self, ir: &mut Ir, state: &[Val]) -> Vec<Val> {
+        // Adding to a zero would lose its sign.
+        let zero = ir.int(self.0, 0);
+        let (is_zero, sum) = (ir.eq(state[0], zero), ir.add(state[0], state[1]));
+        vec![ir.select(is_zero, state[0], sum)]
+    }
+}
+
+/// The error of a product: what its rounding `dropped`, and each factor's own error times the other factor.
+fn with_errors(ir: &mut Ir, dropped: Val, errors: [(Val, Val); 2]) -> Val {
+    errors.into_iter().fold(dropped, |sum, (error, factor)| match ir.as_constant(error) {
+        Some(known) if known.bits == 0 => sum,
+        _ => ir.fma(error, factor, sum),
+    })
 }

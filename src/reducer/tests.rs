@@ -30,6 +30,7 @@ fn reducers() -> Vec<(Reducer, Arguments)> {
         (Reducer::new(FloatSum::running(Ty::F32)), float),
         (Reducer::new(ExactSum(Ty::F32)), float),
         (Reducer::new(Product(Ty::F32)), float),
+        (Reducer::new(UnscaledProduct(Ty::F32)), float),
         (Reducer::new(Norm(Ty::F32)), float),
         (Reducer::new(LogSumExp(Ty::F32)), float),
         (Reducer::new(SmallSum(Ty::I64)), integer),

@@ -448,6 +448,35 @@ fn a_running_product_is_scaled_only_where_it_strays_far() {
 }
 
 #[test]
+fn a_running_product_of_float64_keeps_its_range_and_its_digits() {
+    let (device, program) = (Device::open("cpu").unwrap(), "cumprod(x)".parse::<Program>().unwrap());
+    let run = |x: &Vec<f64>| {
+        let before = device.counters().fallbacks;
+        let products = program.bind("x", x).on(&device).eval().unwrap()[0].to_vec::<f64>().unwrap();
+        (products, device.counters().fallbacks - before)
+    };
+    let two = |power| 2f64.powi(power);
+    for (x, expected, fallbacks) in [
+        (vec![3.0, 0.0, -2.0], vec![3.0, 0.0, -0.0], 0),
+        (vec![two(-140), two(300), 3.0], vec![two(-140), two(160), 3.0 * two(160)], 0),
+        (vec![two(-140), two(-1000), two(1000)], vec![two(-140), 0.0, two(-140)], 1),
+        (vec![two(300), two(900), two(-1000)], vec![two(300), f64::INFINITY, two(200)], 1),
+        (vec![0.0, 1.0, two(900), two(900)], vec![0.0; 4], 0),
+        (vec![2.0, f64::INFINITY, 0.0], vec![2.0, f64::INFINITY, f64::NAN], 1),
+    ] {
+        assert_eq!(format!("{:?}", run(&x)), format!("{:?}", (expected, fallbacks)), "{x:?}");
+    }
+    // A plain product of such factors rounds the same way throughout.
+    let excess = 3.0 * two(-30);
+    let (products, fallbacks) = run(&vec![1.0 + excess; 300_007]);
+    assert_eq!(fallbacks, 0);
+    for (product, count) in products.into_iter().zip(1..) {
+        let growth = (f64::from(count) * excess.ln_1p()).exp_m1();
+        assert!((product - 1.0 - growth).abs() <= f64::EPSILON, "{product} after {count}");
+    }
+}
+
+#[test]
 fn a_product_of_distances_from_both_ends_of_two_values_is_zero() {
     let x: Vec<f32> = (0..1_000_003).map(|at| [0.1, 7.3, 7.3][at % 3]).collect();
     assert_eq!(value(&Device::cpu(), "sum((x - min(x)) * (x - max(x)))", x), 0.0);
