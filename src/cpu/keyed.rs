@@ -268,6 +268,17 @@ fn each<T: Pod, V: Pod, const FIELDS: usize>(
                 update_all(&tables, pitch, numbers, values, &next);
             }
         }
+    } else if is_sparse(numbers, entries) {
+        return sift(
+            numbers,
+            #[inline(always)]
+            |number| number < entries as u32,
+            #[inline(always)]
+            |lane, number| {
+                let (table, entry) = (tables[lane % MOST_COPIES], number as usize);
+                write(table, entry, next(read(table, entry), values[lane]));
+            },
+        );
     } else if FIELDS * pitch * size_of::<T>() > CACHED_BYTES {
         fetch(fields, &numbers[..numbers.len().min(STEPS_AHEAD * STEP)]);
         for (at, (numbers, values)) in steps.iter().zip(runs).enumerate() {
@@ -277,14 +288,8 @@ fn each<T: Pod, V: Pod, const FIELDS: usize>(
             update_all(&tables, pitch, numbers, values, &next);
         }
     } else {
-        for (steps, runs) in steps.chunks(STEP).zip(runs.chunks(STEP)) {
-            // In a selection, most lanes may have no key.
-            if steps[0][0] as usize >= entries && least(steps.as_flattened()) as usize >= entries {
-                continue;
-            }
-            for (numbers, values) in steps.iter().zip(runs) {
-                update_all(&tables, pitch, numbers, values, &next);
-            }
+        for (numbers, values) in steps.iter().zip(runs) {
+            update_all(&tables, pitch, numbers, values, &next);
         }
     }
     update_all(&tables, pitch, last_numbers, last_values, &next);
@@ -338,6 +343,16 @@ fn fetch<T, const FIELDS: usize>(table: Fields<T, FIELDS>, numbers: &[u32]) {
     }
 }
 
+/// Whether most lanes have no key, as in a selection, to judge by the first few. They would all wait for the spare entry.
+#[inline(always)]
+fn is_sparse(numbers: &[u32], entries: usize) -> bool {
+    let (first, mut keyed) = (&numbers[..numbers.len().min(8 * STEP)], 0);
+    for &number in first {
+        keyed += u32::from(number < entries as u32);
+    }
+    3 * (keyed as usize) < first.len()
+}
+
 /// Whether these entries follow one another, as where the columns of a row share its key.
 #[inline(always)]
 fn is_run(numbers: &[u32; STEP], entries: usize) -> bool {
@@ -346,15 +361,6 @@ fn is_run(numbers: &[u32; STEP], entries: usize) -> bool {
         gaps |= number ^ numbers[0].wrapping_add(lane as u32);
     }
     gaps == 0 && numbers[0] as usize + STEP <= entries
-}
-
-#[inline(always)]
-fn least(numbers: &[u32]) -> u32 {
-    let mut least = u32::MAX;
-    for &number in numbers {
-        least = least.min(number);
-    }
-    least
 }
 
 /// Sets `pairs` to pairs of the `lanes` that have one entry, and removes the later of each from those.

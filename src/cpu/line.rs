@@ -12,7 +12,7 @@ use super::code::{Line, Merger};
 use super::kernel::{Reg, sized, vectorized};
 use super::levels::{Level, Step};
 use super::machine::Machine;
-use super::select::{Sorter, Word, select};
+use super::select::{COUNTED, MOST_COUNTED, Sorter, Word, count_places, select};
 use super::transfer::{Patch, deal, fill, gather, interleave};
 use crate::plan::Reach;
 
@@ -187,13 +187,21 @@ fn ranked<T: Word>(
     }
 }
 
-/// Sets each lane of `out` to its word's place in a stable sort of its block, or to `count` if that is less.
+/// Sets each lane of `out` to its word's place in a stable sort of its block, or past `count` to any number from that on.
 #[inline(always)]
 fn place<T: Word>(words: &[T], count: usize, [block, unit]: [usize; 2], out: &mut [u32]) {
     let (mut sorter, mut copy) = (Sorter::default(), Vec::new());
     out.fill(count as u32);
     for start in (0..out.len()).step_by(block * unit).flat_map(|start| start..start + unit) {
-        let least = sorter.least(block_at(words, start, [block, unit], &mut copy), count);
-        least.zip(0..).for_each(|(at, place)| out[start + at * unit] = place);
+        let words = block_at(words, start, [block, unit], &mut copy);
+        if !(COUNTED..=MOST_COUNTED).contains(&block) {
+            sorter.least(words, count).zip(0..).for_each(|(at, place)| out[start + at * unit] = place);
+        } else if unit == 1 {
+            count_places(words, &mut out[start..][..block]);
+        } else {
+            let mut places = [0; MOST_COUNTED];
+            count_places(words, &mut places);
+            (0..block).for_each(|at| out[start + at * unit] = places[at]);
+        }
     }
 }

@@ -24,6 +24,7 @@ mod line;
 mod machine;
 mod math;
 mod narrow_rows;
+mod network;
 mod prefetch;
 mod price;
 mod region;

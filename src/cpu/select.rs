@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::network::Network;
 use super::sift::sift;
 
 /// The words in a sample, and how many places either side of the expected one its bracket reaches.
@@ -9,34 +10,28 @@ const SAMPLE: usize = 24;
 const MARGIN: usize = 3;
 /// Among so few words, a sample costs more than it saves.
 const FEW: usize = 96;
+/// Up to so many words are placed by counting, and so many of them at a time.
+pub const MOST_COUNTED: usize = 32;
+pub const COUNTED: usize = 16;
 
-pub trait Word: Pod + Ord + Default {
+pub trait Word: Pod + Ord + Default + Into<u64> {
     const MAX: Self;
-    /// A word above its position, so that they sort stably.
-    type Placed: Copy + Ord + Default + Into<u128>;
-
-    fn placed(self, position: usize) -> Self::Placed;
 }
 
-macro_rules! words {
-    ($($word:ty => $placed:ty),+) => {$(
-        impl Word for $word {
-            const MAX: Self = <$word>::MAX;
-            type Placed = $placed;
-
-            fn placed(self, position: usize) -> $placed {
-                <$placed>::from(self) << 32 | position as $placed
-            }
-        }
-    )+};
+impl Word for u32 {
+    const MAX: Self = u32::MAX;
 }
-words!(u32 => u64, u64 => u128);
+
+impl Word for u64 {
+    const MAX: Self = u64::MAX;
+}
 
 /// Room to sort in.
 #[derive(Default)]
 pub struct Sorter<T: Word> {
     minima: Vec<T>,
-    placed: Vec<T::Placed>,
+    positions: Vec<u64>,
+    network: Network,
 }
 
 impl<T: Word> Sorter<T> {
@@ -44,20 +39,65 @@ impl<T: Word> Sorter<T> {
     #[inline(always)]
     pub fn least(&mut self, words: &[T], count: usize) -> impl Iterator<Item = usize> {
         // So many groups have a word that is no more than `bound`, and so no larger word is wanted.
-        let (groups, minima, mut bound) = ((2 * count).next_multiple_of(16), &mut self.minima, T::MAX);
+        let (groups, minima, mut bound) = ((2 * count).next_multiple_of(COUNTED), &mut self.minima, T::MAX);
         if 2 * groups <= words.len() {
             minima.clear();
             minima.extend(&words[..groups]);
             for words in words[groups..].chunks(groups) {
                 minima.iter_mut().zip(words).for_each(|(least, &word)| *least = word.min(*least));
             }
-            bound = *minima.select_nth_unstable(count - 1).1;
+            bound = if groups <= MOST_COUNTED {
+                let mut places = [u32::MAX; MOST_COUNTED];
+                count_places(minima, &mut places);
+                minima[places.iter().position(|&place| place as usize == count - 1).expect("each place has a word")]
+            } else {
+                *minima.select_nth_unstable(count - 1).1
+            };
         }
-        self.placed.clear();
-        sift(words, |word| word < bound, |at, word| self.placed.push(word.placed(at)));
-        self.placed.sort_unstable();
+        self.positions.clear();
+        sift(words, |word| word < bound, |at, _| self.positions.push(at as u64));
+        self.sort(words);
         let ties = (0..words.len()).filter(move |&at| words[at] == bound);
-        self.placed.iter().map(|&placed| placed.into() as u32 as usize).chain(ties).take(count)
+        self.positions.iter().map(|&at| at as usize).chain(ties).take(count)
+    }
+
+    /// Sorts the positions stably by their words: each is sorted below as many leading bits of its word as fit.
+    #[inline(always)]
+    fn sort(&mut self, words: &[T]) {
+        let bits = words.len().next_power_of_two().ilog2();
+        let (mask, word) = ((1 << bits) - 1, |at: u64| -> u64 { words[at as usize].into() });
+        let (mut least, mut most) = (0, T::MAX.into());
+        if most >> (Network::BITS - bits) != 0 {
+            (least, most) = self.positions.iter().fold((most, 0), |(a, b), &at| (word(at).min(a), word(at).max(b)));
+        }
+        let dropped = (u64::BITS - most.saturating_sub(least).leading_zeros()).saturating_sub(Network::BITS - bits);
+        self.positions.iter_mut().for_each(|at| *at |= (word(*at) - least) >> dropped << bits);
+        self.network.sort(&mut self.positions);
+        if dropped > 0 {
+            for tied in self.positions.chunk_by_mut(|a, b| a >> bits == b >> bits).filter(|tied| tied.len() > 1) {
+                tied.sort_unstable_by_key(|&placed| (word(placed & mask), placed));
+            }
+        }
+        self.positions.iter_mut().for_each(|placed| *placed &= mask);
+    }
+}
+
+/// Sets `places` to where a stable sort would put each of `words`, by counting those before it. They come in whole
+/// multiples of [`COUNTED`].
+#[inline(always)]
+pub fn count_places<T: Word>(words: &[T], places: &mut [u32]) {
+    let runs = words.as_chunks::<COUNTED>().0.iter().zip(places.as_chunks_mut::<COUNTED>().0);
+    for (number, (&own, places)) in runs.enumerate() {
+        let mut counts = [0; COUNTED];
+        for (at, &other) in words.iter().enumerate() {
+            let ahead = at as i32 - (number * COUNTED) as i32;
+            for lane in 0..COUNTED {
+                counts[lane] += u32::from((other < own[lane]) | (other == own[lane]) & (ahead < lane as i32));
+            }
+            // Or else the compiler takes many others at once, for one lane.
+            std::hint::black_box(());
+        }
+        *places = counts;
     }
 }
 
@@ -117,6 +157,32 @@ fn keep<T: Word>(words: &[T], test: impl Fn(T) -> bool, kept: &mut [T]) -> usize
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wide_words_that_differ_in_their_last_bits_are_sorted() {
+        let (mut rng, mut sorter) = (fastrand::Rng::with_seed(6), Sorter::default());
+        let scales = [vec![0], vec![5, 1 << 50], vec![0, 1 << 63, u64::MAX - 9]];
+        for (length, scales) in [1, 30, 64, 777].into_iter().flat_map(|it| scales.iter().map(move |of| (it, of))) {
+            let words: Vec<u64> = (0..length).map(|_| rng.choice(scales).unwrap() + rng.u64(..10)).collect();
+            let mut order: Vec<usize> = (0..length).collect();
+            order.sort_by_key(|&at| words[at]);
+            for count in [length.div_ceil(9), length] {
+                assert_eq!(sorter.least(&words, count).collect::<Vec<_>>(), order[..count]);
+            }
+        }
+    }
+
+    #[test]
+    fn counting_gives_the_places_of_a_stable_sort() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        for (length, values) in [16, 32, 48, 64].into_iter().flat_map(|it| [1, 5, u64::MAX].map(|of| (it, of))) {
+            let words: Vec<u64> = (0..length).map(|_| rng.u64(..values).wrapping_sub(1)).collect();
+            let (mut order, mut places): (Vec<usize>, _) = ((0..length).collect(), vec![0; length]);
+            order.sort_by_key(|&at| words[at]);
+            count_places(&words, &mut places);
+            assert!(order.iter().zip(0..).all(|(&at, place)| places[at] == place), "{words:?}");
+        }
+    }
 
     #[test]
     fn it_gives_what_a_sort_does() {

@@ -10,18 +10,27 @@ const RUN: usize = 64;
 pub fn sift<T: Pod>(lanes: &[T], test: impl Fn(T) -> bool, mut visit: impl FnMut(usize, T)) {
     let (runs, rest) = lanes.as_chunks::<RUN>();
     for (number, run) in runs.iter().enumerate() {
-        let mut found = 0;
-        for (part, lanes) in run.as_chunks::<16>().0.iter().enumerate() {
-            let passes = std::array::from_fn(|lane| u8::from(test(lanes[lane])).wrapping_neg());
-            found |= u64::from(top_bits(passes)) << (16 * part);
-        }
-        while found != 0 {
-            let at = found.trailing_zeros() as usize;
-            visit(number * RUN + at, run[at]);
-            found &= found - 1;
-        }
+        sift_run(run, number * RUN, &test, &mut visit);
     }
-    (0..rest.len()).filter(|&at| test(rest[at])).for_each(|at| visit(runs.len() * RUN + at, rest[at]));
+    sift_run(rest, runs.len() * RUN, &test, &mut visit);
+}
+
+/// The same for at most a run, whose first lane has the place `start`.
+#[inline(always)]
+fn sift_run<T: Pod>(run: &[T], start: usize, test: &impl Fn(T) -> bool, visit: &mut impl FnMut(usize, T)) {
+    let ((parts, rest), mut found) = (run.as_chunks::<16>(), 0);
+    for (part, lanes) in parts.iter().enumerate() {
+        let passes = std::array::from_fn(|lane| u8::from(test(lanes[lane])).wrapping_neg());
+        found |= u64::from(top_bits(passes)) << (16 * part);
+    }
+    for (at, &lane) in rest.iter().enumerate() {
+        found |= u64::from(test(lane)) << (16 * parts.len() + at);
+    }
+    while found != 0 {
+        let at = found.trailing_zeros() as usize;
+        visit(start + at, run[at]);
+        found &= found - 1;
+    }
 }
 
 #[inline(always)]
