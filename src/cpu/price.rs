@@ -16,11 +16,13 @@ use super::transfer::SHORT_ROW;
 use crate::ir::{ArrayOp, Ir, Node, Op, Val};
 use crate::plan::AxisRole::{Kept, Reduced};
 use crate::plan::{Access, Action, Axis, Fold, Line, Operand, Per, Sink, Stage};
-use crate::reducer::{MergeCost, Shortcut};
+use crate::reducer::{Element, MergeCost, Shortcut, Tile};
 
 /// The cycles that an instruction takes besides its arithmetic, and that a row kernel takes for each row.
 const DISPATCH: f64 = 48.0;
 const ROW: f64 = 4.0;
+/// A function such as `exp` takes about as long as this many operations.
+const FUNCTION: usize = 8;
 /// A fold by key takes about as long as this many instructions.
 const KEYED: usize = 8;
 /// The blocks that are folded at once. A reducer's costly work is done once for them all.
@@ -156,10 +158,19 @@ fn merges(Fold { reducer, .. }: &Fold) -> (usize, usize) {
 /// The instructions that `fold` takes to lift an element, if they are many. A few are priced with its fields.
 fn lifting(fold: &Fold, stage: &Stage) -> usize {
     let mut ir = Ir::default();
-    let args: Vec<Val> = fold.args.iter().enumerate().map(|(at, &arg)| ir.input(at, stage.ir.ty(arg))).collect();
-    let state = fold.reducer.lift(&mut ir, &args);
+    let element = |number: usize| {
+        let args = fold.args.iter().zip(number * fold.args.len()..).map(|(&arg, at)| ir.input(at, stage.ir.ty(arg)));
+        Element { args: args.collect(), valid: ir.bool(true) }
+    };
+    let pair = Tile { elements: [0, 1].map(element).into(), ascending: true };
+    let state = fold.reducer.lift(&mut ir, &pair.elements[0].args);
     let operations = ir.reachable(&state).into_iter().filter(|&value| !ir.node(value).args().is_empty()).count();
-    if operations > COSTLY_LIFT { operations / 2 } else { 0 }
+    if operations > COSTLY_LIFT {
+        return operations / 2;
+    }
+    // A function may be needed only from a tile's second element on, as the exponential of `logsumexp` is.
+    let state = fold.reducer.fold(&mut ir, None, &pair);
+    FUNCTION / 2 * ir.reachable(&state).into_iter().filter(|&value| matches!(ir.node(value).op, Op::Math(_))).count()
 }
 
 fn source(operand: &Operand) -> Source {
@@ -199,7 +210,7 @@ impl Profile<'_> {
             .filter_map(|node| if let Operand::Load(access) = operand(node)? { Some(access) } else { None });
         let price = |node: &Node| {
             if matches!(node.op, Op::Math(_) | Op::Pow | Op::Array(ArrayOp::Along(..))) {
-                8
+                FUNCTION
             } else {
                 node.op.arity().min(1)
             }
