@@ -86,6 +86,7 @@ impl<T: Word> Sorter<T> {
 /// multiples of [`COUNTED`].
 #[inline(always)]
 pub fn count_places<T: Word>(words: &[T], places: &mut [u32]) {
+    debug_assert!(words.len().is_multiple_of(COUNTED) && words.len() <= places.len());
     let runs = words.as_chunks::<COUNTED>().0.iter().zip(places.as_chunks_mut::<COUNTED>().0);
     for (number, (&own, places)) in runs.enumerate() {
         let mut counts = [0; COUNTED];
