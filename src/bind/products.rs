@@ -63,8 +63,8 @@ impl Binder<'_> {
         self.paired(args.name, (&a, &[]), (&b, &[]))
     }
 
-    /// The conjugate, where that is another array.
-    fn conjugated(&mut self, value: &Value) -> Checked<Value> {
+    /// The conjugate. As for NumPy's method, that of a real array is the array itself.
+    pub(super) fn conjugated(&mut self, value: &Value) -> Checked<Value> {
         Ok(if self.type_of(value)?.dtype.is_complex() { formula!(self, Conj(value)) } else { value.clone() })
     }
 

@@ -60,6 +60,7 @@ fn each_fault_names_its_cause(target: &str) {
         ("x[x > 9].max()", Value, "x[x > 9].max()", "`max` has no answer, as the selection is empty"),
         ("2 ** i", Value, "2 ** i", "negative integer power, such as -1"),
         ("histogram(x, x[::-1])[0]", Value, "histogram(x, x[::-1])", "must increase"),
+        ("histogram(x, sqrt(x - 2))[0]", Value, "histogram(x, sqrt(x - 2))", "none can be NaN"),
         ("histogram(x / 0)[0]", Value, "histogram(x / 0)", "not finite"),
     ] {
         let Err(Error::Program(error)) = run(text, &device) else { panic!("{text} found no fault") };

@@ -108,10 +108,14 @@ impl Binder<'_> {
         self.cast(&count, DType::I64)
     }
 
-    /// Whether `relation` holds between any element of a vector and the next.
-    pub(in crate::bind) fn any_step(&mut self, vector: &Value, relation: Function) -> Checked<Value> {
+    /// Whether `relation` holds between each element of a vector and the next.
+    pub(in crate::bind) fn steps(&mut self, vector: &Value, relation: Function) -> Checked<Value> {
         let (earlier, later) = (self.sliced(vector, &[Index::from(..-1)])?, self.sliced(vector, &[Index::from(1..)])?);
-        Ok(formula!(self, Any((self.call(relation, &[&earlier, &later])?))))
+        self.call(relation, &[&earlier, &later])
+    }
+
+    pub(in crate::bind) fn any_step(&mut self, vector: &Value, relation: Function) -> Checked<Value> {
+        Ok(formula!(self, Any((self.steps(vector, relation)?))))
     }
 
     pub(in crate::bind) fn digitize(&mut self, args: &Args) -> Checked<Value> {

@@ -77,8 +77,8 @@ impl Binder<'_> {
             if length < 2 {
                 return Err(mistake!(Shape, "`bins` needs at least two edges, but has {length}"));
             }
-            let rises = formula!(self, LogicalNot((self.any_step(&edges, Function::Greater)?)));
-            let demands = vec![(rises, mistake!(Value, "the edges in `bins` must increase monotonically"))];
+            let rises = formula!(self, All((self.steps(&edges, Function::LessEqual)?)));
+            let demands = vec![(rises, mistake!(Value, "the edges in `bins` must increase, and none can be NaN"))];
             let (inside, bin) = (self.between_ends(&values, &edges)?, self.searched_bin(&values, &edges)?);
             return Ok(Binned { count: length - 1, edges, inside, bin, demands });
         }

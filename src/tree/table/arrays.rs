@@ -48,6 +48,7 @@ macro_rules! arrays {
                 Asarray asarray(a; dtype, order; copy) "asanyarray" => Generic(Binder::asarray);
                 Ascontiguousarray ascontiguousarray(a; dtype) => Generic(Binder::ascontiguousarray);
                 Copy copy(a; order) => Generic(|it, args| it.copy(&args[0]));
+                ConjMethod _conj(a) "ndarray.conj" "ndarray.conjugate" => Generic(|it, args| it.conjugated(&args[0]));
 
                 Zeros zeros(shape; dtype, order) "empty" => Generic(|it, args| it.filled(args, 0));
                 Ones ones(shape; dtype, order) => Generic(|it, args| it.filled(args, 1));
