@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times the Python package on NumPy's arrays: against numexpr and bottleneck, on a tiny input, and as an import.
+"""Times the Python package on NumPy's arrays: against numexpr, bottleneck and NumPy, on a tiny input, and as an import.
 
-    pip install numexpr bottleneck && python_cpu.py [numexpr nan move tiny import]
+    pip install numexpr bottleneck && python_cpu.py [numexpr nan move losses tiny import]
 
 It prints Markdown. A lead is the peer's time over fusefold's, and each result is checked against the peer's.
 """
@@ -91,6 +91,37 @@ def compare(peer: str, cases: Callable[[str, int], Iterator[tuple[str, Call, Cal
     print(f"\nOver {peer}: a mean lead of {statistics.geometric_mean(leads):.2f}, and {min(leads):.2f} at worst.")
 
 
+def losses() -> None:
+    """The work at which NumPy is known to be faster."""
+    n, random = 2**21, np.random.default_rng(0)
+    x, keys = random.random(n, dtype=np.float32), random.integers(0, 10**6, n)
+    z, rows = x + 1j * x[::-1], x.reshape(-1, 128)
+    cases: dict[str, tuple[Callable[..., Any], list[np.ndarray]]] = {
+        "`correlate(a, b, 'full')`, of 20,000 elements each": (
+            lambda a, b: np.correlate(a, b, "full"),
+            [x[:20_000], x[-20_000:]],
+        ),
+        "`diff(flatnonzero(x > 0.5))`": (lambda a: np.diff(np.flatnonzero(a > 0.5)), [x]),
+        "rows of 128 times a matrix of 64 columns": (lambda a, b: a @ b, [rows, rows[:128, :64].copy()]),
+        "rows of 128 times a matrix of 20 columns": (lambda a, b: a @ b, [rows, rows[:128, :20].copy()]),
+        "`add.reduceat` over segments of 8": (lambda a, i: np.add.reduceat(a, i), [x, np.arange(0, n, 8)]),
+        "`sort` of rows of 64": (lambda a: np.sort(a), [x.reshape(-1, 64)]),
+        "`sort` of rows of 1,024": (lambda a: np.sort(a), [x.reshape(-1, 1024)]),
+        "`tile` four times": (lambda a: np.tile(a, 4), [x[: n // 4]]),
+        "`stack` of two": (lambda a, b: np.stack([a, b]), np.split(x, 2)),
+        "`isin` of int64 among 200,000 values": (lambda a, b: np.isin(a, b), [keys, keys[:200_000] + 1]),
+        "`cumsum` of int64": (lambda a: np.cumsum(a), [keys]),
+        "`vdot` of complex64": (lambda a, b: np.vdot(a, b), [z, z[::-1].copy()]),
+        "101 quantiles at once": (lambda a: np.quantile(a, np.linspace(0, 1, 101)), [x]),
+    }
+    print(f"\n| work | lead over NumPy {np.__version__} |\n|---|--:|")
+    for name, (function, arrays) in cases.items():
+        ours, theirs = (functools.partial(it, *arrays) for it in (fusefold.jit(function), function))
+        assert np.allclose(ours(), theirs(), rtol=1e-3), name
+        own, other = seconds(ours, theirs)
+        print(f"| {name} | {other / own:.2f} |")
+
+
 def tiny() -> None:
     x, total = np.ones(100), fusefold.jit(lambda x: np.sum(x))
     calls: dict[str, Call] = {
@@ -118,6 +149,7 @@ PARTS: dict[str, Call] = {
     "numexpr": lambda: compare(f"numexpr {numexpr.__version__}", against_numexpr, 2048),
     "nan": lambda: compare(f"bottleneck {bottleneck.__version__}", against_bottleneck, 2048),
     "move": lambda: compare(f"bottleneck {bottleneck.__version__}", against_moving, 1024),
+    "losses": losses,
     "tiny": tiny,
     "import": importing,
 }
